@@ -1,0 +1,1 @@
+"""Errors, random streams, label encoding, exact counts and dealing."""

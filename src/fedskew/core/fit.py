@@ -1,0 +1,188 @@
+"""Turn a table of weights into exact counts.
+
+Tables here are strata x clients. Weights are logarithms, and -inf forbids a cell.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from fedskew.core.errors import FedSkewError
+from fedskew.core.types import Array, Rng
+
+_STAGE_STEPS = 15
+_LAST_STEPS = 100
+_SMALL_TABLE_WORK = 10_000_000
+_MOST_STEPS = 2_000
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """Exact counts, and how many clients had to be lifted to `min_size`."""
+
+    counts: Array
+    lifted: int = 0
+
+
+def apportion(shares: Array, total: int, least: int = 0) -> Array:
+    """Whole numbers that add up to `total`, none below `least`, and otherwise in proportion to `shares`."""
+    shares = np.asarray(shares, np.float64) + 1e-300
+    # Water-filling: find how many of the smallest must sit at `least` for the rest to stay above it.
+    ordered = np.sort(shares)
+    rest = np.cumsum(ordered[::-1])[::-1]
+    left = total - least * np.arange(len(shares))
+    enough = ordered / rest * left >= least
+    first = int(enough.argmax()) if enough.any() else len(shares) - 1
+    real = np.maximum(shares / rest[first] * left[first], least)
+    counts: Array = np.floor(real).astype(np.int64)
+    counts[np.argsort(np.round(counts - real, 9), kind="stable")[: total - counts.sum()]] += 1
+    return counts
+
+
+def fit(
+    weights: Array,
+    totals: Array,
+    rng: Rng,
+    *,
+    sizes: Array | None = None,
+    min_size: int = 0,
+    hold: bool = False,
+) -> Fitted:
+    """Counts that use every row, follow the weights, and meet `sizes` if the allowed cells can.
+
+    Otherwise `sizes` only weights each stratum's holders. With `hold`, every allowed cell gets a row.
+    """
+    allowed = np.isfinite(weights)
+    base: Array = allowed.astype(np.int64) if hold else np.zeros((1, allowed.shape[1]), np.int64)
+    spare = totals - base.sum(axis=1)
+    given = base.sum(axis=0)
+
+    def meet(target: Array) -> Array | None:
+        if (target < given).any() or (target[~allowed.any(axis=0)] > 0).any():
+            return None
+        real = _scale_both_ways(weights, spare, target - given)
+        return _settle(_round(real, spare, rng), real, allowed, target - given, rng)
+
+    if sizes is not None and (counts := meet(sizes)) is not None:
+        return Fitted(counts + base)
+    real = _scale_strata(weights if sizes is None else weights + np.log(sizes + 1e-300), spare)
+    plain = _round(real, spare, rng)
+    got = plain.sum(axis=0) + given
+    short = int((got < min_size).sum())
+    if not short:
+        return Fitted(plain + base if hold else plain)
+    counts = meet(apportion(got, int(got.sum()), min_size))
+    if counts is None:
+        counts = _settle(plain, real, allowed, min_size - given, rng)
+    if counts is None:
+        raise FedSkewError(
+            f"min_size={min_size:,} is impossible here: the labels that client {got.argmin()} may hold give "
+            f"it {got.min():,} rows, and they have too few to go round. Lower min_size, or use fewer clients."
+        )
+    return Fitted(counts + base, short)
+
+
+def _exp(table: Array) -> Array:
+    """exp in place. Values that would be denormal, and slow, become zero."""
+    tiny = table < -200
+    np.exp(np.maximum(table, -200, out=table), out=table)
+    table *= ~tiny
+    return table
+
+
+def _scale_strata(weights: Array, totals: Array) -> Array:
+    real = _exp(weights - weights.max(axis=1, keepdims=True))
+    real *= (totals / real.sum(axis=1))[:, None]
+    return real
+
+
+def _scale_both_ways(weights: Array, totals: Array, sizes: Array) -> Array:
+    """Sinkhorn scaling in a bounded number of steps. Strata totals are met; sizes nearly so.
+
+    Sharp tables start flattened and are sharpened in stages, carrying the clients' factors along as
+    logarithms. einsum rather than BLAS keeps the sums the same on any number of threads.
+    """
+    weights = weights - weights.max(axis=1, keepdims=True)
+    spread = -float(weights.mean(where=np.isfinite(weights)))
+    stages = int(np.clip(np.ceil(np.log(max(spread, 1) / 20) / np.log(4)), 0, 5))
+    weights /= max(1, spread / (20 * 4**5))
+    boost = int(np.clip(_SMALL_TABLE_WORK // (weights.size * _LAST_STEPS), 1, _MOST_STEPS // _LAST_STEPS))
+    wanted = sizes + 1e-30
+    potential = -np.nan_to_num(weights.max(axis=0), neginf=0)
+    for stage in range(stages, -1, -1):
+        kernel = weights + potential
+        kernel /= 4**stage
+        kernel -= kernel.max(axis=1, keepdims=True)
+        peak = np.nan_to_num(kernel.max(axis=0), neginf=0)
+        kernel -= peak
+        _exp(kernel)
+        factor = np.exp(np.maximum(peak, -30))
+        for _ in range((_STAGE_STEPS if stage else _LAST_STEPS) * boost):
+            share = np.einsum("sk,s->k", kernel, totals / np.einsum("sk,k->s", kernel, factor))
+            if np.abs(share * factor - sizes).sum() < 0.01:
+                break
+            factor = np.clip(wanted / (share + 1e-100), 1e-60, 1e60)
+        potential += (np.log(factor) - peak) * 4**stage
+    kernel *= factor
+    kernel *= (totals / kernel.sum(axis=1))[:, None]
+    result: Array = kernel
+    return result
+
+
+def _round(real: Array, totals: Array, rng: Rng) -> Array:
+    """Round every cell up or down without bias, so that each stratum keeps its total."""
+    edges = np.cumsum(real, axis=1)
+    edges += rng.uniform(1e-6, 1 - 1e-6, (len(real), 1))
+    counts = np.minimum(edges.astype(np.int64), totals[:, None])
+    counts[:, -1] = totals
+    return np.diff(counts, axis=1, prepend=0)
+
+
+def _settle(counts: Array, real: Array, allowed: Array, low: Array, rng: Rng) -> Array | None:
+    """Move rows between clients, inside their strata, until every client has its `low`.
+
+    Returns None if no table on the allowed cells has such sizes.
+    """
+    counts = counts.copy()
+    short = np.maximum(low - counts.sum(axis=0), 0).sum()
+    if short:
+        for give, take in _freedoms(counts, real, allowed, int(short), rng):
+            short -= _flow(counts, give, take, counts.sum(axis=0) - low)
+            if not short:
+                break
+    return None if short else counts
+
+
+def _freedoms(
+    counts: Array, real: Array, allowed: Array, need: int, rng: Rng
+) -> Iterator[tuple[Array, Array]]:
+    """How many rows each cell may give and take: from the least change of the table to any change."""
+    gap = real - counts
+    rarity = max(1.0, np.abs(gap).sum() / (8 * (need + sum(counts.shape))))
+    likely = np.abs(gap) > rarity * rng.random(gap.shape)
+    yield likely & (gap < 0), likely & (gap > 0)
+    gap = real - counts
+    yield gap < -1e-9, gap > 1e-9
+    yield counts, (counts > 0) * need
+    yield counts, allowed * need
+
+
+def _flow(counts: Array, give: Array, take: Array, surplus: Array) -> int:
+    """Move as many rows as possible from clients with a surplus to those short, by maximum flow."""
+    from scipy.sparse import csr_array
+    from scipy.sparse.csgraph import maximum_flow
+
+    strata, clients = counts.shape
+    source, sink = clients + strata, clients + strata + 1
+    give_s, give_k = np.nonzero(give)
+    take_s, take_k = np.nonzero(take)
+    rich, poor = np.flatnonzero(surplus > 0), np.flatnonzero(surplus < 0)
+    tails = np.concatenate([np.full(len(rich), source), give_k, clients + take_s, poor])
+    heads = np.concatenate([rich, clients + give_s, take_k, np.full(len(poor), sink)])
+    room = np.concatenate([surplus[rich], give[give_s, give_k], take[take_s, take_k], -surplus[poor]])
+    edges = (tails.astype(np.int32), heads.astype(np.int32))
+    result = maximum_flow(csr_array((room.astype(np.int32), edges), shape=(sink + 1, sink + 1)), source, sink)
+    moved = result.flow[clients:source, :clients].tocoo()
+    counts[moved.row, moved.col] += moved.data
+    return int(result.flow_value)
