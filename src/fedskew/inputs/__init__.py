@@ -1,0 +1,1 @@
+"""Labels, columns and features out of arrays, datasets and tables in memory."""

@@ -1,0 +1,143 @@
+"""One column, from whatever holds it."""
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from fedskew.core.encode import encode, refuse_missing
+from fedskew.core.errors import FedSkewError
+from fedskew.core.types import Array, frozen
+
+
+def is_a(item: Any, module: str, name: str) -> bool:
+    """isinstance, without importing a library that the user has not imported."""
+    return isinstance(item, getattr(sys.modules.get(module), name, ()))
+
+
+def plain_arrow(column: Any) -> Any:
+    """An Arrow column without dictionary encoding, string views or decimals."""
+    import pyarrow as pa
+
+    kind = column.type
+    if pa.types.is_dictionary(kind):
+        kind = kind.value_type
+        column = column.cast(pa.dictionary(pa.int64(), _plain_type(kind)))
+    return column if _plain_type(kind) == column.type else column.cast(_plain_type(kind))
+
+
+def _plain_type(kind: Any) -> Any:
+    import pyarrow as pa
+
+    if pa.types.is_decimal(kind):
+        return pa.int64() if kind.scale == 0 else pa.float64()
+    return pa.large_string() if pa.types.is_string_view(kind) else kind
+
+
+def is_number(column: Any) -> bool:
+    """Whether an Arrow column holds integers or floats."""
+    import pyarrow as pa
+
+    return bool(pa.types.is_integer(column.type) or pa.types.is_floating(column.type))
+
+
+def is_text(column: Any) -> bool:
+    """Whether an Arrow column holds strings."""
+    import pyarrow as pa
+
+    return bool(pa.types.is_string(column.type) or pa.types.is_large_string(column.type))
+
+
+def as_column(data: Any, what: str) -> Any:
+    """A NumPy array if `data` is numbers without gaps, else a NumPy or an Arrow array."""
+    if is_a(data, "torch", "Tensor"):
+        data = data.detach().cpu()
+        return (data.float() if "bfloat" in str(data.dtype) else data).numpy()
+    if isinstance(data, np.ma.MaskedArray):
+        refuse_missing(np.ma.getmaskarray(data).reshape(len(data), -1).any(axis=1), what)
+    if is_a(data, "polars", "Series"):
+        data = data.to_arrow()
+    if is_a(data, "pandas", "Series") or is_a(data, "pandas", "Index") or is_a(data, "pandas", "Categorical"):
+        data = data.to_numpy() if isinstance(data.dtype, np.dtype) else _to_arrow(data, what)
+    if is_a(data, "datasets", "Column"):
+        data = data[:]
+    if is_a(data, "pyarrow", "Array") or is_a(data, "pyarrow", "ChunkedArray"):
+        data = plain_arrow(data)
+        return np.asarray(data) if is_number(data) and not data.null_count else data
+    if isinstance(data, str | bytes | set | dict) or not hasattr(data, "__len__") or np.isscalar(data):
+        raise FedSkewError(
+            f"The {what} must be a list, array, tensor or series with one entry a row, "
+            f"not a {type(data).__name__}."
+        )
+    return _from_sequence(data, what)
+
+
+def _from_sequence(data: Any, what: str) -> Any:
+    try:
+        array = np.asarray(data)
+    except ValueError:
+        return _to_arrow(data, what)
+    if array.ndim == 0:
+        raise FedSkewError(f"The {what} must have one entry a row, not be a single {type(data).__name__}.")
+    if array.dtype.kind == "U" and not isinstance(data, np.ndarray):
+        # NumPy would turn [1, "a", nan] into text without a word.
+        array = np.array(data, object)
+    if array.dtype == object and array.ndim == 1 and len(array):
+        if isinstance(array[0], list | tuple | set | np.ndarray):
+            return _to_arrow(array, what)
+        if isinstance(array[0], int | float):
+            return _from_objects(array)
+    return array.astype(array.dtype.newbyteorder("="), copy=False)
+
+
+def _from_objects(array: Array) -> Any:
+    """Python numbers in an object array, as numbers. Mixed types stay, for `encode` to name."""
+    import pyarrow as pa
+
+    try:
+        return as_column(pa.array(array, from_pandas=True), "values")
+    except (pa.ArrowException, OverflowError):
+        return array
+
+
+def _to_arrow(data: Any, what: str) -> Any:
+    import pyarrow as pa
+
+    try:
+        return pa.array(data, from_pandas=True)
+    except pa.ArrowException as error:
+        raise FedSkewError(f"The {what} are not all of one type: {error}") from None
+
+
+def flat_column(data: Any, what: str) -> Any:
+    """`as_column` for one value a row."""
+    column = as_column(data, what)
+    if isinstance(column, np.ndarray) and column.ndim != 1:
+        if column.size != len(column):
+            raise FedSkewError(f"The {what} must be one value a row, but have the shape {column.shape}.")
+        return column.ravel()
+    return column
+
+
+def own_copy(data: Any, what: str) -> Array:
+    """A read-only NumPy copy of a column without gaps, for a recipe to keep."""
+    column = flat_column(data, what)
+    if isinstance(column, np.ndarray) and column.dtype.kind in "biufU":
+        refuse_missing(column != column, what)
+        return frozen(column.copy())
+    coded = encode(column, what)
+    return frozen(coded.values[coded.codes])
+
+
+def as_numbers(column: Any, what: str) -> Array:
+    """A column of numbers or dates as finite float64."""
+    if not isinstance(column, np.ndarray) or column.dtype.kind not in "biuf":
+        coded = encode(column, what)
+        if coded.values.dtype.kind not in "biufmM":
+            raise FedSkewError(
+                f"The {what} must be numbers or dates, not values such as {coded.values[-1]!s}."
+            )
+        column = coded.values.astype(np.float64)[coded.codes]
+    numbers: Array = column.astype(np.float64)
+    refuse_missing(~np.isfinite(numbers), f"or infinite {what}")
+    return numbers
