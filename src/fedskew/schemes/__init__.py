@@ -1,0 +1,1 @@
+"""How strata are spread over clients, how large clients are, and what the strata are."""

@@ -1,0 +1,71 @@
+"""A fixed number of labels for each client."""
+
+from bisect import bisect_right
+
+import numpy as np
+
+from fedskew.core.errors import FedSkewError, positive, whole
+from fedskew.core.streams import log_gamma
+from fedskew.core.types import Array, Rng
+from fedskew.core.values import value
+from fedskew.schemes.base import Plan, Request, Scheme
+
+
+@value
+class ClassesPerClient(Scheme):
+    """Exactly k labels a client, every label held, and holders per label as even as can be.
+
+    Parameters
+    ----------
+    k : int
+        Labels for each client.
+    alpha : float, optional
+        Split a label among its holders by Dir(alpha), not evenly. Every holder still gets a row.
+
+    Examples
+    --------
+    >>> fs.partition(np.arange(600) % 6, fs.ClassesPerClient(3), clients=4).sizes.tolist()
+    [150, 150, 150, 150]
+    """
+
+    k: int
+    alpha: float | None = None
+
+    def _check(self) -> None:
+        whole("k", self.k)
+        if self.alpha is not None:
+            positive("alpha", self.alpha)
+
+    def _plan(self, request: Request, rng: Rng) -> Plan:
+        holders = self._holders(request.strata.totals, request.clients, rng)
+        held = np.zeros((len(holders), request.clients), bool)
+        free = np.full(request.clients, self.k)
+        # Taking the clients with the most free places never runs into a dead end (Ryser 1957).
+        for label in rng.permutation(len(holders)):
+            order = np.argpartition(-(free + rng.random(request.clients)), holders[label] - 1)
+            held[label, order[: holders[label]]] = True
+            free -= held[label]
+        weights = np.full(held.shape, -np.inf)
+        weights[held] = 0 if self.alpha is None else log_gamma(self.alpha, (1, int(holders.sum())), rng)[0]
+        return Plan(weights=weights, hold=True)
+
+    def _holders(self, totals: Array, clients: int, rng: Rng) -> Array:
+        places, classes = clients * self.k, len(totals)
+        if self.k > classes:
+            raise FedSkewError(f"A client cannot hold {self.k:,} labels: the data has {classes:,}. Lower k.")
+        if places < classes:
+            raise FedSkewError(
+                f"{clients:,} clients with {self.k:,} labels each have {places:,} places for {classes:,} classes, "
+                f"so rows would be lost. Use k={-(-classes // clients)} or more, or at least "
+                f"{-(-classes // self.k):,} clients."
+            )
+        most = np.minimum(totals, clients)
+        if most.sum() < places:
+            raise FedSkewError(
+                f"{clients:,} clients with {self.k:,} labels each have {places:,} places, but the classes have "
+                f"rows to fill only {most.sum():,}. Lower k, or use fewer clients."
+            )
+        level = bisect_right(range(clients + 1), places, key=lambda n: np.minimum(most, n).sum()) - 1
+        holders: Array = np.minimum(most, level)
+        holders[rng.permutation(np.flatnonzero(most > level))[: places - holders.sum()]] += 1
+        return holders

@@ -1,0 +1,37 @@
+"""No skew."""
+
+import numpy as np
+
+from fedskew.core.encode import Coded
+from fedskew.core.errors import flag
+from fedskew.core.types import Rng
+from fedskew.core.values import value
+from fedskew.schemes.base import Plan, Request, Scheme
+
+
+@value
+class IID(Scheme):
+    """Shuffle the rows and cut them into equal parts, or into `sizes`.
+
+    Parameters
+    ----------
+    stratified : bool
+        Give every client the same label shares, to one row.
+
+    Examples
+    --------
+    >>> fs.partition([0] * 6 + [1] * 4, fs.IID(stratified=True), clients=2).counts.tolist()
+    [[3, 2], [3, 2]]
+    """
+
+    stratified: bool = False
+
+    def _check(self) -> None:
+        flag("stratified", self.stratified)
+
+    def _plan(self, request: Request, rng: Rng) -> Plan:
+        pools = request.strata
+        if not self.stratified:
+            pools = Coded(np.zeros(1), np.zeros(len(pools.codes), np.uint8))
+        weights = np.zeros((len(pools.values), request.clients))
+        return Plan(weights=weights, pools=pools, sizes=request.sizes_or_equal())

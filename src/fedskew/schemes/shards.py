@@ -1,0 +1,63 @@
+"""The shards of McMahan et al. 2017."""
+
+import numpy as np
+
+from fedskew.core.errors import FedSkewError, flag, whole
+from fedskew.core.types import Array, Rng
+from fedskew.core.values import value
+from fedskew.schemes.base import Plan, Request, Scheme
+
+
+@value
+class Shards(Scheme):
+    """Sort by label, cut into clients x per_client shards, and give each client that many at random.
+
+    From McMahan et al. 2017, "Communication-Efficient Learning of Deep Networks from Decentralized
+    Data". A shard can span two labels. Rows of one label are in random order, so the order of the data
+    adds no skew of its own. With `sizes`, a client's shards are as long as its size needs.
+
+    Parameters
+    ----------
+    per_client : int
+        Shards for each client.
+    drop_remainder : bool
+        Leave a few random rows out, so that all shards are exactly equal.
+
+    Examples
+    --------
+    >>> fs.partition(np.arange(100) % 10, fs.Shards(2), clients=5).counts.astype(bool).sum(axis=1).tolist()
+    [2, 2, 2, 2, 2]
+    """
+
+    per_client: int = 2
+    drop_remainder: bool = False
+
+    def _check(self) -> None:
+        whole("per_client", self.per_client)
+        flag("drop_remainder", self.drop_remainder)
+
+    def _shards(self, request: Request) -> int:
+        shards, rows = request.clients * self.per_client, len(request.strata.codes)
+        if shards > rows:
+            raise FedSkewError(
+                f"{request.clients:,} clients x {self.per_client:,} shards are {shards:,} shards, but there are "
+                f"only {rows:,} rows. Use fewer clients or fewer shards."
+            )
+        return shards
+
+    def _quota(self, request: Request) -> tuple[Array, Array] | None:
+        if not self.drop_remainder:
+            return None
+        rows = len(request.strata.codes)
+        return np.zeros(rows, np.uint8), np.array([rows - rows % self._shards(request)])
+
+    def _plan(self, request: Request, rng: Rng) -> Plan:
+        client, nth = np.divmod(rng.permutation(self._shards(request)), self.per_client)
+        shard_ends = np.cumsum((request.sizes_or_equal()[client] + nth) // self.per_client)
+        label_ends = np.cumsum(request.strata.totals)
+        # Between two neighbouring cuts lies one label of one shard.
+        cuts = np.union1d(shard_ends, label_ends)
+        counts = np.zeros((len(label_ends), request.clients), np.int64)
+        cells = np.searchsorted(label_ends, cuts), client[np.searchsorted(shard_ends, cuts)]
+        np.add.at(counts, cells, np.diff(cuts, prepend=0))
+        return Plan(counts=counts)

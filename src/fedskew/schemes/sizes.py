@@ -1,0 +1,112 @@
+"""Quantity skew: how many rows each client gets."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+
+import numpy as np
+
+from fedskew.core.errors import FedSkewError, number, positive
+from fedskew.core.fit import apportion
+from fedskew.core.streams import log_gamma
+from fedskew.core.types import Array, Rng
+from fedskew.core.values import Value, value
+
+
+class SizeLaw(Value):
+    """A law that client sizes follow."""
+
+    @abstractmethod
+    def _log_shares(self, clients: int, rng: Rng) -> Array: ...
+
+
+@value
+class Equal(SizeLaw):
+    """The same number of rows for every client, to one row."""
+
+    def _log_shares(self, clients: int, rng: Rng) -> Array:
+        return np.zeros(clients)
+
+
+@value
+class DirichletSizes(SizeLaw):
+    """Shares drawn from Dir(alpha), as in NIID-Bench. The smaller alpha, the more unequal."""
+
+    alpha: float = 0.5
+
+    def _check(self) -> None:
+        positive("alpha", self.alpha)
+
+    def _log_shares(self, clients: int, rng: Rng) -> Array:
+        return np.ravel(log_gamma(self.alpha, (1, clients), rng))
+
+
+@value
+class LogNormal(SizeLaw):
+    """Sizes whose logarithms are normal with the deviation sigma. Zero gives equal sizes."""
+
+    sigma: float = 1.0
+
+    def _check(self) -> None:
+        number("sigma", self.sigma, 0, 1e6)
+
+    def _log_shares(self, clients: int, rng: Rng) -> Array:
+        return self.sigma * rng.standard_normal(clients)
+
+
+@value
+class PowerLaw(SizeLaw):
+    """The client of rank r gets a share in proportion to r ** -exponent. Ranks go to clients at random."""
+
+    exponent: float = 1.0
+
+    def _check(self) -> None:
+        number("exponent", self.exponent, 0, 1e6)
+
+    def _log_shares(self, clients: int, rng: Rng) -> Array:
+        return -self.exponent * np.log(1 + rng.permutation(clients))
+
+
+def as_sizes(sizes: object) -> SizeLaw | tuple[float, ...] | None:
+    """Check the `sizes` argument. Whole numbers are counts, and anything else is shares."""
+    if sizes is None or isinstance(sizes, SizeLaw):
+        return sizes
+    listed = np.asarray(sizes if not isinstance(sizes, Value) else None)
+    if listed.ndim != 1 or not listed.size or listed.dtype.kind not in "iuf":
+        raise FedSkewError(
+            "sizes must be Equal(), DirichletSizes(alpha), LogNormal(sigma), PowerLaw(exponent) or a list of "
+            f"counts or shares, not {sizes!r}."
+        )
+    if not (np.isfinite(listed) & (listed >= 0)).all() or not listed.any():
+        raise FedSkewError("sizes must be finite, not negative, and not all zero.")
+    if (listed % 1 == 0).all() and (listed.dtype.kind != "f" or listed.sum() > 1):
+        return tuple(listed.astype(np.int64).tolist())
+    if abs(listed.sum() - 1) > 0.02:
+        raise FedSkewError(
+            f"The shares in sizes add up to {listed.sum():g}, not 1. Divide them by their sum, or give whole "
+            "numbers of rows."
+        )
+    return tuple(listed.astype(np.float64).tolist())
+
+
+def draw_sizes(
+    sizes: SizeLaw | Sequence[float], rows: int, clients: int, min_size: int, rng: Rng
+) -> tuple[Array, int]:
+    """Exact sizes, and how many of them were lifted to `min_size`."""
+    if isinstance(sizes, SizeLaw):
+        logs = sizes._log_shares(clients, rng)
+        shares = np.exp(np.maximum(logs - logs.max(), -200))
+    else:
+        shares = np.asarray(sizes)
+        if len(shares) != clients:
+            raise FedSkewError(f"sizes has {len(shares):,} entries, but there are {clients:,} clients.")
+    if shares.dtype.kind == "f":
+        return apportion(shares, rows, min_size), int((apportion(shares, rows) < min_size).sum())
+    if shares.sum() > rows:
+        raise FedSkewError(
+            f"sizes adds up to {shares.sum():,} rows, but the data has {rows:,}. Ask for fewer."
+        )
+    if shares.min() < min_size:
+        raise FedSkewError(
+            f"sizes gives a client {shares.min():,} rows, below min_size={min_size:,}. Change one."
+        )
+    return shares, 0

@@ -1,0 +1,49 @@
+"""Consecutive stretches of one number."""
+
+import numpy as np
+
+from fedskew.core.encode import Coded, encode
+from fedskew.core.errors import number
+from fedskew.core.types import Rng
+from fedskew.core.values import value
+from fedskew.inputs.data import Data, describe
+from fedskew.schemes.base import Plan, Request
+from fedskew.schemes.by_column import ByColumn
+
+
+@value
+class Sorted(ByColumn):
+    """Rank rows by strictness * z + (1 - strictness) * noise, for the standardised number z, and cut.
+
+    Parameters
+    ----------
+    by : str or array-like
+        A column of numbers or dates, or the values themselves. Ties are broken at random.
+    strictness : float
+        From 0, which is IID, to 1, which is fully sorted.
+
+    Examples
+    --------
+    >>> fs.partition([0, 1, 0, 1], fs.Sorted([70, 20, 30, 60]), clients=2).owner.tolist()
+    [1, 0, 0, 1]
+    """
+
+    strictness: float = 1.0
+
+    def _check(self) -> None:
+        number("strictness", self.strictness, 0, 1)
+
+    def _strata(self, data: Data) -> Coded:
+        return encode(data.column(self.by, "Sorted", numbers=True), describe(self.by, "Sorted"))
+
+    def _plan(self, request: Request, rng: Rng) -> Plan:
+        shuffled = rng.permutation(len(request.strata.codes))
+        score = request.strata.values[request.strata.codes[shuffled]]
+        if self.strictness < 1:
+            z = (score - score.mean()) / (score.std() or 1)
+            score = self.strictness * z + (1 - self.strictness) * rng.standard_normal(len(z))
+        owner = np.empty(len(score), np.int32)
+        owner[shuffled[np.argsort(score, kind="stable")]] = np.repeat(
+            np.arange(request.clients), request.sizes_or_equal()
+        )
+        return Plan(owner=owner)

@@ -1,0 +1,55 @@
+"""Same label, different features: which rows of a label a client gets."""
+
+from typing import Any
+
+from fedskew.core.deal import deal, group, pieces
+from fedskew.core.encode import Coded, encode
+from fedskew.core.errors import positive
+from fedskew.core.fit import fit
+from fedskew.core.limits import check_size
+from fedskew.core.streams import log_gamma
+from fedskew.core.types import Array, Rng
+from fedskew.core.values import Value, value
+from fedskew.schemes.strata import as_strata
+
+
+@value
+class Subclasses(Value):
+    """Give clients different sub-populations of each label. `counts` stay exactly as they were.
+
+    Parameters
+    ----------
+    by : str, array-like, Bins or Clusters
+        Finer labels, or clusters to be found inside each label.
+    alpha : float
+        A client's mix of one label's subclasses is Dir(alpha). The smaller, the purer.
+
+    Examples
+    --------
+    >>> digit = np.arange(1000) % 10
+    >>> within = fs.Subclasses(digit, alpha=0.1)
+    >>> fs.partition(digit % 2, fs.IID(stratified=True), clients=2, within=within).counts.tolist()
+    [[250, 250], [250, 250]]
+    """
+
+    by: Any
+    alpha: float = 0.1
+
+    def __post_init__(self) -> None:
+        self._set("by", as_strata(self.by, "Subclasses"))
+        self._set("alpha", positive("alpha", self.alpha))
+
+    def _redeal(self, owner: Array, cells: Coded, subclass: Array, rng: Rng) -> bool:
+        """Deal each cell's rows again, in place, with every client's count kept. True if any could move."""
+        moved = False
+        for rows in pieces(group(cells.codes), cells.totals):
+            holders, kinds = encode(owner[rows], "clients"), encode(subclass[rows], "subclasses")
+            shape = len(kinds.values), len(holders.values)
+            if min(shape) > 1:
+                check_size(len(rows), shape[1], shape[0])
+                counts = fit(
+                    log_gamma(self.alpha, shape, rng), kinds.totals, rng, sizes=holders.totals
+                ).counts
+                owner[rows] = holders.values[deal(kinds.codes, counts, rng)]
+                moved = True
+        return moved
