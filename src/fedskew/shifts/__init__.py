@@ -1,0 +1,1 @@
+"""What happens to a client's rows when they are read."""
