@@ -1,0 +1,26 @@
+"""Build, measure and diagnose non-IID data for federated learning."""
+
+from fedskew.core.errors import FedSkewError, FedSkewWarning
+from fedskew.core.version import __version__
+from fedskew.metrics.measure import Measures, measure
+from fedskew.partitions.federation import Federation
+from fedskew.partitions.partition import Partition, load
+from fedskew.partitions.pipeline import partition
+from fedskew.partitions.recipe import Recipe
+from fedskew.partitions.shift_split import shift_split
+from fedskew.schemes.base import Scheme
+from fedskew.schemes.classes_per_client import ClassesPerClient
+from fedskew.schemes.dirichlet import Dirichlet
+from fedskew.schemes.iid import IID
+from fedskew.schemes.label_groups import LabelGroups
+from fedskew.schemes.natural import Natural
+from fedskew.schemes.shards import Shards
+from fedskew.schemes.sizes import DirichletSizes, Equal, LogNormal, PowerLaw
+from fedskew.schemes.sorted import Sorted
+from fedskew.schemes.strata import Bins, Clusters, RarestLabel
+from fedskew.schemes.subclasses import Subclasses
+from fedskew.schemes.weights import Weights
+from fedskew.shifts.base import Shift
+from fedskew.shifts.features import Noise, Rescale
+from fedskew.shifts.images import Blur, Color, Rotate
+from fedskew.shifts.labels import LabelNoise, PermuteLabels, SwapLabels

@@ -1,0 +1,1 @@
+"""Which kinds of non-IID data a federation has."""

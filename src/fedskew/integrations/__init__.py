@@ -1,0 +1,1 @@
+"""Clients for PyTorch, Hugging Face and Flower, and exports on Dask. Each is an optional extra."""

@@ -1,0 +1,1 @@
+"""How skewed a split is."""

@@ -1,0 +1,136 @@
+"""How far the clients' label mixes and sizes are from even."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+
+import numpy as np
+
+from fedskew.core import distances
+from fedskew.core.deal import crosstab
+from fedskew.core.errors import FedSkewError
+from fedskew.core.streams import stream
+from fedskew.core.text import html_card
+from fedskew.core.types import Array
+from fedskew.partitions.federation import Federation
+from fedskew.partitions.partition import Partition
+from fedskew.partitions.reader import shifted_codes
+
+_BASELINE_WORK = 2_000_000
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Scores:
+    """Distances from each client's label mix to the global one, as size-weighted means from 0 to 1.
+
+    Attributes
+    ----------
+    hellinger : float
+        sqrt(1 - sum sqrt(p q)).
+    total_variation : float
+        Half the sum of |p - q|.
+    jensen_shannon : float
+        The divergence, in bits.
+    size_gini : float
+        The Gini coefficient of the sizes.
+    labels_per_client : float
+        The plain mean of how many labels a client holds.
+    per_client : mapping
+        "hellinger", "total_variation", "jensen_shannon", "labels" and "size", client by client.
+    """
+
+    hellinger: float
+    total_variation: float
+    jensen_shannon: float
+    size_gini: float
+    labels_per_client: float
+    per_client: Mapping[str, Array] = field(repr=False)
+
+    def _floats(self) -> dict[str, float]:
+        return {f.name: getattr(self, f.name) for f in fields(Scores) if f.repr}
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({', '.join(f'{k}={v:.3f}' for k, v in self._floats().items())})"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Measures(Scores):
+    """A split's `Scores`, with the `baseline` that IID clients of the same sizes would score on average."""
+
+    baseline: Scores
+
+    def _rows(self) -> list[list[str]]:
+        iid = self.baseline._floats()
+        return [[name, f"{score:.3f}", f"{iid[name]:.3f}"] for name, score in self._floats().items()]
+
+    def __repr__(self) -> str:
+        return f"{super().__repr__()[:-1]}, baseline={self.baseline!r})"
+
+    def _repr_html_(self) -> str:
+        return html_card("Skew", ["measure", "this split", "IID baseline"], self._rows(), [])
+
+
+def label_counts(split: Partition | Federation) -> tuple[Partition, Array]:
+    """The partition and its clients x classes table. A federation's is counted after the label shifts."""
+    if isinstance(split, Federation):
+        return split.partition, shifted_counts(split.partition)
+    if not isinstance(split, Partition):
+        raise FedSkewError(
+            f"This needs a Partition or a Federation, not a {type(split).__name__}. For a split made elsewhere, "
+            "use fs.Partition.from_indices(mapping, labels)."
+        )
+    return split, split.counts
+
+
+def shifted_counts(part: Partition) -> Array:
+    """The clients x classes table after the label shifts."""
+    return crosstab(part.owner, len(part), shifted_codes(part._state, part), len(part.classes))
+
+
+def measure(split: Partition | Federation) -> Measures:
+    """Measure label skew and quantity skew. For a federation, the labels count after its shifts.
+
+    Small clients look skewed by chance alone, so read every score beside its `baseline`.
+
+    Examples
+    --------
+    >>> m = fs.measure(fs.partition([0, 1] * 500, fs.ClassesPerClient(1), clients=2))
+    >>> m.total_variation, m.labels_per_client, m.baseline.total_variation < 0.05
+    (0.5, 1.0, True)
+    """
+    return measure_counts(label_counts(split)[1])
+
+
+def measure_counts(counts: Array) -> Measures:
+    """Measure a clients x classes table."""
+    sizes, totals = counts.sum(axis=1), counts.sum(axis=0)
+    rng = stream(0, "baseline")
+    owner = np.repeat(np.arange(len(sizes), dtype=np.int32), sizes)
+    codes = np.repeat(np.arange(len(totals), dtype=np.int32), totals)
+    repeats = int(np.clip(_BASELINE_WORK // (len(owner) + counts.size), 1, 200))
+    draws = []
+    for _ in range(repeats):
+        rng.shuffle(codes)
+        draws.append(_per_client(crosstab(owner, len(sizes), codes, len(totals))))
+    iid = {name: np.mean([draw[name] for draw in draws], axis=0) for name in draws[0]}
+    return Measures(**vars(_scores(_per_client(counts), sizes)), baseline=_scores(iid, sizes))
+
+
+def _per_client(counts: Array) -> dict[str, Array]:
+    p, q = distances.mixes(counts)
+    return {
+        "hellinger": distances.hellinger(p, q),
+        "total_variation": distances.total_variation(p, q),
+        "jensen_shannon": distances.jensen_shannon(p, q),
+        "labels": np.count_nonzero(counts, axis=1),
+    }
+
+
+def _scores(each: dict[str, Array], sizes: Array) -> Scores:
+    return Scores(
+        hellinger=distances.by_size(each["hellinger"], sizes),
+        total_variation=distances.by_size(each["total_variation"], sizes),
+        jensen_shannon=distances.by_size(each["jensen_shannon"], sizes),
+        size_gini=distances.gini(sizes),
+        labels_per_client=float(each["labels"].mean()),
+        per_client={**each, "size": sizes},
+    )

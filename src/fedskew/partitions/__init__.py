@@ -1,0 +1,1 @@
+"""Recipes, partitions, federations and the pipeline that makes them."""

@@ -1,0 +1,102 @@
+"""Everything that decides a split, apart from the data."""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+from fedskew.core.errors import FedSkewError, number, whole
+from fedskew.core.values import Unknown, Value, from_plain, to_plain, value
+from fedskew.inputs.data import names_columns
+from fedskew.schemes.base import Scheme
+from fedskew.schemes.by_column import ByColumn
+from fedskew.schemes.iid import IID
+from fedskew.schemes.sizes import as_sizes
+from fedskew.schemes.strata import as_strata
+from fedskew.schemes.subclasses import Subclasses
+from fedskew.shifts.base import Shift
+
+RECIPE_VERSION = 1
+
+
+@value
+class Recipe(Value):
+    """The arguments of `partition`, as one value that goes to JSON and back.
+
+    `x` is kept only where it names columns. Pass a recipe in place of the scheme to run it.
+
+    Examples
+    --------
+    >>> recipe = fs.Recipe(fs.Dirichlet(0.5), clients=4, seed=1)
+    >>> fs.Recipe.from_json(recipe.to_json())
+    Recipe(scheme=Dirichlet(alpha=0.5), clients=4, seed=1)
+    >>> len(fs.partition(np.arange(100) % 5, recipe))
+    4
+    """
+
+    scheme: Scheme = IID()  # noqa: RUF009 - frozen
+    clients: int | None = None
+    label: str | None = None
+    x: str | Sequence[str] | None = None
+    sizes: Any = None
+    min_size: int = 1
+    iid_share: float = 0.0
+    over: Any = None
+    within: Subclasses | None = None
+    shifts: Sequence[Shift] = ()
+    test: float = 0.0
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        self._set("sizes", as_sizes(self.sizes))
+        self._set("over", None if self.over is None else as_strata(self.over, "over"))
+        self._set(
+            "shifts",
+            (self.shifts,) if isinstance(self.shifts, Value | type | str) else tuple(self.shifts or ()),
+        )
+        self._set("label", None if self.label is None else str(self.label))
+        super().__post_init__()
+
+    def _check(self) -> None:
+        _need("scheme", self.scheme, Scheme, "fs.Dirichlet(alpha=0.5)")
+        for shift in self.shifts:
+            _need("shifts", shift, Shift, "[fs.Rotate([0, 90])]")
+        if self.within is not None:
+            _need("within", self.within, Subclasses, "fs.Subclasses(fs.Clusters(4), alpha=0.2)")
+        if self.clients is not None:
+            whole("clients", self.clients)
+        whole("min_size", self.min_size, 0)
+        whole("seed", self.seed, 0)
+        number("iid_share", self.iid_share, 0, 1)
+        if number("test", self.test, 0, 1) == 1:
+            raise FedSkewError("test=1 would leave nothing to train on. Give a share below 1, such as 0.2.")
+        if self.x is not None and not names_columns(self.x):
+            raise FedSkewError("A recipe's x names columns. Pass the features themselves to partition().")
+        if self.over is not None and isinstance(self.scheme, ByColumn):
+            raise FedSkewError(
+                f"{type(self.scheme).__name__} places rows by its own column, so leave `over` out."
+            )
+        if self.sizes is not None and getattr(self.scheme, "drop_remainder", False):
+            raise FedSkewError("drop_remainder makes shares equal, which contradicts `sizes`. Leave one out.")
+
+    def to_json(self) -> str:
+        """The recipe as JSON. Arrays in it are written out in full."""
+        return json.dumps({"fedskew_recipe": RECIPE_VERSION, **to_plain(self)["with"]})
+
+    @classmethod
+    def from_json(cls, text: str | bytes) -> "Recipe":
+        """Read what `to_json` wrote. Nothing in the text is run or imported."""
+        try:
+            given = json.loads(text)
+            if given.pop("fedskew_recipe", RECIPE_VERSION) > RECIPE_VERSION:
+                raise FedSkewError("This recipe was written by a newer fedskew. Upgrade fedskew to read it.")
+            return cls(**{name: from_plain(item) for name, item in given.items()})
+        except FedSkewError:
+            raise
+        except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
+            raise FedSkewError(f"This is not a fedskew recipe: {error}") from None
+
+
+def _need(slot: str, given: Any, kind: type, example: str) -> None:
+    if not isinstance(given, kind | Unknown):
+        hint = f" Call it: {given.__name__}(...)." if isinstance(given, type) else ""
+        raise FedSkewError(f"{slot} must be a value such as {example}, not {given!r}.{hint}")
