@@ -16,13 +16,15 @@ from fedskew.inputs.tables import Table, as_table
 
 @dataclass(frozen=True)
 class Data:
-    """Any of the three may be absent. `labels` is a NumPy or an Arrow array."""
+    """Any of the three may be absent. `labels` is NumPy or Arrow. `apart` are columns that are no features."""
 
     rows: int
     labels: Any = None
     x: Features | None = None
     table: Table | None = None
     class_names: Sequence[str] | None = None
+    apart: tuple[str, ...] = ()
+    label: str | None = None
 
     def column(self, by: str | Array, who: str, numbers: bool = False) -> Any:
         """The values that a recipe names or carries, one a row."""
@@ -65,15 +67,11 @@ def read_data(data: Any, label: str | None = None, x: Any = None, skip: Sequence
     table = as_table(data)
     labels = names = features = None
     if table is not None:
-        if label is None and len(table.names) == 1 and x is not None:
+        if label is None and len(table.names) == 1 and x is not None and not names_columns(x):
             label = table.names[0]
         if label is not None:
             label = table.find(label)
             labels, names = table.column(label), table.class_names(label)
-        if x is None or names_columns(x):
-            wanted = [x] if isinstance(x, str) else x or table.names
-            apart = {label, *(table.find(name) for name in skip if x is None)}
-            features, x = table_features(table, [n for n in map(table.find, wanted) if n not in apart]), None
     elif label is not None:
         raise FedSkewError(f"label={label!r} names a column, but the data is not a table. Leave it out.")
     elif data is not None and is_dataset(data):
@@ -83,20 +81,29 @@ def read_data(data: Any, label: str | None = None, x: Any = None, skip: Sequence
         labels = as_column(data, "labels")
         if x is None and _are_features(labels):
             labels, features = None, ArrayRows(labels)
-    if x is not None:
-        if isinstance(x, str):
-            raise FedSkewError(f"x={x!r} names a column, but the data is not a table.")
+    lengths = {len(part) for part in (labels, table) if part is not None}
+    apart: tuple[str, ...] = ()
+    own = table is not None and (x is None or names_columns(x))
+    if (holder := table if own else x.table if isinstance(x, Columns) else as_table(x)) is not None:
+        wanted = holder.names if not own or x is None else [x] if isinstance(x, str) else x
+        left = {label if own else None, *map(holder.find, skip)}
+        kept = [
+            name
+            for name in map(holder.find, x.names if isinstance(x, Columns) else wanted)
+            if name not in left
+        ]
+        features, apart = table_features(holder, kept), tuple(sorted(set(holder.names) - set(kept)))
+        table = table if own else holder
+    elif isinstance(x, str):
+        raise FedSkewError(f"x={x!r} names a column, but the data is not a table.")
+    elif x is not None:
         features = as_features(x)
-        if isinstance(features, Columns) and table is None:
-            table = features.table
-            apart = set(map(table.find, skip))
-            features = Columns(table, [name for name in features.names if name not in apart])
-    lengths = {len(part) for part in (labels, features, table) if part is not None}
+    lengths |= set() if features is None else {len(features)}
     if len(lengths) > 1:
         raise FedSkewError(f"The labels and x differ in length: {listed(sorted(lengths))} rows.")
     if not any(lengths):
         raise FedSkewError("The data has no rows.")
-    return Data(lengths.pop(), labels, features, table, names)
+    return Data(lengths.pop(), labels, features, table, names, apart, label)
 
 
 def names_columns(x: Any) -> bool:

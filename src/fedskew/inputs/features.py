@@ -1,7 +1,7 @@
 """The features x, read a few rows at a time."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,8 @@ from fedskew.core.errors import FedSkewError
 from fedskew.core.types import Array
 from fedskew.inputs.arrays import as_column, is_a
 from fedskew.inputs.datasets import is_dataset
-from fedskew.inputs.tables import Hub, Table, as_table, stack
+from fedskew.inputs.tables import Table, as_table
+from fedskew.inputs.tensors import stack
 
 
 class Features(ABC):
@@ -66,9 +67,9 @@ class Columns(Features):
 
 
 class CellRows(Features):
-    """A Hugging Face column of images or tensors."""
+    """A column of images or tensors."""
 
-    def __init__(self, table: Hub, name: str) -> None:
+    def __init__(self, table: Table, name: str) -> None:
         self.table, self.name = table, name
 
     def __len__(self) -> int:
@@ -78,13 +79,38 @@ class CellRows(Features):
         return self.table.arrays(rows, self.name)
 
 
+class Picked(Features):
+    """Rows that a function gives on demand. `columns` names the features if it gives tables."""
+
+    def __init__(self, length: int, read: Callable[[Array], Any], columns: Sequence[str] | None) -> None:
+        self._length, self._read, self.columns = length, read, columns
+
+    def __len__(self) -> int:
+        return self._length
+
+    def take(self, rows: Array) -> Any:
+        return self._read(rows)
+
+
+class Stacked(Features):
+    """One array's rows, and then another's."""
+
+    def __init__(self, first: Features, second: Features) -> None:
+        self._first, self._second = first, second
+
+    def __len__(self) -> int:
+        return len(self._first) + len(self._second)
+
+    def take(self, rows: Array) -> Any:
+        cut = len(self._first)
+        parts = (self._first, rows[rows < cut]), (self._second, rows[rows >= cut] - cut)
+        return np.concatenate([part.take(some) for part, some in parts if len(some)])
+
+
 def table_features(table: Table, names: Sequence[str]) -> Features:
-    """The features in these columns. A Hugging Face dataset's one image or tensor column stands alone."""
-    if isinstance(table, Hub):
-        arrays = [name for name in names if table.holds_arrays(name)]
-        if len(arrays) == 1:
-            return CellRows(table, arrays[0])
-    return Columns(table, names)
+    """The features in these columns. If just one holds images or tensors, it is the features alone."""
+    arrays = list(filter(table.holds_arrays, names))
+    return CellRows(table, arrays[0]) if len(arrays) == 1 else Columns(table, names)
 
 
 def as_features(x: Any) -> Features:

@@ -9,6 +9,7 @@ import numpy as np
 from fedskew.core.errors import FedSkewError, suggest, warn
 from fedskew.core.types import Array
 from fedskew.inputs.arrays import as_column, is_a, is_number, is_text, plain_arrow
+from fedskew.inputs.tensors import stack, tensor_type, to_tensor
 
 
 class Table(ABC):
@@ -36,6 +37,14 @@ class Table(ABC):
     def is_numeric(self, name: str) -> bool:
         """Whether a column holds integers or floats."""
         return is_number(self.raw(name))
+
+    def holds_arrays(self, name: str) -> bool:
+        """Whether each cell of a column is an image, a tensor or a vector."""
+        return False
+
+    def arrays(self, rows: Array, name: str) -> Array:
+        """Some cells of such a column, stacked."""
+        return to_tensor(self.take(rows, [name])[name], name)
 
     def find(self, name: Any) -> str:
         """The column that a user means, whatever its letter case and outer spaces."""
@@ -120,32 +129,36 @@ class Hub(Table):
         return is_number(self.dataset.data.column(name)) and self.class_names(name) is None
 
     def holds_arrays(self, name: str) -> bool:
-        """Whether each cell of a column is an image, a tensor or a vector."""
-        kind = type(self.dataset.features[name]).__name__
-        inner = self.dataset.features[name]
-        while hasattr(inner, "feature"):
-            inner = inner.feature
-        numeric = str(getattr(inner, "dtype", "")).startswith(("int", "uint", "float"))
-        return kind == "Image" or (numeric and kind not in ("Value", "ClassLabel"))
+        return self.holds_images(name) or tensor_type(self.dataset.data.column(name).type) is not None
 
-    def arrays(self, rows: Array, name: str) -> Any:
-        """The decoded cells of such a column: one array, or a list where their shapes differ."""
-        feature = self.dataset.features[name]
-        while hasattr(feature, "feature"):
-            feature = feature.feature
-        view = self.dataset.select_columns([name])
-        if type(feature).__name__ == "Image":
-            return stack([np.asarray(image) for image in view.with_format(None)[rows.tolist()][name]])
-        return stack(list(view.with_format("numpy", dtype=feature.dtype)[rows.tolist()][name]))
+    def holds_images(self, name: str) -> bool:
+        """Whether a column holds encoded images."""
+        return type(self.dataset.features[name]).__name__ == "Image"
+
+    def arrays(self, rows: Array, name: str) -> Array:
+        if not self.holds_images(name):
+            return super().arrays(rows, name)
+        images = self.dataset.select_columns([name]).with_format(None)[rows.tolist()][name]
+        return stack([np.asarray(image) for image in images])
 
 
-def stack(items: list[Array]) -> Array:
-    """Arrays as one array; one of objects if their shapes differ."""
-    if len({item.shape for item in items}) <= 1:
-        return np.stack(items) if items else np.empty(0)
-    ragged = np.empty(len(items), object)
-    ragged[:] = items
-    return ragged
+class Chained(Table):
+    """Tables one below the other. A column that is text in one and numbers in another is read as text."""
+
+    def __init__(self, tables: Sequence[Table], names: Sequence[str]) -> None:
+        self.tables, self.names = tables, names
+
+    def __len__(self) -> int:
+        return sum(map(len, self.tables))
+
+    def raw(self, name: str) -> Any:
+        import pyarrow as pa
+
+        parts = [pa.table({"": plain_arrow(table.raw(table.find(name)))}) for table in self.tables]
+        try:
+            return pa.concat_tables(parts, promote_options="permissive")[0]
+        except (pa.ArrowTypeError, pa.ArrowInvalid):
+            return pa.concat_tables([part.cast(pa.schema({"": pa.string()})) for part in parts])[0]
 
 
 def as_table(data: Any) -> Table | None:

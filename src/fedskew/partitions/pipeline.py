@@ -143,7 +143,7 @@ def _run(data: Data, recipe: Recipe) -> State:
         names=assignment.plan.truth.get("id"),
         truth={name: drawn for name, drawn in truth.items() if drawn},
         label=recipe.label,
-        columns=tuple(data.x.names) if isinstance(data.x, Columns) else None,
+        apart=data.apart,
         shift_seed=key(recipe.seed, "rows"),
         notes=tuple(notes),
     )

@@ -12,7 +12,7 @@ from fedskew.shifts.shifter import Shifter
 
 @dataclass(frozen=True)
 class State:
-    """`held` marks the test rows. `label` and `columns` name the label and the features of a table."""
+    """`held` marks the test rows. Of a table, `label` is the label column and `apart` all that are no features."""
 
     owner: Array
     clients: int
@@ -22,7 +22,7 @@ class State:
     names: Array | None = None
     truth: Mapping[str, Mapping[str, Array]] = field(default_factory=dict)
     label: str | None = None
-    columns: tuple[str, ...] | None = None
+    apart: tuple[str, ...] = ()
     shift_seed: int = 0
     notes: tuple[str, ...] = ()
 

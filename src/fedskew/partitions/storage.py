@@ -47,7 +47,7 @@ def write_npz(state: State, path: Path) -> None:
         "fingerprint": target.fingerprint,
         "class_names": target.names,
         "label": state.label,
-        "columns": state.columns,
+        "other_columns": state.apart,
         "recipe": to_plain(state.recipe, store),
         "truth": {name: {key: store(a) for key, a in drawn.items()} for name, drawn in state.truth.items()},
         "shift_seed": state.shift_seed,
@@ -126,7 +126,7 @@ def _state(arrays: Mapping[str, Array]) -> State:
             for name, drawn in meta["truth"].items()
         },
         label=meta["label"],
-        columns=from_plain(meta["columns"]),
+        apart=tuple(meta["other_columns"]),
         shift_seed=meta["shift_seed"],
         notes=tuple(meta["notes"]),
     )
