@@ -2,6 +2,8 @@
 
 from fedskew.core.errors import FedSkewError, FedSkewWarning
 from fedskew.core.version import __version__
+from fedskew.diagnosis.entry import diagnose, diagnose_shift
+from fedskew.diagnosis.result import Diagnosis
 from fedskew.metrics.measure import Measures, measure
 from fedskew.partitions.federation import Federation
 from fedskew.partitions.partition import Partition, load

@@ -1,0 +1,124 @@
+"""The clients and labels behind a difference."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from fedskew.core.encode import encode
+from fedskew.core.text import joined, short
+from fedskew.core.types import Array
+from fedskew.diagnosis.concept import Residuals
+from fedskew.diagnosis.permutation import Outcome, centred, summer
+from fedskew.diagnosis.sample import Sample
+
+
+@dataclass
+class Standouts:
+    """What stands out, most notable first, and a sentence for each finding."""
+
+    clients: list[Any] = field(default_factory=list)
+    labels: list[Any] = field(default_factory=list)
+    columns: list[str] = field(default_factory=list)
+    swaps: list[tuple[Any, Any]] = field(default_factory=list)
+    findings: list[str] = field(default_factory=list)
+
+
+def client_words(sample: Sample, codes: Any) -> str:
+    """'client 3', 'clients 3 and 8', or the clients' own names."""
+    names = [sample.clients[code] for code in codes]
+    return joined(names) if isinstance(names[0], str) else f"client{'s' * (len(names) > 1)} {joined(names)}"
+
+
+def _leaders(effects: Array | None) -> list[int]:
+    """The places whose effect is at least 40% of the largest, largest first."""
+    if effects is None or effects.max() <= 0:
+        return []
+    order: list[int] = np.argsort(-effects, kind="stable").tolist()
+    return order[: int((effects >= 0.4 * effects.max()).sum())]
+
+
+def find_clients(found: Standouts, sample: Sample, differing: Mapping[str, Outcome]) -> None:
+    """Name the clients that are furthest from the rest, question by question."""
+    for question, outcome in differing.items():
+        leaders = _leaders(outcome.by_client)
+        if not leaders or len(sample.clients) == 2:
+            continue
+        found.clients += [sample.clients[k] for k in leaders]
+        if len(leaders) > len(sample.clients) / 2:
+            found.findings.append(
+                f"{question} differs across the federation, most at {client_words(sample, leaders[:3])}."
+            )
+        else:
+            found.findings.append(f"{question} differs most at {client_words(sample, leaders)}.")
+
+
+def find_label_shares(found: Standouts, sample: Sample, counts: Array) -> None:
+    """Name the labels that a client has far more or far less of than the others."""
+    assert sample.labels is not None
+    sizes, totals = counts.sum(axis=1, keepdims=True), counts.sum(axis=0)
+    expected = sizes * totals / totals.sum()
+    surprise = np.abs(counts - expected) / np.sqrt((expected + 1) * (1 - sizes / totals.sum()))
+    label = surprise.argmax(axis=1)
+    noun = "Label" if sample.labels.scores is None else "The target range"
+    for k in np.argsort(-surprise.max(axis=1), kind="stable")[: min(3, len(counts) - 1)]:
+        c, size = label[k], sizes[k, 0]
+        if surprise[k, c] > 3:
+            found.labels.append(sample.labels.values[c])
+            found.findings.append(
+                f"{noun} {short(sample.labels.values[c], 40)} is {counts[k, c] / size:.0%} of the rows at "
+                f"{client_words(sample, [k])}, and {(totals[c] - counts[k, c]) / (totals.sum() - size):.0%} elsewhere."
+            )
+    absent = (counts == 0) & (expected > 12)
+    lacking = np.flatnonzero(absent.any(axis=1))
+    if len(lacking) <= 3:
+        for k in lacking:
+            values = [sample.labels.values[c] for c in np.flatnonzero(absent[k])]
+            found.labels += values
+            found.findings.append(
+                f"At {client_words(sample, [k])}, no row has the label{'s' * (len(values) > 1)} {joined(values)}."
+            )
+
+
+def find_changed_labels(found: Standouts, sample: Sample, outcome: Outcome) -> None:
+    """Name the labels whose features differ, if those are only some."""
+    assert sample.labels is not None
+    leaders = [sample.labels.values[c] for c in _leaders(outcome.by_cell)]
+    if 0 < len(leaders) <= len(sample.labels.values) / 2:
+        found.labels += leaders
+        found.findings.append(
+            f"The features differ most for the label{'s' * (len(leaders) > 1)} {joined(leaders)}."
+        )
+
+
+def find_swaps(found: Standouts, sample: Sample, residuals: Residuals) -> None:
+    """Name pairs of labels where, for the same x, one client's excess of one is its lack of the other."""
+    assert sample.labels is not None
+    clients, width = len(sample.clients), len(residuals.labels)
+    if width < 2:
+        return
+    values = centred(residuals.values[:, :width], residuals.cells)
+    groups = encode(residuals.cells * clients + sample.client, "groups")
+    sums = summer(groups.codes, len(groups.values)) @ values / np.sqrt(groups.totals)[:, None]
+    together = sums.T @ sums - values.T @ (values / groups.totals[groups.codes][:, None])
+    own = np.diag(together)
+    spread = summer(groups.codes, len(groups.values)) @ np.square(values) / groups.totals[:, None]
+    chance = np.sqrt(2 * spread.T @ spread)
+    # A swap accounts for most of the disagreement about both labels. Noise spreads over all pairs.
+    traded = np.triu(-together, 1) * (-together >= np.maximum(0.75 * np.maximum.outer(own, own), 5 * chance))
+    for a, b in np.argwhere((traded > 0) & (traded >= 0.2 * own.max()))[:10]:
+        lean = np.zeros((int(residuals.cells.max()) + 1, clients))
+        lean[np.divmod(groups.values, clients)] = sums[:, a] - sums[:, b]
+        side = np.linalg.svd(lean, full_matrices=False)[2][0] / np.sqrt(sample.sizes)
+        camp = side > (side.min() + side.max()) / 2
+        camp = ~camp if camp.mean() > 0.5 or (camp.mean() == 0.5 and camp[0]) else camp
+        pair = tuple(sample.labels.values[c] for c in residuals.labels[[a, b]])
+        found.swaps.append((pair[0], pair[1]))
+        found.labels += pair
+        if camp.any():
+            found.clients += [sample.clients[k] for k in np.flatnonzero(camp)]
+            found.findings.append(
+                f"The labels {joined(pair)} trade places: for the same features, {client_words(sample, np.flatnonzero(camp))} "
+                f"record{'s' * int(camp.sum() == 1)} one where the rest record the other."
+            )
