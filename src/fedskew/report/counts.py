@@ -1,0 +1,126 @@
+"""Drawings of a clients x classes table."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import ListedColormap, Normalize, PowerNorm
+from matplotlib.figure import Figure
+from matplotlib.patches import Patch
+from matplotlib.ticker import PercentFormatter
+
+from fedskew.core.text import short
+from fedskew.core.types import Array
+from fedskew.report.canvas import LEGEND_CLASSES, class_colours, label_ticks, spread
+
+_NAMED_CLIENTS = 40
+_MOST_CLIENTS = 300
+
+
+@dataclass(frozen=True)
+class Counts:
+    """The clients to draw. `clients` is None where there are too many to name."""
+
+    table: Array
+    clients: Sequence[Any] | None
+    classes: Sequence[str]
+    caption: str
+
+
+def arrange(table: Array, clients: Sequence[Any], classes: Sequence[str]) -> Counts:
+    """Few clients stay in order. Many are sorted by their commonest label, and thinned out evenly."""
+    if len(table) <= _NAMED_CLIENTS:
+        return Counts(table, clients, classes, "client")
+    order = np.lexsort((-table.max(axis=1) / np.maximum(table.sum(axis=1), 1), table.argmax(axis=1)))
+    shown = order[spread(len(table), _MOST_CLIENTS)]
+    some = f"{len(shown)} of " * (len(shown) < len(table))
+    return Counts(table[shown], None, classes, f"{some}{len(table):,} clients, by commonest label")
+
+
+def _client_axis(axes: Axes, counts: Counts, most: int) -> None:
+    axes.set_xlabel(counts.caption)
+    axes.set_xlim(-0.5, len(counts.table) - 0.5)
+    if counts.clients is None:
+        axes.set_xticks([])
+    else:
+        label_ticks(axes.xaxis, counts.clients, most)
+
+
+def _shares(table: Array) -> Array:
+    return np.asarray(table / np.maximum(table.sum(axis=1, keepdims=True), 1))
+
+
+def draw_bars(axes: Axes, counts: Counts, colours: Array, shares: bool, ticks: int = 25) -> None:
+    """One stacked bar a client, drawn as one shape a class."""
+    table = _shares(counts.table) if shares else counts.table
+    half = 0.5 if counts.clients is None else 0.42
+    edges = (np.arange(len(table))[:, None] + np.array([-half, -half, half, half])).ravel()
+    tops = np.cumsum(table, axis=1)
+    solid = np.tile([False, True, True, False], len(table))
+    for c in np.flatnonzero(table.any(axis=0)):
+        low = np.repeat(tops[:, c] - table[:, c], 4)
+        high = np.where(solid, np.repeat(tops[:, c], 4), low)
+        axes.fill_between(edges, low, high, color=colours[c], linewidth=0, antialiased=False)
+    axes.set_ylim(0, max(tops[:, -1].max(), 1) * (1 if shares else 1.03))
+    axes.set_ylabel("share of the client's rows" if shares else "rows")
+    axes.yaxis.set_major_formatter(PercentFormatter(1) if shares else "{x:,.10g}")
+    axes.spines[["top", "right"]].set_visible(False)
+    _client_axis(axes, counts, ticks)
+
+
+def draw_key(figure: Figure, classes: Sequence[str]) -> None:
+    """A legend of the classes, or a colour scale if there are many."""
+    colours = class_colours(len(classes))
+    if len(classes) <= LEGEND_CLASSES:
+        handles = [Patch(color=colour) for colour in colours]
+        legend = figure.legend(
+            handles,
+            ["."] * len(classes),
+            title="label",
+            loc="outside right center",
+            frameon=False,
+            fontsize=9,
+            ncols=1 + (len(classes) > 12),
+            reverse=True,
+        )
+        for text, name in zip(legend.get_texts(), reversed(classes), strict=True):
+            text.set(text=short(name, 18), parse_math=False, usetex=False)
+    else:
+        scale = ScalarMappable(Normalize(-0.5, len(classes) - 0.5), ListedColormap(colours))
+        bar = figure.colorbar(
+            scale, ax=figure.axes, label=f"{len(classes):,} labels", fraction=0.03, pad=0.02
+        )
+        label_ticks(bar.ax.yaxis, classes, 10, upright=True)
+
+
+def draw_heatmap(figure: Figure, axes: Axes, counts: Counts, shares: bool) -> None:
+    """Clients across, classes up."""
+    table = (_shares(counts.table) if shares else counts.table).T
+    norm = PowerNorm(0.5, 0, max(table.max(), 1e-9))
+    image = axes.imshow(
+        table,
+        cmap="Blues",
+        norm=norm,
+        aspect="auto",
+        origin="lower",
+        interpolation="nearest" if len(table) <= 300 else "antialiased",
+    )
+    label = "share of the client's rows" if shares else "rows"
+    figure.colorbar(
+        image,
+        ax=axes,
+        label=label,
+        format=PercentFormatter(1, 0) if shares else None,
+        fraction=0.03,
+        pad=0.02,
+    )
+    if table.shape[0] <= 15 and table.shape[1] <= 20:
+        for c, k in np.argwhere(table > 0):
+            text, dark = f"{table[c, k]:.0%}" if shares else f"{table[c, k]}", table[c, k] > 0.4 * table.max()
+            axes.text(k, c, text, ha="center", va="center", fontsize=7, color="white" if dark else "black")
+    axes.set_ylabel("label")
+    label_ticks(axes.yaxis, counts.classes, 20, upright=True)
+    _client_axis(axes, counts, 25)

@@ -1,0 +1,45 @@
+"""A grid of sample images."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from fedskew.core.errors import FedSkewError
+from fedskew.core.types import Array
+from fedskew.report.canvas import new_figure
+
+
+def _channels_last(image: Array) -> Array:
+    if image.ndim == 3 and image.shape[0] <= 4 < image.shape[2]:
+        image = np.moveaxis(image, 0, 2)
+    if image.ndim not in (2, 3):
+        raise FedSkewError(
+            f"plot_samples needs images, but a row of x has the shape {image.shape}. Reshape x."
+        )
+    return image if image.ndim == 2 else image[..., :3] if image.shape[2] >= 3 else image[..., 0]
+
+
+def image_grid(lines: Mapping[str, Sequence[tuple[Array, str]]], title: str) -> Figure:
+    """Lines of captioned images. All share one scale of brightness, so that they can be compared."""
+    images = [image for line in lines.values() for image, _ in line]
+    if not images:
+        raise FedSkewError("These clients have no rows to show.")
+    low, high = min(float(np.nanmin(i)) for i in images), max(float(np.nanmax(i)) for i in images)
+    across = max(map(len, lines.values()))
+    figure = new_figure(0.62 * across + 1.1, 0.78 * len(lines) + 0.4 * bool(title))
+    axes = figure.subplots()
+    for down, line in enumerate(lines.values()):
+        for place, (image, caption) in enumerate(line):
+            pixels = (_channels_last(image) - np.float64(low)) / ((high - low) or 1)
+            box = (place, place + 0.92, 1.25 * down + 0.92, 1.25 * down)
+            axes.imshow(pixels, cmap="gray", vmin=0, vmax=1, extent=box, interpolation="nearest")
+            axes.text(
+                place + 0.46, box[2] + 0.04, caption, ha="center", va="top", fontsize=8, parse_math=False
+            )
+    axes.set(xlim=(0, across), ylim=(1.25 * len(lines), 0), xticks=[])
+    axes.set_yticks(1.25 * np.arange(len(lines)) + 0.46, list(lines), parse_math=False, fontsize=9)
+    axes.tick_params(length=0)
+    axes.spines[:].set_visible(False)
+    axes.set_title(title, fontsize=10, parse_math=False)
+    return figure
