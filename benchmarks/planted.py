@@ -36,7 +36,9 @@ class Real:
 def read_idx(folder, part="train"):
     images = gzip.decompress((folder / f"{part}-images-idx3-ubyte.gz").read_bytes())
     labels = gzip.decompress((folder / f"{part}-labels-idx1-ubyte.gz").read_bytes())
-    return np.frombuffer(images, np.uint8, offset=16).reshape(-1, 28, 28), np.frombuffer(labels, np.uint8, offset=8)
+    return np.frombuffer(images, np.uint8, offset=16).reshape(-1, 28, 28), np.frombuffer(
+        labels, np.uint8, offset=8
+    )
 
 
 def load(name):
@@ -125,7 +127,9 @@ def style(data, clients, strength, rng):
     if isinstance(x, pd.DataFrame):
         return x.assign(price=x["price"] * (1 + level / 2), carat=x["carat"] * (1 + level / 2)), y, client
     for k in range(clients):
-        x[client == k] = ndimage.rotate(x[client == k], 30 * level[client == k][0], (1, 2), reshape=False, order=1)
+        x[client == k] = ndimage.rotate(
+            x[client == k], 30 * level[client == k][0], (1, 2), reshape=False, order=1
+        )
     return x, y, client
 
 

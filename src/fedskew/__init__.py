@@ -10,6 +10,8 @@ from fedskew.partitions.partition import Partition, load
 from fedskew.partitions.pipeline import partition
 from fedskew.partitions.recipe import Recipe
 from fedskew.partitions.shift_split import shift_split
+from fedskew.report.page import save_report
+from fedskew.report.plots import plot_bars, plot_compare, plot_heatmap, plot_samples
 from fedskew.schemes.base import Scheme
 from fedskew.schemes.classes_per_client import ClassesPerClient
 from fedskew.schemes.dirichlet import Dirichlet
@@ -26,3 +28,51 @@ from fedskew.shifts.base import Shift
 from fedskew.shifts.features import Noise, Rescale
 from fedskew.shifts.images import Blur, Color, Rotate
 from fedskew.shifts.labels import LabelNoise, PermuteLabels, SwapLabels
+
+__all__ = [
+    "IID",
+    "Bins",
+    "Blur",
+    "ClassesPerClient",
+    "Clusters",
+    "Color",
+    "Diagnosis",
+    "Dirichlet",
+    "DirichletSizes",
+    "Equal",
+    "FedSkewError",
+    "FedSkewWarning",
+    "Federation",
+    "LabelGroups",
+    "LabelNoise",
+    "LogNormal",
+    "Measures",
+    "Natural",
+    "Noise",
+    "Partition",
+    "PermuteLabels",
+    "PowerLaw",
+    "RarestLabel",
+    "Recipe",
+    "Rescale",
+    "Rotate",
+    "Scheme",
+    "Shards",
+    "Shift",
+    "Sorted",
+    "Subclasses",
+    "SwapLabels",
+    "Weights",
+    "__version__",
+    "diagnose",
+    "diagnose_shift",
+    "load",
+    "measure",
+    "partition",
+    "plot_bars",
+    "plot_compare",
+    "plot_heatmap",
+    "plot_samples",
+    "save_report",
+    "shift_split",
+]

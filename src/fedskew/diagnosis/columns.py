@@ -24,8 +24,8 @@ def warn_of_row_ids(columns: list[Variable]) -> None:
         named = column.name.strip().lower().replace(" ", "_").rpartition("_")[2] in ("id", "index", "key")
         if named or (np.diff(values) > 0).all() or np.ptp(values) < 2 * len(values):
             warn(
-                f"Column {column.name!r} looks like a row id or a time stamp: no value repeats. It can give the "
-                "client away without being a feature. Leave it out with --ignore (ignore=)."
+                f"Column {column.name!r} looks like a row id or a time stamp: no value repeats. It can give "
+                "the client away without being a feature. Leave it out with --ignore (ignore=)."
             )
 
 
@@ -105,7 +105,8 @@ def find_shifted_columns(found: Standouts, sample: Sample, strata: Array) -> dic
         if share >= 0.2 * clear[0][0] and column.name not in found.columns:
             found.columns.append(column.name)
             found.findings.append(
-                f"Column {column.name!r} differs most at {client_words(sample, [k])}: {_contrast(column, sample.client == k)} elsewhere."
+                f"Column {column.name!r} differs most at {client_words(sample, [k])}: "
+                f"{_contrast(column, sample.client == k)} elsewhere."
             )
     return shares
 

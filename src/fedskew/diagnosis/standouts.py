@@ -68,7 +68,8 @@ def find_label_shares(found: Standouts, sample: Sample, counts: Array) -> None:
             found.labels.append(sample.labels.values[c])
             found.findings.append(
                 f"{noun} {short(sample.labels.values[c], 40)} is {counts[k, c] / size:.0%} of the rows at "
-                f"{client_words(sample, [k])}, and {(totals[c] - counts[k, c]) / (totals.sum() - size):.0%} elsewhere."
+                f"{client_words(sample, [k])}, and {(totals[c] - counts[k, c]) / (totals.sum() - size):.0%} "
+                "elsewhere."
             )
     absent = (counts == 0) & (expected > 12)
     lacking = np.flatnonzero(absent.any(axis=1))
@@ -77,7 +78,8 @@ def find_label_shares(found: Standouts, sample: Sample, counts: Array) -> None:
             values = [sample.labels.values[c] for c in np.flatnonzero(absent[k])]
             found.labels += values
             found.findings.append(
-                f"At {client_words(sample, [k])}, no row has the label{'s' * (len(values) > 1)} {joined(values)}."
+                f"At {client_words(sample, [k])}, no row has the label{'s' * (len(values) > 1)} "
+                f"{joined(values)}."
             )
 
 
@@ -119,6 +121,7 @@ def find_swaps(found: Standouts, sample: Sample, residuals: Residuals) -> None:
         if camp.any():
             found.clients += [sample.clients[k] for k in np.flatnonzero(camp)]
             found.findings.append(
-                f"The labels {joined(pair)} trade places: for the same features, {client_words(sample, np.flatnonzero(camp))} "
-                f"record{'s' * int(camp.sum() == 1)} one where the rest record the other."
+                f"The labels {joined(pair)} trade places: for the same features, "
+                f"{client_words(sample, np.flatnonzero(camp))} record{'s' * int(camp.sum() == 1)} one where "
+                "the rest record the other."
             )

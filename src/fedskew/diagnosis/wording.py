@@ -19,7 +19,8 @@ SHIFT_WORDS = {
 KINDS = {
     "label-skew": (
         "Clients hold the labels in different shares, and no label was seen to look different.",
-        "Limit client drift (FedProx, SCAFFOLD), or correct each client's logits for its label shares (FedLC, FedRS).",
+        "Limit client drift (FedProx, SCAFFOLD), or correct each client's logits for its label shares "
+        "(FedLC, FedRS).",
     ),
     "feature-skew": (
         "Clients see different features, and the same features were not seen to get another label.",
@@ -27,15 +28,18 @@ KINDS = {
     ),
     "same-label-different-features": (
         "The same label looks different from client to client, while the label shares agree.",
-        "Give each client its own input layers (LG-FedAvg), or use domain adaptation or shared prototypes (FedProto).",
+        "Give each client its own input layers (LG-FedAvg), or use domain adaptation or shared prototypes "
+        "(FedProto).",
     ),
     "same-features-different-label": (
         "Clients see the same features but label them differently, so no single model fits all.",
-        "First check the labelling rules. Then cluster the clients (IFCA, CFL), or give each its own head (FedPer, FedRep).",
+        "First check the labelling rules. Then cluster the clients (IFCA, CFL), or give each its own head "
+        "(FedPer, FedRep).",
     ),
     "quantity-skew": (
         "Some clients hold far more rows than others.",
-        "Weight updates by rows, normalise for unequal local steps (FedNova), and report accuracy for each client.",
+        "Weight updates by rows, normalise for unequal local steps (FedNova), and report accuracy for each "
+        "client.",
     ),
     "mixed": (
         "Several things differ at once, and no pure kind explains them all.",
@@ -43,7 +47,8 @@ KINDS = {
         "remain, personalise (Ditto, local fine-tuning).",
     ),
     "covariate": (
-        "The test features differ from the training features; no change in how features map to labels was seen.",
+        "The test features differ from the training features; no change in how features map to labels was "
+        "seen.",
         "Weight the training rows by importance, and check that they cover the test features.",
     ),
     "prior": (

@@ -54,7 +54,7 @@ def as_column(data: Any, what: str) -> Any:
         data = data.detach().cpu()
         return (data.float() if "bfloat" in str(data.dtype) else data).numpy()
     if isinstance(data, np.ma.MaskedArray):
-        refuse_missing(np.ma.getmaskarray(data).reshape(len(data), -1).any(axis=1), what)
+        refuse_missing(np.ma.getmaskarray(data).reshape(len(data), -1).sum(axis=1) > 0, what)
     if is_a(data, "polars", "Series"):
         data = data.to_arrow()
     if is_a(data, "pandas", "Series") or is_a(data, "pandas", "Index") or is_a(data, "pandas", "Categorical"):

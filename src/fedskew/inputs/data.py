@@ -16,7 +16,7 @@ from fedskew.inputs.tables import Table, as_table
 
 @dataclass(frozen=True)
 class Data:
-    """Any of the three may be absent. `labels` is NumPy or Arrow. `apart` are columns that are no features."""
+    """`labels` is a NumPy or an Arrow array. `apart` are the columns that are no features."""
 
     rows: int
     labels: Any = None

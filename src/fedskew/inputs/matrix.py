@@ -59,7 +59,8 @@ def _variable(name: str, column: Any, rows: Array) -> Variable:
     column = column.take(rows)
     if pa.types.is_nested(column.type) or isinstance(column.type, pa.BaseExtensionType):
         raise FedSkewError(
-            f"Column {name!r} holds {column.type}, not one value a row. Ignore it, or pass it alone as an array."
+            f"Column {name!r} holds {column.type}, not one value a row. Ignore it, or pass it alone as an "
+            "array."
         )
     if pa.types.is_temporal(column.type):
         column = column.cast(pa.int32() if column.type.bit_width == 32 else pa.int64())
@@ -149,7 +150,8 @@ def _flatten(block: Array) -> Array:
     """Rows as float64 vectors. Large images are averaged down."""
     if block.dtype.kind not in "biuf":
         raise FedSkewError(
-            "x must be numbers of one shape, or a table. Resize images to one size, and pass text as embeddings."
+            "x must be numbers of one shape, or a table. Resize images to one size, and pass text as "
+            "embeddings."
         )
     while block.ndim > 2 and block[0].size > _MOST_VALUES:
         pairs = np.moveaxis(block, 1 + int(np.argmax(block.shape[1:])), -1)

@@ -179,7 +179,7 @@ def as_table(data: Any) -> Table | None:
     import pyarrow as pa
 
     try:
-        if isinstance(data, Mapping) or isinstance(data, pa.RecordBatch):
+        if isinstance(data, Mapping | pa.RecordBatch):
             data = pa.table(data)
         return Frame(nw.from_native(data, eager_only=True))
     except (pa.ArrowException, TypeError, ValueError) as error:

@@ -139,7 +139,8 @@ def read_idx_files(paths: Sequence[Path], part: str) -> Source:
         }
         if len(found) > 1:
             raise FedSkewError(
-                f"{paths[0].parent} holds several sets: {listed(sorted(found))}. Put one in a folder of its own."
+                f"{paths[0].parent} holds several sets: {listed(sorted(found))}. Put one in a folder of its "
+                "own."
             )
         return next(iter(found.values()), None)
 

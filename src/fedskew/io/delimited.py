@@ -100,12 +100,12 @@ def _read_one(path: Path, skip_rows: int | None) -> Any:
     literal = "".join(f"[{c}]" if c in "*?[" else c for c in str(path.absolute()))
     try:
         with duckdb.connect(config={"autoinstall_known_extensions": False}) as database:
-            cells = pa.table(database.execute(f"SELECT * FROM read_csv(?, {options})", [literal]).arrow())
+            cells = database.sql(f"SELECT * FROM read_csv(?, {options})", params=[literal]).to_arrow_table()
     except duckdb.Error as error:
         cause = " ".join(str(error).split("Possible")[0].split("The search space")[0].split())[:400]
         raise FedSkewError(
-            f"{path} cannot be read as a table. It must be UTF-8 text with the same number of cells in every row. "
-            f"{_TITLE_HINT} The reader says: {cause}"
+            f"{path} cannot be read as a table. It must be UTF-8 text with the same number of cells in every "
+            f"row. {_TITLE_HINT} The reader says: {cause}"
         ) from None
     filled = [pc.not_equal(pc.utf8_trim_whitespace(column), "").fill_null(False) for column in cells.columns]
     cells = cells.select([j for j, mask in enumerate(filled) if pc.any(mask).as_py() or j == 0])
@@ -115,7 +115,8 @@ def _read_one(path: Path, skip_rows: int | None) -> Any:
     header = [(column[0].as_py() or "").strip() for column in cells.columns]
     if header.count("") > max(1, len(header) / 2 - 1) or (header[0] and header[1:] == [""]):
         raise FedSkewError(
-            f"The first line of {path}, {listed(filter(None, header), 3)}, names too few columns to be a header. {_TITLE_HINT}"
+            f"The first line of {path}, {listed(filter(None, header), 3)}, names too few columns to be a "
+            f"header. {_TITLE_HINT}"
         )
     names = [name or f"column{place + 1}" for place, name in enumerate(header)]
     if twice := sorted({name for name in names if names.count(name) > 1}):

@@ -69,7 +69,10 @@ def fetch(name: str) -> list[Path]:
     mirror = os.environ.get("FEDSKEW_MIRROR")
     url = f"{mirror.rstrip('/')}/{name}/" if mirror else remote.url
     pooch.get_logger().setLevel("WARNING")
-    way_out = f"If you have the files ({', '.join(remote.checksums)}), pass their folder in place of the name: fedskew split path/to/{name} ..."
+    way_out = (
+        f"If you have the files ({', '.join(remote.checksums)}), pass their folder in place of the name: "
+        f"fedskew split path/to/{name} ..."
+    )
     for file, checksum in remote.checksums.items():
         bar = _Bar(
             Progress(*Progress.get_default_columns(), DownloadColumn(), console=Console(stderr=True)), file

@@ -44,7 +44,8 @@ def check_folder(folder: Path, overwrite: bool) -> None:
     manifest = read_manifest(folder) if folder.is_dir() else None
     if manifest is None:
         raise FedSkewError(
-            f"{folder} already exists and is not an export, so even --force leaves it alone. Choose a new folder."
+            f"{folder} already exists and is not an export, so even --force leaves it alone. Choose a new "
+            "folder."
         )
     if not overwrite:
         raise FedSkewError(
@@ -108,7 +109,8 @@ def export(
             for task, buckets in _run(executor, window, scatter, _scatters(part, records, starts, scratch)):
                 if not task.path.exists():
                     raise FedSkewError(
-                        f"The workers do not share {folder.parent} with this machine. Export to a shared disk."
+                        f"The workers do not share {folder.parent} with this machine. Export to a shared "
+                        "disk."
                     )
                 for number, bucket in enumerate(buckets):
                     batches[bucket][task.path].append(number)

@@ -1,6 +1,6 @@
 """A source as the stream of Arrow tables that an export reads."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -46,7 +46,7 @@ def open_records(state: State, data: Data, form: str) -> Records:
         stretches: Iterator[tuple[int, Iterable[Any]]] = (
             (part.rows, part) for part in table.stretches(row_bytes)
         )
-        column = table.raw
+        column: Callable[[str], Any] = table.raw
     else:
         columns = _columns(table, form, shifted)
         if isinstance(table, TextTable) and form == "csv":
@@ -85,8 +85,8 @@ def _columns(table: Table, form: str, shifted: list[str]) -> dict[str, Any]:
             and pc.any(pc.match_substring_regex(column, r"^\s*([=@]|[-+].*[(|!])")).as_py()
         ):
             warn(
-                f"Column {name!r} has text that a spreadsheet would run as a formula. It is exported unchanged, so "
-                "import that column as text."
+                f"Column {name!r} has text that a spreadsheet would run as a formula. It is exported "
+                "unchanged, so import that column as text."
             )
     return columns
 

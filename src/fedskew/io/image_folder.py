@@ -35,7 +35,8 @@ class ImageFiles(Features):
         image = _open(path)
         if image.size != self._size and not self._resize:
             raise FedSkewError(
-                f"{path} is {image.size} pixels, but {self._paths[0]} is {self._size}. Give all images one size."
+                f"{path} is {image.size} pixels, but {self._paths[0]} is {self._size}. Give all images one "
+                "size."
             )
         return np.asarray(image.resize(self._size))
 
@@ -66,7 +67,7 @@ def read_image_folder(folder: Path, resize: bool) -> Source:
     paths = [path for some in found for path in some]
     if not paths:
         raise FedSkewError(
-            f"{folder} holds no data that fedskew reads: IDX files, class folders of images, or CSV, Parquet, "
-            "JSON Lines, LEAF or .npz files."
+            f"{folder} holds no data that fedskew reads: IDX files, class folders of images, or CSV, "
+            "Parquet, JSON Lines, LEAF or .npz files."
         )
     return labelled(ImageFiles(paths, resize), np.repeat(np.array(classes), list(map(len, found))))

@@ -54,7 +54,8 @@ def _read_lines(path: Path) -> Any:
             )
     except pa.ArrowException as error:
         raise FedSkewError(
-            f"{path} cannot be read as JSON Lines, which is UTF-8 text with one object a line and one type a key: {error}"
+            f"{path} cannot be read as JSON Lines, which is UTF-8 text with one object a line and one type a "
+            f"key: {error}"
         ) from None
     return table
 
@@ -71,7 +72,8 @@ def read_leaf(paths: Sequence[Path]) -> Source:
         content = read_json(path)
         if not is_leaf(content):
             raise FedSkewError(
-                f"{path} is not in LEAF's layout, with `users` and `user_data`. For JSON Lines, name it .jsonl."
+                f"{path} is not in LEAF's layout, with `users` and `user_data`. For JSON Lines, name it "
+                ".jsonl."
             )
         try:
             for place, user in enumerate(content["users"]):

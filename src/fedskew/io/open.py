@@ -41,7 +41,7 @@ def _format(path: Path) -> str | None:
 
 
 def open_source(name: str, skip_rows: int | None = None, *, resize: bool = True) -> Source:
-    """Open a file, a folder, a glob or a named data set. `name:test` picks the test part of one that has it."""
+    """Open a file, a folder, a glob or a named data set. `name:test` picks its test part."""
     part = "train"
     if name.endswith((":test", ":train")) and not os.path.exists(name):
         name, _, part = name.rpartition(":")
@@ -89,7 +89,8 @@ def _folder(folder: Path, part: str, skip_rows: int | None, resize: bool) -> Sou
     tables = [kind for kind in ("parquet", "csv", "jsonl", "npz") if kinds[kind]]
     if len(tables) > 1 and not kinds["idx"] and not kinds["cifar"]:
         raise FedSkewError(
-            f"{folder} holds files of several formats: {listed(tables)}. Choose with a pattern, such as '{folder}/*.{tables[0]}'."
+            f"{folder} holds files of several formats: {listed(tables)}. Choose with a pattern, such as "
+            f"'{folder}/*.{tables[0]}'."
         )
     chosen = next((found for found in kinds.values() if found), None)
     return _files(chosen, folder, part, skip_rows) if chosen else read_image_folder(folder, resize)
@@ -102,8 +103,8 @@ def _files(
     kind = _format(files[0])
     if kind is None or any(_format(file) != kind for file in files):
         raise FedSkewError(
-            f"fedskew cannot tell the format of {listed(map(str, files), 3)}. It reads .csv, .tsv, .parquet, .jsonl, "
-            ".npy, .npz and LEAF's .json, one format at a time. Save a spreadsheet as CSV."
+            f"fedskew cannot tell the format of {listed(map(str, files), 3)}. It reads .csv, .tsv, .parquet, "
+            ".jsonl, .npy, .npz and LEAF's .json, one format at a time. Save a spreadsheet as CSV."
         )
     steps = [file.relative_to(root).parts for file in files]
     names = names or [step[0] if len(step) > 1 else Path(step[0].removesuffix(".gz")).stem for step in steps]

@@ -75,8 +75,8 @@ def label_counts(split: Partition | Federation) -> tuple[Partition, Array]:
         return split.partition, shifted_counts(split.partition)
     if not isinstance(split, Partition):
         raise FedSkewError(
-            f"This needs a Partition or a Federation, not a {type(split).__name__}. For a split made elsewhere, "
-            "use fs.Partition.from_indices(mapping, labels)."
+            f"This needs a Partition or a Federation, not a {type(split).__name__}. For a split made "
+            "elsewhere, use fs.Partition.from_indices(mapping, labels)."
         )
     return split, split.counts
 

@@ -35,8 +35,8 @@ def find_alpha(score: Callable[[float], float], level: float) -> float:
             return best
         if points > 2 and not min(tried.values()) < level < max(tried.values()):
             raise FedSkewError(
-                f"hellinger={level:g} is out of reach: with these labels, clients and sizes the score runs from "
-                f"{min(tried.values()):.3f} to {max(tried.values()):.3f}. Choose a level in that range."
+                f"hellinger={level:g} is out of reach: with these labels, clients and sizes the score runs "
+                f"from {min(tried.values()):.3f} to {max(tried.values()):.3f}. Choose a level in that range."
             )
     raise FedSkewError(
         f"hellinger={level:g} is out of reach: with so few rows or clients the score moves in jumps from "

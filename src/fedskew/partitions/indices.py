@@ -42,8 +42,8 @@ def state_from_indices(mapping: Mapping[Any, Any] | Sequence[Any], labels: Any, 
         first = int(twice.argmax())
         a, b = names.values[clients[rows == first][:2]]
         raise FedSkewError(
-            f"{int(twice.sum()):,} rows are given out more than once, so the clients overlap: row {first:,} goes "
-            f"to client {a} and to client {b}. Each row can have one client."
+            f"{int(twice.sum()):,} rows are given out more than once, so the clients overlap: row {first:,} "
+            f"goes to client {a} and to client {b}. Each row can have one client."
         )
     owner = np.full(data.rows, -1, np.int32)
     owner[rows] = clients

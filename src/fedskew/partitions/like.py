@@ -54,7 +54,7 @@ def like_state(state: State, counts: Array, other: Any) -> State:
 
 def _by_labels(counts: Array, target: Target, seed: int) -> Array:
     totals, rng = target.coded.totals, stream(seed, "like")
-    held = counts.any(axis=0)
+    held = counts.sum(axis=0) > 0
     if totals[~held].any():
         raise FedSkewError(f"No client has the labels {listed(target.coded.values[~held & (totals > 0)])}.")
     with np.errstate(divide="ignore"):

@@ -212,8 +212,8 @@ def _request(
 def _check_room(rows: int, clients: int, min_size: int) -> None:
     if clients * min_size > rows:
         raise FedSkewError(
-            f"{clients:,} clients with at least {plural(min_size, 'row')} each need {clients * min_size:,} rows, but "
-            f"there are {rows:,}. Use fewer clients{', or lower min_size' if min_size > 1 else ''}."
+            f"{clients:,} clients with at least {plural(min_size, 'row')} each need {clients * min_size:,} "
+            f"rows, but there are {rows:,}. Use fewer clients{', or lower min_size' if min_size > 1 else ''}."
         )
 
 
@@ -241,7 +241,8 @@ def _report_missed_sizes(got: Array, wanted: Array, recipe: Recipe, notes: list[
         pinned = "ids" if isinstance(recipe.scheme, Natural) else "labels"
         notes.append(
             f"The sizes could not be met, because {type(recipe.scheme).__name__} pins {pinned} to clients: "
-            f"client {worst} has {got[worst]:,} rows, not {wanted[worst]:,}. IID, Shards and Dirichlet meet any sizes."
+            f"client {worst} has {got[worst]:,} rows, not {wanted[worst]:,}. IID, Shards and Dirichlet meet "
+            "any sizes."
         )
         warn(notes[-1])
 

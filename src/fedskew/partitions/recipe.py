@@ -33,7 +33,7 @@ class Recipe(Value):
     4
     """
 
-    scheme: Scheme = IID()  # noqa: RUF009 - frozen
+    scheme: Scheme = IID()
     clients: int | None = None
     label: str | None = None
     x: str | Sequence[str] | None = None

@@ -12,7 +12,7 @@ from fedskew.shifts.shifter import Shifter
 
 @dataclass(frozen=True)
 class State:
-    """`held` marks the test rows. Of a table, `label` is the label column and `apart` all that are no features."""
+    """`held` marks the test rows. `label` is a table's label column, and `apart` its non-features."""
 
     owner: Array
     clients: int

@@ -74,8 +74,8 @@ def read_npz(path: Path) -> State:
                     )
                 if (version := int(arrays["format_version"])) > FORMAT_VERSION:
                     raise FedSkewError(
-                        f"{path} has format version {version}, and this fedskew reads up to {FORMAT_VERSION}. "
-                        "Upgrade fedskew."
+                        f"{path} has format version {version}, and this fedskew reads up to "
+                        f"{FORMAT_VERSION}. Upgrade fedskew."
                     )
                 return _state(arrays)
     except FedSkewError:

@@ -59,7 +59,7 @@ class Target:
         if pair[0].dtype.kind != "U" and pair[1].dtype.kind == "U":
             ranks = np.array_equal(pair[0], np.arange(len(pair[0])))
             return ranks or np.array_equal(pair[0].astype(str), pair[1])
-        return bool(np.array_equal(*pair))
+        return bool(np.array_equal(pair[0], pair[1]))
 
     def for_other(self, labels: Any) -> "Target":
         """Other rows' labels, coded in these classes."""
@@ -76,8 +76,8 @@ class Target:
         values = other.values if self.edges is None else np.searchsorted(self.edges, other.values)
         if not (known := np.isin(values, classes)).all():
             raise FedSkewError(
-                f"No client has the labels {listed(values[~known])}, so there is nothing to match. The split's "
-                f"labels are {listed(classes)}. Drop those rows."
+                f"No client has the labels {listed(values[~known])}, so there is nothing to match. The "
+                f"split's labels are {listed(classes)}. Drop those rows."
             )
         codes = np.searchsorted(classes, values).astype(code_type(len(classes)))[other.codes]
         return replace(self, coded=Coded(classes, codes), fingerprint=fingerprint(given))

@@ -55,15 +55,15 @@ class ClassesPerClient(Scheme):
             raise FedSkewError(f"A client cannot hold {self.k:,} labels: the data has {classes:,}. Lower k.")
         if places < classes:
             raise FedSkewError(
-                f"{clients:,} clients with {self.k:,} labels each have {places:,} places for {classes:,} classes, "
-                f"so rows would be lost. Use k={-(-classes // clients)} or more, or at least "
+                f"{clients:,} clients with {self.k:,} labels each have {places:,} places for {classes:,} "
+                f"classes, so rows would be lost. Use k={-(-classes // clients)} or more, or at least "
                 f"{-(-classes // self.k):,} clients."
             )
         most = np.minimum(totals, clients)
         if most.sum() < places:
             raise FedSkewError(
-                f"{clients:,} clients with {self.k:,} labels each have {places:,} places, but the classes have "
-                f"rows to fill only {most.sum():,}. Lower k, or use fewer clients."
+                f"{clients:,} clients with {self.k:,} labels each have {places:,} places, but the classes "
+                f"have rows to fill only {most.sum():,}. Lower k, or use fewer clients."
             )
         level = bisect_right(range(clients + 1), places, key=lambda n: np.minimum(most, n).sum()) - 1
         holders: Array = np.minimum(most, level)

@@ -56,8 +56,8 @@ class LabelGroups(Scheme):
         if isinstance(self.groups, str):
             if values.dtype.kind not in "biuf" or (values % 1 != 0).any():
                 raise FedSkewError(
-                    f"'odd-even' needs whole-number labels, not {listed(values, 3)}. Give a number of groups, "
-                    "or lists of labels."
+                    f"'odd-even' needs whole-number labels, not {listed(values, 3)}. Give a number of "
+                    "groups, or lists of labels."
                 )
             if len(np.unique(values % 2)) < 2:
                 raise FedSkewError(

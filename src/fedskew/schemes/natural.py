@@ -51,9 +51,9 @@ class Natural(ByColumn):
         if sizes.min() < request.min_size:
             few = sizes < request.min_size
             raise FedSkewError(
-                f"min_size={request.min_size:,} cannot be met with whole ids: {few.sum():,} clients have fewer rows, "
-                f"down to {sizes.min():,} (ids {listed(ids.values[few[client]], 5)}). Lower min_size, or pack "
-                "the ids into fewer clients."
+                f"min_size={request.min_size:,} cannot be met with whole ids: {few.sum():,} clients have "
+                f"fewer rows, down to {sizes.min():,} (ids {listed(ids.values[few[client]], 5)}). Lower "
+                "min_size, or pack the ids into fewer clients."
             )
         return Plan(owner=client[ids.codes], truth={} if packed else {"id": ids.values})
 

@@ -40,8 +40,8 @@ class Shards(Scheme):
         shards, rows = request.clients * self.per_client, len(request.strata.codes)
         if shards > rows:
             raise FedSkewError(
-                f"{request.clients:,} clients x {self.per_client:,} shards are {shards:,} shards, but there are "
-                f"only {rows:,} rows. Use fewer clients or fewer shards."
+                f"{request.clients:,} clients x {self.per_client:,} shards are {shards:,} shards, but there "
+                f"are only {rows:,} rows. Use fewer clients or fewer shards."
             )
         return shards
 

@@ -42,8 +42,8 @@ def find_strata(
     strata = encode(data.column(given, who), describe(given, who))
     if is_continuous(strata):
         raise FedSkewError(
-            f"The {describe(given, who)} are continuous: {len(strata.values):,} distinct numbers in {data.rows:,} "
-            "rows. Cut them up with Bins(column, n) (bins:by=COLUMN,n=5)."
+            f"The {describe(given, who)} are continuous: {len(strata.values):,} distinct numbers in "
+            f"{data.rows:,} rows. Cut them up with Bins(column, n) (bins:by=COLUMN,n=5)."
         )
     return strata
 

@@ -104,8 +104,8 @@ class PermuteLabels(_Relabel):
         orders = math.factorial(min(len(codes), 20))
         if self.groups > min(orders, setting.clients):
             raise FedSkewError(
-                f"PermuteLabels cannot make {self.groups:,} groups: there are {setting.clients:,} clients, and "
-                f"{len(codes):,} labels have {orders:,} orders. Ask for fewer groups."
+                f"PermuteLabels cannot make {self.groups:,} groups: there are {setting.clients:,} clients, "
+                f"and {len(codes):,} labels have {orders:,} orders. Ask for fewer groups."
             )
         # Distinct numbers give distinct orders. Past 20 labels, random orders never meet in practice.
         ranks = 1 + setting.rng.choice(orders - 1, self.groups - 1, replace=False)

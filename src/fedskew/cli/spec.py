@@ -1,0 +1,107 @@
+"""Recipe values as the command line spells them: name:key=value,key=value."""
+
+import inspect
+import re
+from typing import Any
+
+from fedskew.core.errors import FedSkewError, suggest
+from fedskew.core.values import Value, spelling, subclasses
+from fedskew.schemes.sizes import SizeLaw
+from fedskew.schemes.strata import Strata
+
+_WORDS = {"true": True, "false": False, "none": None}
+_DEEPEST = 8
+
+
+def _known(base: type[Value]) -> dict[str, type[Value]]:
+    import fedskew
+
+    public = (cls for cls in (base, *subclasses(base)) if getattr(fedskew, cls.__name__, None) is cls)
+    return {spelling(cls.__name__): cls for cls in public if cls.__name__ not in ("Scheme", "Shift")}
+
+
+def _head(text: str) -> tuple[str, str]:
+    """The name, spelled the command line's way, and the arguments. Python's Name(...) is taken too."""
+    call = re.fullmatch(r"([\w-]+)\((.*)\)", text.strip(), re.DOTALL)
+    name, _, rest = (call[1], "", call[2]) if call else text.partition(":")
+    return spelling(name.strip()).replace("_", "-"), rest
+
+
+def _pieces(text: str) -> list[str]:
+    """Cut at the commas that are outside brackets and quotes."""
+    pieces, depth = [""], 0
+    for token in re.findall(r"""(?<!\w)"[^"]*"|(?<!\w)'[^']*'|.""", text, re.DOTALL):
+        depth += (token in ("[", "(")) - (token in ("]", ")"))
+        if not 0 <= depth <= _DEEPEST:
+            break
+        if token == "," and not depth:
+            pieces.append("")
+        else:
+            pieces[-1] += token
+    if depth:
+        raise FedSkewError(f"The brackets in {text[:80]!r} do not match, or are nested too deeply.")
+    return [piece.strip() for piece in pieces if piece.strip()]
+
+
+def _unquoted(text: str) -> str:
+    return text[1:-1] if len(text) > 1 and text[0] == text[-1] and text[0] in "'\"" else text
+
+
+def _literal(text: str) -> Any:
+    """A number, a truth value, text, or a list of them. Nothing is evaluated."""
+    if len(pieces := _pieces(text)) > 1:
+        return [_literal(piece) for piece in pieces]
+    if text[:1] in ("[", "(") and text[-1:] in ("]", ")"):
+        return [_literal(piece) for piece in _pieces(text[1:-1])]
+    if re.fullmatch(r"[-+]?(0|[1-9]\d{0,30})", text):
+        return int(text)
+    if re.fullmatch(r"[-+]?((\d+\.\d*|\.\d+)([eE][-+]?\d+)?|\d+[eE][-+]?\d+)", text):
+        return float(text)
+    return _WORDS.get(text.lower(), _unquoted(text))
+
+
+def parse_value(text: str, base: type[Value], flag: str) -> Any:
+    """The value of class `base` that `text` spells."""
+    known, (name, rest) = _known(base), _head(text)
+    name = next((key for key in known if key.replace("-", "") == name.replace("-", "")), name)
+    if name not in known:
+        raise FedSkewError(f"{flag} does not know {name!r}.{suggest(name, sorted(known))}")
+    parameters = inspect.signature(known[name]).parameters
+    given: dict[str, str] = {}
+    for piece in _pieces(rest):
+        named = re.fullmatch(r"([\w-]+)\s*=\s*(.*)", piece, re.DOTALL)
+        key = named[1].lower().replace("-", "_") if named else ""
+        if key in given:
+            raise FedSkewError(f"{flag} {text} gives {key} twice.")
+        if named and key in parameters:
+            given[key] = named[2]
+        elif named and not re.match(r"[\w-]+:", given.get("by", "")):
+            raise FedSkewError(
+                f"{flag} {name} has no option {key!r}.{suggest(key, list(parameters)) if parameters else ''}"
+            )
+        elif given:
+            # The rest of a bare list, or another option of a value inside this one.
+            given["by" if named else next(reversed(given))] += f",{piece}"
+        elif parameters:
+            given[next(iter(parameters))] = piece
+        else:
+            raise FedSkewError(f"{flag} {name} takes no options.")
+    if lacking := [
+        key for key, entry in parameters.items() if entry.default is entry.empty and key not in given
+    ]:
+        raise FedSkewError(f"{flag} {name} needs {lacking[0]}, as in {name}:{lacking[0]}=...")
+    by = parse_strata if name == "subclasses" else _unquoted
+    return known[name](**{key: by(item) if key == "by" else _literal(item) for key, item in given.items()})
+
+
+def parse_strata(text: str) -> Any:
+    """Bins, Clusters or RarestLabel, or else a column's name. In quotes, it is always a column."""
+    return parse_value(text, Strata, "--over") if _head(text)[0] in _known(Strata) else _unquoted(text)
+
+
+def parse_sizes(text: str) -> Any:
+    """A law, or a list of counts or shares."""
+    if re.match(r"\s*[\[(\d.-]", text):
+        sizes = _literal(text.strip())
+        return sizes if isinstance(sizes, list) else [sizes]
+    return parse_value(text, SizeLaw, "--sizes")

@@ -1,0 +1,130 @@
+"""fedskew split."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from fedskew.cli import options
+from fedskew.cli.spec import parse_sizes, parse_strata, parse_value
+from fedskew.cli.summary import say
+from fedskew.core.errors import FedSkewError
+from fedskew.core.files import check_target
+from fedskew.partitions.federation import Federation
+from fedskew.partitions.partition import Partition, load
+from fedskew.partitions.pipeline import partition
+from fedskew.partitions.recipe import Recipe
+from fedskew.schemes.base import Scheme
+from fedskew.schemes.subclasses import Subclasses
+from fedskew.shifts.base import Shift
+
+if TYPE_CHECKING:
+    from fedskew.io.source import Source
+
+
+def _spec(text: str) -> Any:
+    return typer.Option(metavar="SPEC", help=text, show_default=False)
+
+
+def split(
+    source: Annotated[str, typer.Argument(help=options.SOURCE_HELP, show_default=False)],
+    output: Annotated[
+        Path, typer.Option("-o", "--output", help="split.npz, or split.json for plain {client: rows}.")
+    ],
+    scheme: Annotated[str | None, _spec("How labels are spread over clients. By default iid.")] = None,
+    clients: Annotated[int | None, typer.Option(metavar="N", help="The number of clients.")] = None,
+    label: options.Label = None,
+    sizes: Annotated[str | None, _spec("How many rows each client gets.")] = None,
+    min_size: Annotated[
+        int | None, typer.Option(metavar="N", help="The fewest rows of a client. By default 1.")
+    ] = None,
+    iid_share: Annotated[
+        float | None, typer.Option(metavar="SHARE", help="Deal this share of each client IID.")
+    ] = None,
+    over: Annotated[str | None, _spec("Spread these strata in place of the labels.")] = None,
+    within: Annotated[str | None, _spec("Give clients different subclasses of each label.")] = None,
+    shift: Annotated[
+        list[str] | None, _spec("Change the clients' rows when they are read. Repeat it.")
+    ] = None,
+    test: Annotated[
+        float | None, typer.Option(metavar="SHARE", help="Hold out this share of each client.")
+    ] = None,
+    seed: Annotated[int | None, typer.Option(metavar="N", help="Decides every draw. By default 0.")] = None,
+    recipe: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Start from a recipe's JSON, or a saved split.")
+    ] = None,
+    ignore: options.Ignore = None,
+    skip_rows: options.SkipRows = None,
+    force: options.Force = False,
+) -> None:
+    """Split a dataset over clients, and save which rows each has.
+
+    \b
+    Examples:
+      fedskew split mnist --scheme shards:per_client=2 --clients 100 -o split.npz
+      fedskew split data.csv --label y --scheme dirichlet:alpha=0.5 --clients 20 \\
+          --sizes lognormal:sigma=1 --min-size 10 --test 0.2 -o split.npz
+      fedskew split digits --clients 8 --shift rotate:angles=0,90 -o split.npz
+
+    \b
+    A SPEC is name:key=value,key=value. Quote it if it has brackets.
+      --scheme  iid   shards:per_client=2   label-groups:groups=odd-even
+                dirichlet:alpha=0.5,variant=per-client   dirichlet:hellinger=0.5
+                classes-per-client:k=2   'weights:matrix=[[3,1],[1,3]]'
+                natural:by=COL   sorted:by=COL,strictness=0.8
+      --sizes   equal   lognormal:sigma=1   dirichlet-sizes:alpha=0.5
+                power-law:exponent=1   100,200,700   0.1,0.2,0.7
+      --over    COL   bins:by=COL,n=5   clusters:n=10   rarest-label
+      --within  subclasses:by=COL,alpha=0.1   subclasses:by=clusters:n=4
+      --shift   rotate:angles=0,90   noise:sigma=25   blur:sigma=2   color
+                rescale:gain=0.2   swap-labels:pairs=3,8,share=0.5
+                permute-labels:groups=2   label-noise:rate=0.3
+    """
+    from fedskew.io.open import open_source
+
+    if output.suffix.lower() not in (".npz", ".json"):
+        raise FedSkewError(f"The output's name must end in .npz or .json, unlike {output}.")
+    check_target(output, force)
+    if output.exists() and Path(source).exists() and output.samefile(source):
+        raise FedSkewError(f"{output} is the source itself. Choose another output.")
+    given: dict[str, Any] = {
+        "scheme": scheme and parse_value(scheme, Scheme, "--scheme"),
+        "sizes": sizes and parse_sizes(sizes),
+        "over": over and parse_strata(over),
+        "within": within and parse_value(within, Subclasses, "--within"),
+        "shifts": [parse_value(text, Shift, "--shift") for text in shift] if shift else None,
+        "clients": clients,
+        "label": label,
+        "min_size": min_size,
+        "iid_share": iid_share,
+        "test": test,
+        "seed": seed,
+    }
+    chosen = replace(_read_recipe(recipe), **{name: item for name, item in given.items() if item is not None})
+    opened = open_source(source, skip_rows)
+    chosen = replace(chosen, label=label or opened.label or chosen.label)
+    if ignore and opened.x is None:
+        apart = set(map(opened.table.find, options.columns(ignore, opened.table.names)))
+        chosen = replace(chosen, x=[name for name in opened.table.names if name not in apart])
+    part = partition(opened.table, chosen, x=opened.x)
+    _try_shifts(part, opened)
+    part.save(output, overwrite=force)
+    say(f"Wrote {output}: {part._headline()}. Sizes run from {part.sizes.min():,} to {part.sizes.max():,}.")
+    for note in part.notes:
+        say(f"Note: {note}")
+
+
+def _try_shifts(part: Partition, source: "Source") -> None:
+    """Shift one row, so that a shift that does not fit the features fails now and not at the export."""
+    if part._state.shifter.changes_x:
+        Federation(part, source.data_for(part, None))._read_x(part[int(part.sizes.argmax())][:1])
+
+
+def _read_recipe(path: Path | None) -> Recipe:
+    if path is None:
+        return Recipe()
+    found = load(path).recipe if path.suffix.lower() == ".npz" else Recipe.from_json(path.read_bytes())
+    if found is None:
+        raise FedSkewError(f"{path} was made elsewhere, and has no recipe.")
+    return found
