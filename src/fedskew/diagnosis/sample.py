@@ -9,7 +9,7 @@ import numpy as np
 
 from fedskew.core.deal import pick
 from fedskew.core.encode import Coded
-from fedskew.core.errors import FedSkewError
+from fedskew.core.errors import FedSkewError, warn
 from fedskew.core.limits import check_size
 from fedskew.core.types import Array, Rng
 from fedskew.inputs.features import Features
@@ -72,6 +72,11 @@ def read_labels_of(column: Any, rows: Array, numeric: bool | None, names: Callab
         numeric = is_continuous(every) or (
             is_number and (spread or len(every.values) > max(50, len(every.codes) / 4))
         )
+        if numeric and not is_continuous(every):
+            warn(
+                f"The label has {len(every.values):,} distinct values, most of them rare, so it is read as a "
+                "number. If they are classes, say so with --classes (numeric=False)."
+            )
     coded = every.only(rows)
     if not numeric:
         return Labels(coded.codes.astype(np.int64), [names(value) for value in coded.values.tolist()])

@@ -71,7 +71,7 @@ def find_label_shares(found: Standouts, sample: Sample, counts: Array) -> None:
                 f"{client_words(sample, [k])}, and {(totals[c] - counts[k, c]) / (totals.sum() - size):.0%} "
                 "elsewhere."
             )
-    absent = (counts == 0) & (expected > 12)
+    absent = (counts == 0) & (expected > 7 + np.log(counts.size) / 2)
     lacking = np.flatnonzero(absent.any(axis=1))
     if len(lacking) <= 3:
         for k in lacking:

@@ -55,5 +55,5 @@ def sizes_matter(sizes: Array) -> bool:
     # The square root of a count varies by 1/2.
     margin = -ndtri(LEVEL / 10 / count) / 2
     doubled = np.sqrt(sizes.max()) - margin >= np.sqrt(2) * (np.sqrt(sizes.min()) + margin)
-    chance = chdtri(count - 1, LEVEL / 10) * mean / count
-    return bool(doubled or sizes.var() - chance >= (0.3 * mean) ** 2)
+    beyond_chance = sizes.var() * count / mean > chdtri(count - 1, LEVEL / 10)
+    return bool(doubled or (beyond_chance and sizes.var() - mean >= (0.3 * mean) ** 2))

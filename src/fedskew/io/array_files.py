@@ -88,9 +88,6 @@ def read_npz(paths: Sequence[Path], part: str, names: Sequence[str]) -> Source:
         if key != x and (key == label or not key.lower().startswith(("x_", "y_")))
     }
     columns = {key: array for key, array in others.items() if len(array) == sum(lengths)}
-    if x is None and len(wide := [key for key in columns if columns[key].ndim > 1 and key != label]) == 1:
-        x = wide[0]
-        del columns[x]
     client = repeated(names, lengths) if len(paths) > 1 else None
     if x is not None and _is_structured(paths[0], x):
         rows = read(x)

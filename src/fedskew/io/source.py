@@ -54,6 +54,12 @@ class ArrayTable(Table):
     def raw(self, name: str) -> Any:
         return from_tensor(self.column(name))
 
+    def holds_arrays(self, name: str) -> bool:
+        return self._arrays[name].ndim > 1
+
+    def arrays(self, rows: Array, name: str) -> Array:
+        return np.asarray(self._arrays[name][rows])
+
     def column(self, name: Any) -> Any:
         return as_column(self._arrays[self.find(name)], f"values of {name!r}")
 

@@ -55,7 +55,9 @@ class Writer:
             header = True
             for table in tables:
                 pyarrow.csv.write_csv(
-                    pa.table(dict(_flat_columns(table))), file, pyarrow.csv.WriteOptions(header)
+                    pa.table(dict(_flat_columns(table))),
+                    file,
+                    pyarrow.csv.WriteOptions(include_header=header),
                 )
                 header = False
             if header:

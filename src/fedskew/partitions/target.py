@@ -55,7 +55,8 @@ class Target:
         """Text labels also match their ranks, which is how ImageFolder numbers its folders."""
         if self.kind != "classes" or not isinstance(given, Coded):
             return True
-        pair = sorted([given.values, self.coded.values], key=lambda values: values.dtype.kind == "U")
+        present = self.coded.values[self.coded.totals > 0]
+        pair = sorted([given.values, present], key=lambda values: values.dtype.kind == "U")
         if pair[0].dtype.kind != "U" and pair[1].dtype.kind == "U":
             ranks = np.array_equal(pair[0], np.arange(len(pair[0])))
             return ranks or np.array_equal(pair[0].astype(str), pair[1])

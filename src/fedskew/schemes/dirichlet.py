@@ -65,20 +65,19 @@ class Dirichlet(Scheme):
         alpha = self.alpha * (totals / totals.sum())[:, None] if self.variant == "prior" else self.alpha
         weights = log_gamma(alpha, (len(totals), request.clients), rng)
         if self.variant == "capped":
-            even = np.full(request.clients, totals.sum() / request.clients)
-            _cap(weights, totals, even if request.sizes is None else request.sizes)
+            _cap(weights, totals)
         equal = self.variant in ("per-client", "prior")
         return Plan(weights=weights, sizes=request.sizes_or_equal() if equal else None)
 
 
-def _cap(weights: Array, totals: Array, caps: Array) -> None:
+def _cap(weights: Array, totals: Array) -> None:
     """Class by class, push the weights of full clients far below all others.
 
     They stay finite, so that `sizes` and `min_size` can always be met.
     """
-    held = np.zeros(len(caps))
+    held = np.zeros(weights.shape[1])
     for row, total in zip(weights, totals, strict=True):
-        full = held >= caps - 1e-6
+        full = held >= totals.sum() / len(held) - 1e-6
         if not full.all():
             row[full] = np.minimum(row[full], row[~full].max() - 40)
         shares = np.exp(np.maximum(row - row.max(), -200))
