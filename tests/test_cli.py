@@ -1,0 +1,214 @@
+"""split, show, diagnose and demo."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import fedskew as fs
+
+
+@pytest.fixture
+def data(shell, table):
+    table.to_csv("t.csv", index=False)
+    return "t.csv", "--label", "y"
+
+
+def test_the_classic_splits_of_mnist(shell, shared, mnist_y):
+    shell("split", shared / "mnist", "--scheme", "shards:per_client=2", "--clients", 100, "-o", "split.npz")
+    assert fs.load("split.npz", mnist_y) == fs.partition(mnist_y, fs.Shards(2), clients=100)
+    assert "Shards(per_client=2)" in shell("show", "split.npz", "--plot", "split.png").stdout
+    assert Path("split.png").read_bytes().startswith(b"\x89PNG")
+    shell(
+        "split",
+        shared / "mnist",
+        "--scheme",
+        "label-groups:groups=odd-even",
+        "--clients",
+        10,
+        "-o",
+        "split.json",
+    )
+    assert [len(rows) for rows in json.loads(Path("split.json").read_text()).values()][4:6] in (
+        [6101, 5898],
+        [6101, 5899],
+        [6102, 5898],
+        [6102, 5899],
+    )
+
+
+@pytest.mark.parametrize(
+    ("words", "slots"),
+    [
+        ("--scheme dirichlet:0.5,variant=prior", {"scheme": fs.Dirichlet(0.5, "prior")}),
+        ("--scheme Dirichlet(alpha=1e-1)", {"scheme": fs.Dirichlet(0.1)}),
+        ("--scheme IID:stratified=TRUE", {"scheme": fs.IID(True)}),
+        ("--scheme shards:per-client=3,drop_remainder=true", {"scheme": fs.Shards(3, True)}),
+        (
+            "--scheme label-groups:groups=[[cat,'dog'],[eel]]",
+            {"scheme": fs.LabelGroups([["cat", "dog"], ["eel"]])},
+        ),
+        (
+            "--scheme weights:matrix=[[1,1,0],[0,1,1],[1,0,1]]",
+            {"scheme": fs.Weights([[1, 1, 0], [0, 1, 1], [1, 0, 1]])},
+        ),
+        ("--scheme natural:by=site", {"scheme": fs.Natural("site")}),
+        ("--scheme sorted:age,strictness=.5", {"scheme": fs.Sorted("age", 0.5)}),
+        ("--sizes 10,20,30 --min-size 5", {"sizes": [10, 20, 30], "min_size": 5}),
+        (
+            "--sizes lognormal:sigma=1 --seed 4 --iid-share 0.1",
+            {"sizes": fs.LogNormal(1), "seed": 4, "iid_share": 0.1},
+        ),
+        ("--sizes power-law --over site --test 0.2", {"sizes": fs.PowerLaw(), "over": "site", "test": 0.2}),
+        ("--over bins:by=age,n=4", {"over": fs.Bins("age", 4)}),
+        ("--within subclasses:by=site", {"within": fs.Subclasses("site")}),
+        (
+            "--within subclasses:by=bins:by=age,n=3,alpha=0.2",
+            {"within": fs.Subclasses(fs.Bins("age", 3), 0.2)},
+        ),
+        (
+            "--within subclasses:alpha=2,by=clusters(2) --ignore zip,site",
+            {"within": fs.Subclasses(fs.Clusters(2), 2), "x": ["age", "dose", "y"]},
+        ),
+        (
+            "--shift noise:sigma=1,2,columns=age --shift swap-labels:pairs=cat,dog,share=1",
+            {"shifts": [fs.Noise([1, 2], columns=["age"]), fs.SwapLabels([("cat", "dog")], 1)]},
+        ),
+    ],
+)
+def test_flags_spell_the_same_values_as_python(shell, data, table, words, slots):
+    shell("split", *data, "--clients", 3, *words.split(), "-o", "split.npz")
+    part, python = fs.load("split.npz"), fs.partition(table, label="y", clients=3, **slots)
+    assert (part, part.recipe) == (python, python.recipe)
+
+
+def test_recipes_can_be_reused_and_overridden(shell, data, table):
+    recipe = fs.Recipe(fs.Shards(2), clients=5, label="y", seed=3)
+    Path("recipe.json").write_text(recipe.to_json())
+    shell("split", "t.csv", "--recipe", "recipe.json", "-o", "a.npz")
+    shell("split", "t.csv", "--recipe", "a.npz", "--seed", 0, "-o", "b.npz")
+    assert fs.load("a.npz") == fs.partition(table, recipe)
+    assert fs.load("b.npz") == fs.partition(table.y, fs.Shards(2), clients=5)
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("split nowhere.csv -o s.npz", "no file or folder"),
+        ("split t.csv --clients 2 -o s.npz", "--label"),
+        ("split t.csv --label y -o s.npz", "--clients"),
+        ("split t.csv --label z --clients 2 -o s.npz", "no column 'z'"),
+        ("split digits --clients 2 -o s.txt", ".npz or .json"),
+        ("split digits --clients 2 -o t.csv/s.npz", "t.csv"),
+        ("split digits --clients many -o s.npz", "not a valid int"),
+        ("split digits --clients 9999999999999 -o s.npz", "there are 1,797"),
+        ("split digits --scheme dirichlit -o s.npz", "Did you mean 'dirichlet'"),
+        ("split digits --scheme dirichlet:alfa=1 -o s.npz", "Did you mean 'alpha'"),
+        ("split digits --scheme dirichlet:alpha=__import__ -o s.npz", "finite number"),
+        ("split digits --scheme classes-per-client -o s.npz", "needs k"),
+        ("split digits --scheme weights:[[1,2] -o s.npz", "brackets"),
+        ("split digits --recipe t.csv -o s.npz", "not a fedskew recipe"),
+        ("split t.csv --label y --clients 2 --shift rotate:90 -o s.npz", "needs images"),
+        ("split digits --clients 2 --test 0.2 -o s.json", "would lose"),
+        ("show s.npz", "no file"),
+        ("show t.csv", "not a saved split"),
+        ("diagnose t.csv --label y", "who the clients are"),
+        ("diagnose t.csv --client site", "--label"),
+        ("diagnose t.csv --label y --client site --ignore nothing", "no column 'nothing'"),
+        ("diagnose t.csv --label y --client site --against t.csv", "only one"),
+    ],
+)
+def test_a_mistake_gives_one_message_and_no_file(shell, data, words, message):
+    assert message in shell.error(*words.split())
+    assert [path.name for path in Path().iterdir()] == ["t.csv"]
+
+
+def test_outputs_are_replaced_only_with_force(shell):
+    command = ("split", "digits", "--clients", 2, "-o", "split.npz")
+    shell(*command)
+    assert "--force" in shell.error(*command, "--seed", 1)
+    assert fs.load("split.npz").recipe.seed == 0
+    shell(*command, "--seed", 1, "--force")
+    assert fs.load("split.npz").recipe.seed == 1
+    Path("plot.svg").write_text("mine")
+    assert "--force" in shell.error("show", "split.npz", "--plot", "plot.svg")
+    assert "must end in" in shell.error("show", "split.npz", "--plot", "plot.doc")
+
+
+@pytest.mark.parametrize(("clients", "classes"), [(10, 10), (10_000, 100)])
+def test_show_stays_readable(shell, clients, classes):
+    part = fs.partition(
+        np.arange(100_000) % classes, fs.Dirichlet(0.3), clients=clients, shifts=[fs.LabelNoise(0.5)]
+    )
+    part.save("split.npz")
+    lines = shell("show", "split.npz").stdout.splitlines()
+    assert len(lines) < 40
+    assert any("IID baseline" in line and "after label shifts" in line for line in lines)
+    shown = json.loads(shell("show", "split.npz", "--json").stdout)
+    assert shown["counts"] == part.counts.tolist()
+    assert shown["measures"]["hellinger"] == fs.measure(part).hellinger
+
+
+def test_labels_stay_text_in_the_terminal(shell):
+    fs.partition(["[red]x", "\x1b[2Jy"] * 5, fs.Natural(["[/b]", ":smile:"] * 5)).save("split.npz")
+    output = shell("show", "split.npz").stdout
+    assert "\x1b" not in output
+    assert all(text in output for text in ("[red]x", "[/b]", ":smile:"))
+
+
+def test_diagnose_heart_from_a_table_and_from_a_folder(shell, shared, heart):
+    common = ("--label", "num", "--ignore", "id", "--json")
+    found = json.loads(shell("diagnose", shared / "heart.csv", "--client", "hospital", *common).stdout)
+    assert found["tests"]["P(y)"]["status"] == found["tests"]["P(x|y)"]["status"] == "differs"
+    assert {"chol", "ca"} <= set(found["columns"])
+    Path("sites").mkdir()
+    for name, rows in heart.groupby("hospital"):
+        rows.drop(columns="hospital").to_csv(f"sites/{name}.csv", index=False)
+    by_file = json.loads(shell("diagnose", "sites", *common).stdout)
+    assert (by_file["kinds"], by_file["findings"][:2]) == (found["kinds"], found["findings"][:2])
+    heart[heart.hospital == "Hungary"].drop(columns=["hospital", "num"]).to_csv("test.csv", index=False)
+    assert json.loads(shell("diagnose", "sites/Cleveland.csv", "--against", "test.csv", *common).stdout)[
+        "kinds"
+    ] == ["covariate"]
+
+
+def test_diagnose_warns_on_stderr_and_keeps_json_clean(shell, heart):
+    heart.to_csv("t.csv", index=False, sep=";", decimal=",", na_rep="?")
+    result = shell("diagnose", "t.csv", "--label", "num", "--client", "hospital", "--json")
+    assert "row id" in result.stderr
+    assert "'oldpeak' was read as numbers with decimal commas" in result.stderr
+    assert len(json.loads(result.stdout)["notes"]) == result.stderr.count("Warning:")
+
+
+def test_diagnose_a_split_with_its_shifts(shell):
+    shell("split", "digits", "--clients", 4, "--shift", "swap-labels:pairs=[(3,8)]", "-o", "split.npz")
+    assert json.loads(shell("diagnose", "digits", "--split", "split.npz", "--json").stdout)["swaps"] == [
+        [3, 8]
+    ]
+
+
+def test_the_demo_finds_each_kind_that_it_builds(shell):
+    rows = [
+        line.split(None, 1)
+        for line in shell("demo", "--out", "demo").stdout.splitlines()
+        if "-skew" in line or "same-" in line
+    ]
+    assert len(rows) == 5
+    assert all(built in found for built, found in rows)
+    assert len(list(Path("demo").glob("*.png"))) == 5
+    assert "--force" in shell.error("demo", "--out", "demo")
+
+
+@pytest.mark.parametrize("command", ["split", "show", "diagnose", "export", "demo"])
+def test_help_teaches_by_example(shell, command):
+    assert f"\n    fedskew {command} " in shell(command, "--help").stdout
+
+
+def test_the_real_process_shows_no_traceback(tmp_path):
+    run = subprocess.run(
+        [sys.executable, "-m", "fedskew", "show", tmp_path / "no.npz"], capture_output=True, text=True
+    )
+    assert (run.returncode, run.stderr.count("\n")) == (2, 1)

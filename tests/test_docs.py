@@ -1,0 +1,35 @@
+"""The examples in the docs and in the docstrings run, and the docs' links lead somewhere."""
+
+import doctest
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+from doc_examples import run_page
+
+import fedskew as fs
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_a_page_runs_and_shows_what_it_prints(page, tmp_path, monkeypatch, request):
+    text = page.read_text("utf-8")
+    if "diagnose heart.csv" in text:
+        (tmp_path / "heart.csv").symlink_to(request.getfixturevalue("shared") / "heart.csv")
+    monkeypatch.chdir(tmp_path)
+    printed = "".join(run_page(page)).split()
+    for output in re.findall(r"^```output\n(.*?)^```", text, re.DOTALL | re.MULTILINE):
+        assert " ".join(output.split()) in " ".join(printed)
+    for target in re.findall(r"\]\((?!http)([^)#]+)", text):
+        assert (page.parent / target).exists()
+
+
+@pytest.mark.parametrize("name", sorted(set(fs.__all__) - {"__version__"}))
+def test_a_public_name_is_documented_and_its_examples_hold(name):
+    assert any(re.search(rf"\b{name}\b", page.read_text("utf-8")) for page in PAGES)
+    runner, names = doctest.DocTestRunner(), {"fs": fs, "np": np, "__name__": __name__}
+    for test in doctest.DocTestFinder().find(getattr(fs, name), globs=names):
+        assert not runner.run(test).failed

@@ -1,0 +1,192 @@
+"""The five promises, for every scheme with every size law."""
+
+import hashlib
+import json
+import os
+import pickle
+import random
+import subprocess
+import sys
+import warnings
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import fedskew as fs
+
+# Each makes a scheme from (rows, classes, clients).
+SCHEMES = {
+    "iid": lambda n, c, k: fs.IID(),
+    "stratified": lambda n, c, k: fs.IID(stratified=True),
+    "label-groups": lambda n, c, k: fs.LabelGroups(min(c, k, 3)),
+    "shards": lambda n, c, k: fs.Shards(2),
+    "per-class": lambda n, c, k: fs.Dirichlet(0.3),
+    "per-class-sharp": lambda n, c, k: fs.Dirichlet(0.001),
+    "capped": lambda n, c, k: fs.Dirichlet(0.05, "capped"),
+    "per-client": lambda n, c, k: fs.Dirichlet(0.3, "per-client"),
+    "prior": lambda n, c, k: fs.Dirichlet(0.01, "prior"),
+    "classes-per-client": lambda n, c, k: fs.ClassesPerClient(max(-(-c // k), min(c, 2))),
+    "classes-per-client-alpha": lambda n, c, k: fs.ClassesPerClient(max(-(-c // k), min(c, 2)), alpha=0.1),
+    "weights": lambda n, c, k: fs.Weights(1 + 9 * np.eye(k, c)),
+    "natural": lambda n, c, k: fs.Natural(np.arange(n) % (3 * k)),
+    "sorted": lambda n, c, k: fs.Sorted(np.arange(n) % 17, 0.7),
+}
+PINNED = ("label-groups", "classes-per-client", "classes-per-client-alpha", "natural")
+LAWS = [None, fs.Equal(), fs.DirichletSizes(0.3), fs.LogNormal(1.5), fs.PowerLaw(1.2)]
+every_scheme = pytest.mark.parametrize("name", SCHEMES)
+quick = settings(max_examples=25, deadline=None, derandomize=True, database=None)
+pytestmark = pytest.mark.filterwarnings("ignore:The sizes could not be met")
+
+
+@st.composite
+def requests(draw):
+    clients = draw(st.integers(1, 12))
+    totals = draw(st.lists(st.integers(36, 200), min_size=1, max_size=8))
+    y = np.random.default_rng(draw(st.integers(0, 9))).permutation(np.repeat(np.arange(len(totals)), totals))
+    options = {
+        "clients": clients,
+        "sizes": draw(st.sampled_from(LAWS)),
+        "min_size": draw(st.integers(0, 3)),
+        "iid_share": draw(st.sampled_from([0.0, 0.0, 0.3])),
+        "seed": draw(st.integers(0, 2**40)),
+    }
+    return y, options
+
+
+def split(name, y, **options):
+    return fs.partition(y, SCHEMES[name](len(y), len(np.unique(y)), options["clients"]), **options)
+
+
+@every_scheme
+@quick
+@given(requests())
+def test_every_row_has_one_client_and_every_client_its_minimum(name, case):
+    y, options = case
+    part = split(name, y, **options)
+    assert list(part) == list(range(options["clients"]))
+    assert np.array_equal(np.sort(np.concatenate(list(part.values()))), np.arange(len(y)))
+    assert part.left_out == 0
+    assert part.sizes.min() >= options["min_size"]
+    for k, rows in part.items():
+        assert rows.dtype == np.int64
+        assert (np.diff(rows) > 0).all()
+        assert (part.owner[rows] == k).all()
+        assert np.array_equal(part.counts[k], np.bincount(y[rows], minlength=len(part.classes)))
+
+
+@every_scheme
+@quick
+@given(requests())
+def test_sizes_are_met_or_a_warning_says_that_they_are_not(name, case):
+    y, options = case
+    options["sizes"] = options["sizes"] or fs.Equal()
+    wanted = fs.partition(y, **options).sizes
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        miss = np.abs(split(name, y, **options).sizes - wanted).max()
+    assert (miss > 1) == bool(caught)
+    assert miss == 0 or name in PINNED
+
+
+@every_scheme
+@quick
+@given(requests())
+def test_a_tight_minimum_is_met_or_refused(name, case):
+    y, options = case
+    options["min_size"] = len(y) // options["clients"]
+    try:
+        outcome = split(name, y, **options).sizes.min() >= options["min_size"]
+    except fs.FedSkewError as error:
+        outcome = name in PINNED and "min_size" in str(error)
+    assert outcome
+    with pytest.raises(fs.FedSkewError, match=f"{len(y):,}"):
+        split(name, y, **options | {"min_size": options["min_size"] + 1})
+
+
+@every_scheme
+@quick
+@given(
+    requests(),
+    st.sampled_from([lambda y: y * 1000003 - 7, lambda y: y + 0.5, lambda y: np.array(list("abcdefgh"))[y]]),
+)
+def test_labels_count_only_by_their_rank(name, case, rename):
+    y, options = case
+    part = split(name, rename(y), **options)
+    assert part == split(name, y, **options)
+    assert np.array_equal(part.classes, np.unique(rename(y)))
+
+
+@every_scheme
+@quick
+@given(requests())
+def test_later_stages_move_no_row_and_global_state_is_left_alone(name, case):
+    y, options = case
+    before = pickle.dumps((np.random.get_state(), random.getstate()))  # noqa: NPY002
+    plain, full = (
+        split(name, y, **options),
+        split(name, y, **options, test=0.3, shifts=[fs.Noise(1), fs.Color()]),
+    )
+    assert pickle.dumps((np.random.get_state(), random.getstate())) == before  # noqa: NPY002
+    assert np.array_equal(plain.owner, full.owner)
+    assert np.array_equal(full.train.counts + full.test.counts, full.counts)
+    several = full.sizes > 1
+    assert full.train.sizes[several].all()
+    assert full.test.sizes[several].all()
+
+
+@every_scheme
+def test_the_saved_file_and_the_recipe_give_the_split_back(name, tmp_path):
+    y = np.arange(500) % 5
+    part = split(name, y, clients=6, sizes=fs.LogNormal(0.5), test=0.2, shifts=[fs.PermuteLabels(2)], seed=3)
+    part.save(tmp_path / "split.npz")
+    loaded = fs.load(tmp_path / "split.npz", y)
+    assert (loaded, loaded.test, loaded.recipe, loaded.notes) == (part, part.test, part.recipe, part.notes)
+    recipe = fs.Recipe.from_json(part.recipe.to_json())
+    assert recipe == part.recipe
+    assert fs.partition(y, recipe) == part
+    assert fs.partition(y, replace(recipe, seed=4)) != part
+
+
+@every_scheme
+def test_counts_that_add_up_to_less_leave_rows_out_and_count_them(name):
+    part = split(name, np.arange(600) % 4, clients=4, sizes=[50, 60, 70, 80])
+    assert (part.left_out, (part.owner == -1).sum()) == (340, 340)
+    assert name in PINNED or part.sizes.tolist() == [50, 60, 70, 80]
+
+
+def hashes():
+    y = np.array(list("abcdefghij"))[np.arange(30_000) ** 2 // 7 % 10]
+    parts = {
+        f"{name}/{clients}/{sizes}": split(name, y, clients=clients, sizes=sizes, test=0.2, seed=1)
+        for name in SCHEMES
+        for clients, sizes in [(20, None), (20, fs.LogNormal(1.0)), (2500, None)]
+    }
+    return {
+        name: hashlib.sha256(p.owner.tobytes() + p.test.owner.tobytes()).hexdigest()[:12]
+        for name, p in parts.items()
+    }
+
+
+GOLDEN = Path(__file__).parent / "samples" / "golden.json"
+
+
+@pytest.mark.parametrize("hash_seed", ["1", "2"])
+def test_golden_hashes_hold_in_any_process_and_without_simd(hash_seed):
+    from numpy._core._multiarray_umath import __cpu_dispatch__
+
+    environment = os.environ | {"PYTHONHASHSEED": hash_seed}
+    if hash_seed == "2":
+        environment["NPY_DISABLE_CPU_FEATURES"] = " ".join(__cpu_dispatch__)
+    run = subprocess.run(
+        [sys.executable, __file__], env=environment, capture_output=True, text=True, check=True
+    )
+    assert json.loads(run.stdout) == json.loads(GOLDEN.read_text())
+
+
+if __name__ == "__main__":
+    # After a deliberate change of the splits: python tests/test_promises.py > tests/samples/golden.json
+    print(json.dumps(hashes(), indent=1))
