@@ -1,0 +1,51 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PEERS := .venv-peers/bin
+
+.PHONY: demo test lint wheel-check bench bench-diagnosis pictures
+
+demo: .venv/.core
+	$(BIN)/fedskew demo --out fedskew-demo --force
+
+test: .venv/.dev
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto --maxprocesses 4
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+wheel-check: .venv/.dev
+	bash .ci/wheel-check
+
+bench: .venv/.dev .venv-peers/.peers
+	$(BIN)/python benchmarks/splits.py $(PEERS)/python
+	$(BIN)/python benchmarks/features.py
+	$(BIN)/python benchmarks/large.py
+
+# plotnine is installed only for its table of diamonds.
+bench-diagnosis: .venv/.dev
+	$(BIN)/pip install -q --no-deps plotnine
+	OMP_NUM_THREADS=1 $(BIN)/python benchmarks/diagnosis.py
+
+pictures: .venv/.core
+	$(BIN)/python docs/pictures.py ../shared/data/mnist
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/.core: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install -q -e .
+	touch $@
+
+.venv/.dev: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install -q -e ".[dev]"
+	touch $@ .venv/.core
+
+# FedLab asks for torchvision, which its partitioning does not use.
+.venv-peers/.peers:
+	$(PYTHON) -m venv .venv-peers
+	$(PEERS)/pip install -q torch==2.13.0 flwr-datasets fl-data-generator munch pynvml scikit-learn
+	$(PEERS)/pip install -q --no-deps fedlab
+	touch $@
