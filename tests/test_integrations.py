@@ -174,7 +174,8 @@ def test_flower_gets_all_five_kinds(federated, few):
 
 def test_flower_gives_the_same_answer_in_another_process(federated):
     fds = federated(five_kinds())
-    code = "import pickle, sys; print(pickle.load(sys.stdin.buffer).load_partition(1).with_format('arrow')[:].to_pylist())"
+    code = "import pickle, sys; fds = pickle.load(sys.stdin.buffer); "
+    code += "print(fds.load_partition(1).with_format('arrow')[:].to_pylist())"
     other = subprocess.run(
         [sys.executable, "-c", code], input=pickle.dumps(fds), capture_output=True, check=True
     )

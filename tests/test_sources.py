@@ -42,6 +42,7 @@ SAVED = {
     "capitals.csv": lambda t: csv(t.rename(columns=str.upper)),
     "spaces.csv": lambda t: csv(t).replace(",", ", "),
     "empty rows.csv": lambda t: "\n" + csv(t).replace("dog\n", "dog\n\n,,,,\n") + "\n\n",
+    "mixed line ends.csv": lambda t: csv(t).replace("dog\n", "dog\r\n  \n"),
     "title.csv": lambda t: "Patients, 2024\n\n" + csv(t),
     "index.csv": lambda t: t.to_csv(),
     "odd [name]'*.csv": csv,
@@ -74,7 +75,8 @@ def test_a_title_padded_by_a_spreadsheet_names_skip_rows(shell, table):
         (b"a,y\n1,0\n2,\n3,1\n4,1\n", "missing labels"),
         (b"a,y\n1,0\n2,?\n3,1\n4,1\n", "missing labels"),
         ("a,y\n1,caf\xe9\n2,b\n3,b\n".encode("latin-1"), "UTF-8"),
-        (b"a,y\n1,0\n2,1\n3,1,9\n4,0,9\n5,1,9\n6,0,9\n", "--skip-rows"),
+        (b"a,y\n1,0\n2,1\n3,1,9\n4,0,9\n5,1,9\n6,0,9\n", "the line 'a,y' has 2 cells"),
+        (b"a,y\n1,0\n2,1\n3,5,1\n4,0\n", "the line '3,5,1' has 3 cells"),
     ],
 )
 def test_broken_tables(shell, content, words):

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from fedskew.core.encode import encode, refuse_missing
-from fedskew.core.errors import FedSkewError
+from fedskew.core.errors import FedSkewError, listed
 from fedskew.core.types import Array, frozen
 
 
@@ -134,8 +134,11 @@ def as_numbers(column: Any, what: str) -> Array:
     if not isinstance(column, np.ndarray) or column.dtype.kind not in "biuf":
         coded = encode(column, what)
         if coded.values.dtype.kind not in "biufmM":
+            texts = coded.values.astype(str)
+            odd = texts[~np.strings.isdecimal(np.strings.replace(np.strings.lstrip(texts, "-"), ".", "", 1))]
             raise FedSkewError(
-                f"The {what} must be numbers or dates, not values such as {coded.values[-1]!s}."
+                f"The {what} must be numbers or dates, not text such as "
+                f"{listed(odd if len(odd) else texts, 3)}."
             )
         column = coded.values.astype(np.float64)[coded.codes]
     numbers: Array = column.astype(np.float64)

@@ -36,7 +36,10 @@ def read_text(raw: Any, name: str) -> Reading:
         return Reading(text)
     if _all(distinct, r"(?i)^(true|false)$"):
         reading = Reading(pc.equal(pc.utf8_lower(rest), "true"))
-    elif (found := _numbers(rest, distinct, name) or _dates(rest, distinct, name)) is not None:
+    elif (
+        found := _numbers(pc.replace_substring(rest, "\N{MINUS SIGN}", "-"), name)
+        or _dates(rest, distinct, name)
+    ) is not None:
         reading = found
     else:
         return Reading(text, _doubt(text, distinct, name))
@@ -56,7 +59,8 @@ def _all(distinct: Any, pattern: str) -> bool:
     return bool(pc.all(pc.match_substring_regex(distinct, pattern)).as_py())
 
 
-def _numbers(text: Any, distinct: Any, name: str) -> Reading | None:
+def _numbers(text: Any, name: str) -> Reading | None:
+    distinct = pc.unique(text).drop_null()
     if pc.any(pc.match_substring_regex(distinct, r"^(0\d+|\d{19,})$")).as_py():
         return None
     if _all(distinct, r"^[-+]?\d{1,18}$"):

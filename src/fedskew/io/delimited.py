@@ -1,15 +1,21 @@
 """CSV and TSV files."""
 
+import csv
+import io
 from collections.abc import Sequence
 from functools import reduce
+from itertools import islice
 from pathlib import Path
+from statistics import multimode
 from typing import Any
 
 import duckdb
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.csv
 
 from fedskew.core.errors import FedSkewError, listed, warn
+from fedskew.core.text import plural
 from fedskew.inputs.arrays import is_number, is_text
 from fedskew.inputs.tables import Table
 from fedskew.inputs.text import Reading, read_text
@@ -59,11 +65,9 @@ class TextTable(Table):
         typed = reading.column
         if reading.remark or is_text(typed) or pa.types.is_temporal(typed.type):
             return text
-        same = (
-            not pa.types.is_integer(typed.type)
-            or pc.all(pc.equal(typed.cast(pa.string()), pc.utf8_trim_whitespace(text))).as_py()
-        )
-        return typed if same else text
+        if typed.null_count > text.null_count or pc.any(pc.starts_with(text, "+")).as_py():
+            return text
+        return typed
 
     def no_column(self, name: str) -> FedSkewError:
         return FedSkewError(f"{super().no_column(name)} {self._header} {_TITLE_HINT}")
@@ -93,25 +97,72 @@ def check_same_columns(first: Path, names: Sequence[str], other: Path, others: S
         )
 
 
-def _read_one(path: Path, skip_rows: int | None) -> Any:
-    options = "header=false, all_varchar=true, quote='\"', escape='\"', comment='', hive_partitioning=false"
-    options += "" if skip_rows is None else f", skip={int(skip_rows)}"
+def _dialect(path: Path, skip_rows: int) -> tuple[str, int]:
+    """The separator, as DuckDB finds it, and the number of cells that most of the first lines have."""
     # Brackets keep DuckDB from reading the name as a pattern.
     literal = "".join(f"[{c}]" if c in "*?[" else c for c in str(path.absolute()))
+    query = f"""SELECT Delimiter FROM sniff_csv(?, all_varchar=true, quote='"', escape='"', comment='',
+        ignore_errors=true, strict_mode=false, skip={skip_rows:d})"""
+    with duckdb.connect(config={"autoinstall_known_extensions": False}) as database:
+        ((separator,),) = database.execute(query, [literal]).fetchall()
+    with io.TextIOWrapper(pa.input_stream(path), "utf-8-sig", newline="") as text:
+        lines = islice(csv.reader(islice(text, skip_rows, None), delimiter=separator), 200)
+        widths = [len(cells) for cells in lines if "".join(cells).strip()]
+    return separator, max(multimode(widths), default=1)
+
+
+def _cells(path: Path, skip_rows: int) -> Any:
+    """Every cell as text. Short lines at the top are a title, and any other odd line is an error."""
+    odd: list[Any] = []
+
+    def set_aside(row: Any) -> str:
+        odd.append(row)
+        return "skip"
+
     try:
-        with duckdb.connect(config={"autoinstall_known_extensions": False}) as database:
-            cells = database.sql(f"SELECT * FROM read_csv(?, {options})", params=[literal]).to_arrow_table()
-    except duckdb.Error as error:
-        cause = " ".join(str(error).split("Possible")[0].split("The search space")[0].split())[:400]
+        separator, width = _dialect(path, skip_rows)
+        names = list(map(str, range(width)))
+        cells = pyarrow.csv.read_csv(
+            path,
+            pyarrow.csv.ReadOptions(
+                use_threads=False, block_size=1 << 24, skip_rows=skip_rows, column_names=names
+            ),
+            pyarrow.csv.ParseOptions(
+                delimiter=separator, newlines_in_values=True, invalid_row_handler=set_aside
+            ),
+            pyarrow.csv.ConvertOptions(
+                column_types=dict.fromkeys(names, pa.string()), null_values=[""], strings_can_be_null=True
+            ),
+        )
+    except (duckdb.Error, pa.ArrowException, csv.Error, UnicodeError) as error:
         raise FedSkewError(
-            f"{path} cannot be read as a table. It must be UTF-8 text with the same number of cells in every "
-            f"row. {_TITLE_HINT} The reader says: {cause}"
+            f"{path} cannot be read as a table, which must be UTF-8 text with a header. {_TITLE_HINT} "
+            f"The reader says: {str(error).splitlines()[0][:300]}"
         ) from None
+    for place, row in enumerate(odd, start=skip_rows + 1):
+        if not row.text.strip().strip(separator):
+            continue
+        if row.number != place or row.actual_columns >= max(width - 1, 2):
+            raise FedSkewError(
+                f"In {path}, the line {row.text[:80]!r} has {plural(row.actual_columns, 'cell')}, but most "
+                f"have {width}. Mend or remove it. {_TITLE_HINT}"
+            )
+        warn(
+            f"Skipped {row.text[:80]!r} above the header of {path.name}, as a title. With --skip-rows N, "
+            "this is not guessed."
+        )
+    return cells
+
+
+def _read_one(path: Path, skip_rows: int | None) -> Any:
+    if not path.stat().st_size:
+        raise FedSkewError(f"{path} is empty: it has no header and no rows.")
+    cells = _cells(path, skip_rows or 0)
     filled = [pc.not_equal(pc.utf8_trim_whitespace(column), "").fill_null(False) for column in cells.columns]
     cells = cells.select([j for j, mask in enumerate(filled) if pc.any(mask).as_py() or j == 0])
     cells = cells.filter(reduce(pc.or_, filled))
-    if len(cells) < 2:
-        raise FedSkewError(f"{path} has no rows below a header.")
+    if not len(cells):
+        raise FedSkewError(f"{path} has no header and no rows.")
     header = [(column[0].as_py() or "").strip() for column in cells.columns]
     if header.count("") > max(1, len(header) / 2 - 1) or (header[0] and header[1:] == [""]):
         raise FedSkewError(

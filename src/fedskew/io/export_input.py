@@ -48,11 +48,11 @@ def open_records(state: State, data: Data, form: str) -> Records:
         )
         column: Callable[[str], Any] = table.raw
     else:
-        columns = _columns(table, form, shifted)
-        if isinstance(table, TextTable) and form == "csv":
-            # The text goes out, and a numeric twin beside it is what shifts see.
-            numbers = {name: f"\0{name}" for name in shifted}
-            columns |= {twin: table.raw(name) for name, twin in numbers.items()}
+        columns = _columns(table, form, list(filter(state.shifter.may_touch, shifted)))
+        # Where numbers go out as their text, shifts see a numeric twin beside it.
+        twins = {name: f"\0{name}" for name in shifted if is_text(columns[name])}
+        numbers |= twins
+        columns |= {twin: table.raw(name) for name, twin in twins.items()}
         hidden, column = len(columns) - len(table.names), columns.__getitem__
         arrays = None if isinstance(x, Columns | CellRows) else x
         if arrays is not None:

@@ -83,7 +83,7 @@ def draw_key(figure: Figure, classes: Sequence[str]) -> None:
             loc="outside right center",
             frameon=False,
             fontsize=9,
-            ncols=1 + (len(classes) > 12),
+            ncols=1 + (len(classes) > 4.8 * figure.get_figheight()),
             reverse=True,
         )
         for text, name in zip(legend.get_texts(), reversed(classes), strict=True):

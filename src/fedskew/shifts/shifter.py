@@ -69,6 +69,13 @@ class Shifter:
         """Whether any shift touches the labels."""
         return any(type(shift).change_y is not Shift.change_y for shift in self.shifts)
 
+    def may_touch(self, column: str) -> bool:
+        """Whether any shift may change a table's column."""
+        lists = [getattr(s, "columns", None) for s in self.shifts if type(s).change_x is not Shift.change_x]
+        return any(
+            names is None or column.casefold() in (str(n).casefold() for n in names) for names in lists
+        )
+
     @cached_property
     def _steps(self) -> list[tuple[Shift, str, Array | None]]:
         return [
