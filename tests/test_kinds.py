@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import torch
 from scipy import stats
 from sklearn.datasets import load_diabetes
 from sklearn.linear_model import RidgeClassifier
@@ -136,6 +137,24 @@ def test_multi_label_rows_count_under_their_rarest_label(as_lists):
     assert np.array_equal(part[int(part.counts[:, 3].argmax())], np.flatnonzero(hot[:, 2]))
     assert len(part.bind(np.zeros((600, 1)), y)[0][1]) == part.sizes[0]
     assert np.array_equal(part.like(y).counts, part.counts)
+
+
+@pytest.mark.parametrize(
+    "spell",
+    [
+        torch.tensor,
+        lambda labels: {
+            "boxes": torch.zeros(len(labels), 4),
+            "labels": torch.tensor(labels, dtype=torch.long),
+        },
+        lambda labels: [{"category_id": label, "area": 1.0} for label in labels],
+    ],
+    ids=["tensors", "torchvision", "COCO"],
+)
+def test_detection_targets(spell):
+    items = [(np.zeros((4, 4)), spell(labels)) for labels in [[7, 7, 9], [7], [], [7, 8]] * 5]
+    part = fs.partition(items, fs.ClassesPerClient(1), clients=4, over=fs.RarestLabel())
+    assert (part.classes.tolist(), part.sizes.tolist()) == ([-1, 7, 8, 9], [5] * 4)
 
 
 KINDS = ["covariate", "prior", "concept", "concept-features"]

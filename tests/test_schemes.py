@@ -132,6 +132,20 @@ def test_classes_per_client_is_exact_and_even(k, clients, sizes, alpha):
         assert all(np.ptp(column[column > 0]) <= 1 for column in part.counts.T)
 
 
+def test_a_very_rare_class_does_not_flatten_the_others():
+    y = np.append(np.arange(300_000) % 10, 10)
+    levels = [
+        profile(fs.partition(labels, fs.Dirichlet(0.5, "prior"), clients=100).counts)[0]
+        for labels in (y, y[:-1])
+    ]
+    assert levels[0] == pytest.approx(levels[1], abs=0.03)
+
+
+def test_classes_that_are_left_out_whole():
+    part = fs.partition(np.arange(2000) % 10, fs.ClassesPerClient(2), sizes=[2] * 5)
+    assert labels_held(part).tolist() == [2] * 5
+
+
 def test_a_rare_class_gets_no_more_holders_than_rows():
     part = fs.partition([0] + [1] * 50 + [2] * 50 + [3] * 50, fs.ClassesPerClient(2), clients=8)
     assert set(labels_held(part)) == {2}

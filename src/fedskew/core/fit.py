@@ -11,6 +11,8 @@ import numpy as np
 from fedskew.core.errors import FedSkewError
 from fedskew.core.types import Array, Rng
 
+_EASY_SPREAD = 20
+_MOST_STAGES = 5
 _STAGE_STEPS = 15
 _LAST_STEPS = 100
 _SMALL_TABLE_WORK = 10_000_000
@@ -53,6 +55,11 @@ def fit(
 
     Otherwise `sizes` only weights each stratum's holders. With `hold`, every allowed cell gets a row.
     """
+    if not totals.all():
+        table = np.zeros(weights.shape, np.int64)
+        some = fit(weights[totals > 0], totals[totals > 0], rng, sizes=sizes, min_size=min_size, hold=hold)
+        table[totals > 0] = some.counts
+        return Fitted(table, some.lifted)
     allowed = np.isfinite(weights)
     base: Array = allowed.astype(np.int64) if hold else np.zeros((1, allowed.shape[1]), np.int64)
     spare = totals - base.sum(axis=1)
@@ -104,9 +111,10 @@ def _scale_both_ways(weights: Array, totals: Array, sizes: Array) -> Array:
     logarithms. einsum rather than BLAS keeps the sums the same on any number of threads.
     """
     weights = weights - weights.max(axis=1, keepdims=True)
-    spread = -float(weights.mean(where=np.isfinite(weights)))
-    stages = int(np.clip(np.ceil(np.log(max(spread, 1) / 20) / np.log(4)), 0, 5))
-    weights /= max(1, spread / (20 * 4**5))
+    spread = -weights.mean(axis=1, where=np.isfinite(weights))
+    stages = int(np.clip(np.ceil(np.log(max(spread.mean(), 1) / _EASY_SPREAD) / np.log(4)), 0, _MOST_STAGES))
+    # A stratum that is sharper still has one winner either way.
+    weights /= np.maximum(1, spread / (_EASY_SPREAD * 4**_MOST_STAGES))[:, None]
     boost = int(np.clip(_SMALL_TABLE_WORK // (weights.size * _LAST_STEPS), 1, _MOST_STEPS // _LAST_STEPS))
     wanted = sizes + 1e-30
     potential = -np.nan_to_num(weights.max(axis=0), neginf=0)

@@ -83,7 +83,7 @@ def _from_sequence(data: Any, what: str) -> Any:
         # NumPy would turn [1, "a", nan] into text without a word.
         array = np.array(data, object)
     if array.dtype == object and array.ndim == 1 and len(array):
-        if isinstance(array[0], list | tuple | set | np.ndarray):
+        if isinstance(array[0], list | tuple | set | dict | np.ndarray) or is_a(array[0], "torch", "Tensor"):
             return _to_arrow(array, what)
         if isinstance(array[0], int | float):
             return _from_objects(array)
@@ -100,11 +100,20 @@ def _from_objects(array: Array) -> Any:
         return array
 
 
+def _untensored(item: Any) -> Any:
+    """Nested lists and dictionaries, such as detection targets, with lists in place of tensors."""
+    if isinstance(item, dict):
+        return {key: _untensored(part) for key, part in item.items()}
+    if isinstance(item, list | tuple) or (isinstance(item, np.ndarray) and item.dtype == object):
+        return list(map(_untensored, item))
+    return item.tolist() if isinstance(item, np.ndarray) or is_a(item, "torch", "Tensor") else item
+
+
 def _to_arrow(data: Any, what: str) -> Any:
     import pyarrow as pa
 
     try:
-        return pa.array(data, from_pandas=True)
+        return pa.array(_untensored(data), from_pandas=True)
     except pa.ArrowException as error:
         raise FedSkewError(f"The {what} are not all of one type: {error}") from None
 

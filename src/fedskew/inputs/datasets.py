@@ -12,6 +12,8 @@ _LABEL_ATTRIBUTES = ("targets", "labels", "train_labels", "test_labels", "_label
 
 def is_dataset(data: Any) -> bool:
     """Whether `data` gives (features, label) items, as opposed to being labels."""
+    if isinstance(data, list) and data and isinstance(data[0], tuple) and len(data[0]) == 2:
+        return not np.isscalar(data[0][0])
     if hasattr(data, "__array__") or isinstance(data, list | tuple | range | str | bytes | set):
         return False
     if is_a(data, "datasets", "Column") or hasattr(data, "typecode"):

@@ -35,9 +35,21 @@ def read_labels(column: Any) -> Coded | LabelSets:
         rows, places = np.nonzero(column)
         coded = encode(places, "labels")
         return coded if np.array_equal(rows, np.arange(len(column))) else LabelSets(rows, coded, len(column))
+    if not isinstance(column, np.ndarray):
+        column = _label_field(column)
     if not isinstance(column, np.ndarray) and hasattr(column.type, "value_type"):
         return _read_lists(column)
     return encode(column, "labels")
+
+
+def _label_field(column: Any) -> Any:
+    """Of records, as in torchvision's, COCO's and Hugging Face's detection targets, the labels."""
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    names = [field.name for field in column.type] if pa.types.is_struct(column.type) else []
+    found = [name for name in ("labels", "label", "category", "category_id") if name in names]
+    return pc.struct_field(column, found[0]) if found else column
 
 
 def _read_lists(column: Any) -> Coded | LabelSets:
@@ -45,7 +57,7 @@ def _read_lists(column: Any) -> Coded | LabelSets:
 
     refuse_missing(np.asarray(column.is_null()), "labels")
     lengths = np.asarray(pc.list_value_length(column))
-    flat = as_column(pc.list_flatten(column), "labels")
+    flat = as_column(_label_field(pc.list_flatten(column)), "labels")
     if isinstance(flat, np.ndarray) and lengths.min() == lengths.max() > 0:
         return read_labels(flat.reshape(len(column), -1))
     return LabelSets(np.repeat(np.arange(len(column)), lengths), encode(flat, "labels"), len(column))

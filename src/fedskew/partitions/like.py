@@ -58,7 +58,7 @@ def _by_labels(counts: Array, target: Target, seed: int) -> Array:
     if totals[~held].any():
         raise FedSkewError(f"No client has the labels {listed(target.coded.values[~held & (totals > 0)])}.")
     with np.errstate(divide="ignore"):
-        weights = np.log(counts.T + ~held[:, None], order="C")
+        weights = np.log(counts.T, order="C")
     table = fit(weights, totals, rng).counts
     if not table.any(axis=0).all() and totals.sum() >= len(counts):
         # Every client gets a row where its labels allow it.

@@ -170,7 +170,11 @@ def _target_and_strata(data: Data, recipe: Recipe) -> tuple[Target, Coded]:
             "over=fs.RarestLabel() (--over rarest-label)."
         )
     if target.kind == "none" and (data.table is not None or recipe.scheme != IID()):
-        columns = f" The columns are {listed(data.table.names, 20)}." if data.table is not None else ""
+        columns = (
+            f" The columns are {listed(data.table.names, 20)}."
+            if data.table is not None
+            else " A matrix counts as labels only if it holds zeros and ones."
+        )
         raise FedSkewError(
             "The data has no labels. Name a table's label column with label= (--label), or split unlabelled "
             f"data with over= (--over).{columns}"
