@@ -95,6 +95,7 @@ def test_images_come_out_as_the_federation_gives_them(shell, digits, form, piece
         got = frame.drop(columns="y"), frame["y"]
     assert np.array_equal(np.reshape(got[0], x2.shape), x2)
     assert np.array_equal(got[1], y2)
+    assert json.loads(shell("diagnose", "out", "--json").stdout)["tests"]["P(x)"]["status"] == "differs"
 
 
 def test_untouched_values_keep_their_spelling(shell):

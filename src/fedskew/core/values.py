@@ -155,6 +155,8 @@ def _freeze(item: Any) -> Any:
 def _typed(item: Any) -> str:
     if isinstance(item, np.ndarray):
         return repr(item.tolist()) if item.size <= 40 else f"<{' x '.join(map(str, item.shape))} values>"
+    if isinstance(item, tuple) and len(item) > 100:
+        return f"<{len(item)} values>"
     if isinstance(item, tuple):
         return f"[{', '.join(map(_typed, item))}]"
     return repr(item)

@@ -11,7 +11,7 @@ from fedskew.core.types import Array
 from fedskew.inputs.arrays import as_column, as_numbers, own_copy
 from fedskew.inputs.datasets import dataset_labels, is_dataset
 from fedskew.inputs.features import ArrayRows, Columns, Features, as_features, table_features
-from fedskew.inputs.tables import Table, as_table
+from fedskew.inputs.tables import Frame, Table, as_table
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,13 @@ def read_data(data: Any, label: str | None = None, x: Any = None, skip: Sequence
     table = as_table(data)
     labels = names = features = None
     if table is not None:
-        if label is None and len(table.names) == 1 and x is not None and not names_columns(x):
+        if (
+            label is None
+            and isinstance(table, Frame)
+            and len(table.names) == 1
+            and x is not None
+            and not names_columns(x)
+        ):
             label = table.names[0]
         if label is not None:
             label = table.find(label)

@@ -14,11 +14,12 @@ import pyarrow.parquet as pq
 from fedskew.core.errors import FedSkewError
 from fedskew.core.types import Array
 from fedskew.inputs.tables import Table
-from fedskew.inputs.tensors import tensor_type
+from fedskew.inputs.tensors import tensor_type, to_tensor
 from fedskew.inputs.text import read_text
 from fedskew.io.delimited import check_same_columns
 
 BATCH_BYTES = 32 << 20
+_KEPT_BYTES = 256 << 20
 
 
 @dataclass(frozen=True)
@@ -63,6 +64,7 @@ class ParquetTable(Table):
         for name, column in keys.items():
             self.schema = self.schema.append(pa.field(name, column.type))
         self.names, self.lengths = self.schema.names, [footer.num_rows for footer in footers]
+        self._tensors: dict[str, Array] = {}
         self._files = [
             (path.absolute(), footer, {name: column[place] for name, column in keys.items()})
             for place, (path, footer) in enumerate(zip(paths, footers, strict=True))
@@ -114,6 +116,12 @@ class ParquetTable(Table):
                     start += len(table)
             start = end
         return pa.concat_tables(parts)
+
+    def arrays(self, rows: Array, name: str) -> Array:
+        """A column that fits in memory is read once, since its rows are asked for in many small blocks."""
+        if name not in self._tensors and self.row_bytes() * len(self) < _KEPT_BYTES:
+            self._tensors[name] = to_tensor(self.raw(name), name)
+        return np.asarray(self._tensors[name][rows]) if name in self._tensors else super().arrays(rows, name)
 
     def is_numeric(self, name: str) -> bool:
         kind = self.schema.field(name).type

@@ -6,13 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from fedskew.core.deal import pick, tally
+from fedskew.core.deal import tally
 from fedskew.core.distances import by_size, hellinger, mixes
 from fedskew.core.encode import Coded, encode
-from fedskew.core.errors import FedSkewError, listed, warn
-from fedskew.core.limits import check_size
+from fedskew.core.errors import FedSkewError, warn
 from fedskew.core.streams import key, stream
-from fedskew.core.text import plural
 from fedskew.core.types import Array
 from fedskew.core.values import Unknown, spelling
 from fedskew.inputs.data import Data, names_columns, read_data
@@ -21,15 +19,15 @@ from fedskew.partitions.aim import find_alpha
 from fedskew.partitions.assign import assign, hold_out
 from fedskew.partitions.partition import Partition
 from fedskew.partitions.recipe import Recipe
+from fedskew.partitions.request import lift_note, make_request, target_and_strata
 from fedskew.partitions.state import State
-from fedskew.partitions.target import Target, read_target
+from fedskew.partitions.target import Target
 from fedskew.schemes.base import Request, Scheme
 from fedskew.schemes.by_column import ByColumn
 from fedskew.schemes.dirichlet import Dirichlet
 from fedskew.schemes.iid import IID
 from fedskew.schemes.natural import Natural
-from fedskew.schemes.sizes import draw_sizes
-from fedskew.schemes.strata import Bins, find_strata
+from fedskew.schemes.strata import find_strata
 from fedskew.schemes.subclasses import Subclasses
 from fedskew.shifts.base import Setting, Shift
 from fedskew.shifts.shifter import matrix_columns, truth_names
@@ -114,14 +112,14 @@ def partition(
 
 def _run(data: Data, recipe: Recipe) -> State:
     notes: list[str] = []
-    target, strata = _target_and_strata(data, recipe)
-    request, used = _request(data, recipe, target, strata, notes)
+    target, strata = target_and_strata(data, recipe)
+    request, used = make_request(data, recipe, target, strata, notes)
     if isinstance(recipe.scheme, Dirichlet) and recipe.scheme.hellinger is not None:
         recipe = replace(recipe, scheme=_aimed(recipe.scheme, request, recipe, notes))
     assignment = assign(recipe.scheme, request, recipe.iid_share, recipe.seed)
     owner = assignment.owner()
     if assignment.lifted:
-        notes.append(_lift_note(assignment.lifted, recipe))
+        notes.append(lift_note(assignment.lifted, recipe))
     if request.sizes is not None:
         _report_missed_sizes(tally(owner, request.clients), request.sizes, recipe, notes)
     if recipe.within is not None:
@@ -149,83 +147,6 @@ def _run(data: Data, recipe: Recipe) -> State:
     )
     state.shifter.check()
     return state
-
-
-def _target_and_strata(data: Data, recipe: Recipe) -> tuple[Target, Coded]:
-    if isinstance(recipe.scheme, ByColumn):
-        return read_target(data), recipe.scheme._strata(data)
-    if recipe.over is not None:
-        strata = find_strata(recipe.over, data, stream(recipe.seed, "over"), "over")
-        bins = recipe.over.n if isinstance(recipe.over, Bins) and recipe.over._cuts_target(data) else None
-        return read_target(data, bins, strata), strata
-    target = read_target(data)
-    if target.kind == "numbers":
-        raise FedSkewError(
-            "The labels are continuous numbers, not classes. For a regression target, split over bins of it: "
-            "over=fs.Bins(y, 10) (--over bins:n=10)."
-        )
-    if target.kind == "sets":
-        raise FedSkewError(
-            "Some rows have several labels, or none. For multi-label or detection data, split with "
-            "over=fs.RarestLabel() (--over rarest-label)."
-        )
-    if target.kind == "none" and (data.table is not None or recipe.scheme != IID()):
-        columns = (
-            f" The columns are {listed(data.table.names, 20)}."
-            if data.table is not None
-            else " A matrix counts as labels only if it holds zeros and ones."
-        )
-        raise FedSkewError(
-            "The data has no labels. Name a table's label column with label= (--label), or split unlabelled "
-            f"data with over= (--over).{columns}"
-        )
-    return target, target.coded
-
-
-def _request(
-    data: Data, recipe: Recipe, target: Target, strata: Coded, notes: list[str]
-) -> tuple[Request, Array | None]:
-    """What to ask of the scheme, and the rows to use if not all."""
-    clients = recipe.clients or (len(recipe.sizes) if isinstance(recipe.sizes, tuple) else None)
-    clients = clients or recipe.scheme._own_clients(strata)
-    if clients is None:
-        raise FedSkewError("Say how many clients there are, with clients= (--clients).")
-    width = 1 if isinstance(recipe.scheme, ByColumn) else len(strata.values)
-    _check_room(data.rows, clients, recipe.min_size)
-    check_size(data.rows, clients, max(width, len(target.coded.values)))
-    sizes = None
-    if recipe.sizes is not None:
-        sizes, lifted = draw_sizes(
-            recipe.sizes, data.rows, clients, recipe.min_size, stream(recipe.seed, "sizes")
-        )
-        if lifted:
-            notes.append(_lift_note(lifted, recipe))
-    request = Request(
-        strata, target.names if strata is target.coded else None, clients, sizes, recipe.min_size
-    )
-    quota = recipe.scheme._quota(request)
-    if sizes is not None and sizes.sum() < data.rows:
-        quota = np.zeros(data.rows, np.uint8), sizes.sum(keepdims=True)
-    if quota is None or quota[1].sum() == data.rows:
-        return request, None
-    used = np.flatnonzero(pick(*quota, stream(recipe.seed, "leave-out")))
-    _check_room(len(used), clients, recipe.min_size)
-    return replace(request, strata=Coded(strata.values, strata.codes[used])), used
-
-
-def _check_room(rows: int, clients: int, min_size: int) -> None:
-    if clients * min_size > rows:
-        raise FedSkewError(
-            f"{clients:,} clients with at least {plural(min_size, 'row')} each need {clients * min_size:,} "
-            f"rows, but there are {rows:,}. Use fewer clients{', or lower min_size' if min_size > 1 else ''}."
-        )
-
-
-def _lift_note(lifted: int, recipe: Recipe) -> str:
-    return (
-        f"Lifted {plural(lifted, 'client')} to min_size={recipe.min_size:,} with rows from the larger ones, "
-        "without drawing again."
-    )
 
 
 def _aimed(scheme: Dirichlet, request: Request, recipe: Recipe, notes: list[str]) -> Dirichlet:
