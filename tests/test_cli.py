@@ -71,7 +71,7 @@ def test_the_classic_splits_of_mnist(shell, shared, mnist_y):
         ),
         (
             "--within subclasses:alpha=2,by=clusters(2) --ignore zip,site",
-            {"within": fs.Subclasses(fs.Clusters(2), 2), "x": ["age", "dose", "y"]},
+            {"within": fs.Subclasses(fs.Clusters(2), 2), "x": ["age", "dose"]},
         ),
         (
             "--shift noise:sigma=1,2,columns=age --shift swap-labels:pairs=cat,dog,share=1",

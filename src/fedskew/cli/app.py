@@ -13,6 +13,7 @@ import typer
 from fedskew.cli.demo import demo
 from fedskew.cli.diagnose import diagnose
 from fedskew.cli.export import export
+from fedskew.cli.options import SOURCE_HELP
 from fedskew.cli.show import show
 from fedskew.cli.split import split
 from fedskew.core.errors import FedSkewError, FedSkewWarning
@@ -86,7 +87,7 @@ def _root(
 
 
 for _command in (split, show, diagnose, export, demo):
-    app.command()(_guarded(_command))
+    app.command(epilog=SOURCE_HELP if _command in (split, diagnose, export) else None)(_guarded(_command))
 
 
 def main() -> None:

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 def diagnose(
-    source: Annotated[str, typer.Argument(help=options.SOURCE_HELP, show_default=False)],
+    source: Annotated[str, typer.Argument(help="The data; see below.", show_default=False)],
     label: options.Label = None,
     client: Annotated[
         str | None, typer.Option(metavar="COL", help="The column that names each row's client.")

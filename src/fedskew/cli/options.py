@@ -6,8 +6,8 @@ from typing import Annotated
 import typer
 
 SOURCE_HELP = (
-    "A CSV, TSV, Parquet, JSON Lines, .npy or .npz file; a folder or quoted glob of such files; a folder of "
-    "IDX files or of class folders; or digits, mnist, fashion-mnist or cifar10."
+    "SOURCE is a CSV, TSV, Parquet, JSON Lines, .npy or .npz file; a folder or quoted glob of such files; a "
+    "folder of IDX files or of class folders; or digits, mnist, fashion-mnist or cifar10."
 )
 
 Label = Annotated[str | None, typer.Option(metavar="COL", help="The table's label column.")]

@@ -28,7 +28,7 @@ def _spec(text: str) -> Any:
 
 
 def split(
-    source: Annotated[str, typer.Argument(help=options.SOURCE_HELP, show_default=False)],
+    source: Annotated[str, typer.Argument(help="The data; see below.", show_default=False)],
     output: Annotated[
         Path, typer.Option("-o", "--output", help="split.npz, or split.json for plain {client: rows}.")
     ],
@@ -106,6 +106,7 @@ def split(
     chosen = replace(chosen, label=label or opened.label or chosen.label)
     if ignore and opened.x is None:
         apart = set(map(opened.table.find, options.columns(ignore, opened.table.names)))
+        apart |= {opened.table.find(chosen.label)} if chosen.label else set()
         chosen = replace(chosen, x=[name for name in opened.table.names if name not in apart])
     part = partition(opened.table, chosen, x=opened.x)
     _try_shifts(part, opened)
