@@ -1,0 +1,52 @@
+"""Draw the pictures of the docs with fedskew: python docs/pictures.py path/to/mnist"""
+
+import gzip
+import sys
+from pathlib import Path
+
+import numpy as np
+
+import fedskew as fs
+
+folder = Path(sys.argv[1])
+x = np.frombuffer(gzip.decompress((folder / "train-images-idx3-ubyte.gz").read_bytes()), np.uint8, offset=16)
+y = np.frombuffer(gzip.decompress((folder / "train-labels-idx1-ubyte.gz").read_bytes()), np.uint8, offset=8)
+x = x.reshape(-1, 28, 28)
+
+
+def samples(labels=y, scheme=fs.IID(stratified=True), show=None, **slots):  # noqa: B008 - frozen
+    return fs.plot_samples(fs.partition(labels, scheme, clients=4, x=x, **slots).bind(x, labels), labels=show)
+
+
+def two_sets(kind):
+    (x_train, y_train), (x_test, y_test) = fs.shift_split(
+        x, y, kind, strength=1 if kind != "concept" else 0.5
+    )
+    labels = np.concatenate([y_train, y_test])
+    sides = np.repeat(["1: train", "2: test"], [len(y_train), len(y_test)])
+    return fs.partition(labels, fs.Natural(sides)).bind(np.concatenate([x_train, x_test]), labels)
+
+
+splits = {
+    "IID()": fs.partition(y, clients=10),
+    "LabelGroups('odd-even')": fs.partition(y, fs.LabelGroups(), clients=10),
+    "Shards(2)": fs.partition(y, fs.Shards(2), clients=10),
+    "Dirichlet(0.3)": fs.partition(y, fs.Dirichlet(0.3), clients=10),
+    "Dirichlet(0.3), sizes=Equal()": fs.partition(y, fs.Dirichlet(0.3), clients=10, sizes=fs.Equal()),
+    "IID(), sizes=LogNormal(1)": fs.partition(y, clients=10, sizes=fs.LogNormal(1)),
+}
+pictures = {
+    "splits": fs.plot_compare(splits),
+    "label-skew": fs.plot_heatmap(splits["Dirichlet(0.3)"]),
+    "quantity-skew": fs.plot_bars(fs.partition(y, clients=20, sizes=fs.LogNormal(1))),
+    "feature-skew": samples(shifts=[fs.Rotate([0, 15, 30, 45]), fs.Noise(60)]),
+    "same-label": samples(np.where(y % 2, "odd", "even"), within=fs.Subclasses(y, alpha=0.02)),
+    "same-features": samples(shifts=[fs.SwapLabels([(3, 8)])], show=[3, 8]),
+    "covariate": fs.plot_samples(two_sets("covariate")),
+    "prior": fs.plot_heatmap(two_sets("prior"), shares=True, title=""),
+    "concept": fs.plot_samples(two_sets("concept"), labels=[3, 7]),
+    "concept-features": fs.plot_samples(two_sets("concept-features"), labels=[1, 7]),
+}
+pictures["prior"].set_size_inches(5, 3.4)
+for name, figure in pictures.items():
+    figure.savefig(Path(__file__).parent / "img" / f"{name}.png", dpi=90)
