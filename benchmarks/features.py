@@ -33,6 +33,12 @@ def shifts():
     rng, lines = np.random.default_rng(0), []
     cases = [
         (
+            fs.Rotate([0, 90, 180, 270]),
+            "np.rot90, made contiguous",
+            lambda: np.ascontiguousarray(np.rot90(X, 1, (1, 2))),
+            1.5,
+        ),
+        (
             fs.Rotate([90]),
             "np.rot90, made contiguous",
             lambda: np.ascontiguousarray(np.rot90(X, 1, (1, 2))),
@@ -56,7 +62,7 @@ def shifts():
     ]
     for shift, name, bare, most in cases:
         fed = fs.partition(Y, clients=100, shifts=[shift]).bind(X, Y)
-        ratio = np.divide(*best_of(3, fed.arrays, bare))
+        ratio = np.divide(*best_of(5, fed.arrays, bare))
         lines.append([f"`{shift}`", name, f"{ratio:.2f}", f"{most}: {verdict(ratio <= most)}"])
 
     def direct():
@@ -104,11 +110,12 @@ def diagnosis():
 
 
 def flower():
-    from datasets import ClassLabel, Dataset, Image
+    from datasets import ClassLabel, Dataset, Image, disable_progress_bars
     from flwr_datasets.partitioner import DirichletPartitioner
 
     from fedskew.integrations.flower import Partitioner
 
+    disable_progress_bars()
     dataset = Dataset.from_dict({"image": [{"bytes": row.tobytes(), "path": None} for row in X], "label": Y})
     dataset = dataset.cast_column("image", Image()).cast_column("label", ClassLabel(10))
 

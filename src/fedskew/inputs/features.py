@@ -35,7 +35,8 @@ class ArrayRows(Features):
         return int(self.array.shape[0])
 
     def take(self, rows: Array) -> Any:
-        block = self.array[rows]
+        plain = type(self.array) is np.ndarray and self.array.flags.c_contiguous
+        block = self.array.take(rows, axis=0) if plain else self.array[rows]
         return block.toarray() if hasattr(block, "toarray") else np.asarray(block)
 
 

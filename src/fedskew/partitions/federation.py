@@ -90,12 +90,16 @@ class Federation(Mapping[int, tuple[Any, Any]]):
         lazy = isinstance(self._x, ArrayRows)
         x = self._x.take(rows[:1] if lazy else rows)
         out = np.empty((len(rows), *x.shape[1:]), x.dtype) if lazy else x
-        for client, places in self._reader.by_client(rows):
+        # Clients that are treated alike go together, since rows that lie close are copied faster.
+        for client, places in self._reader.by_client(rows, self._reader.shifter.stand_ins):
             for part in chunks(len(places), max(1, BLOCK_VALUES // max(np.size(x[0]), 1))):
                 some = places[part]
-                out[some] = self._reader.shift_x(
-                    client, rows[some], self._x.take(rows[some]) if lazy else x[some]
-                )
+                block = self._x.take(rows[some]) if lazy else x[some]
+                block = self._reader.shift_x(client, rows[some], block)
+                if some[-1] - some[0] == len(some) - 1:
+                    out[some[0] : some[-1] + 1] = block
+                else:
+                    out[some] = np.ascontiguousarray(block)
         return out
 
     def _read_table(self, rows: Array) -> Any:

@@ -22,9 +22,10 @@ class Reader:
         if data.labels is not None and not isinstance(data.labels, np.ndarray):
             self._labels = data.labels.to_numpy(zero_copy_only=False)
 
-    def by_client(self, rows: Array) -> Iterator[tuple[int, Array]]:
+    def by_client(self, rows: Array, stand_ins: Array | None = None) -> Iterator[tuple[int, Array]]:
         """Each client among the owners of `rows`, with its places in `rows`."""
-        owners = encode(self._state.owner[rows], "clients")
+        owner = self._state.owner[rows]
+        owners = encode(owner if stand_ins is None else stand_ins[owner], "clients")
         return zip(owners.values.tolist(), pieces(group(owners.codes), owners.totals), strict=True)
 
     def stored_y(self, rows: Array) -> Any:

@@ -4,6 +4,7 @@ import dataclasses
 import math
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import Any, Literal
 
 import numpy as np
@@ -104,11 +105,9 @@ class Rotate(ImageShift):
     def _change(self, images: Array, params: Mapping[str, Any]) -> Array:
         turns, rest = divmod(float(params["angle"]) % 360, 90)
         if rest:
-            from scipy.ndimage import rotate
-
-            return np.asarray(
-                rotate(_floats(images), params["angle"], (2, 3), reshape=False, order=1, mode="grid-constant")
-            )
+            flat = _floats(images).reshape(-1, math.prod(images.shape[2:]))
+            warp = _rotation(float(params["angle"]), *images.shape[2:], flat.dtype)
+            return np.asarray(warp @ flat.T).T.reshape(images.shape)
         if not turns:
             return images
         turned = np.rot90(images, int(turns), (2, 3))
@@ -119,6 +118,22 @@ class Rotate(ImageShift):
         framed = np.zeros_like(images)
         framed[:, :, tall, wide] = turned[:, :, wide, tall]
         return framed
+
+
+@lru_cache(maxsize=16)
+def _rotation(angle: float, height: int, width: int, dtype: np.dtype[Any]) -> Any:
+    """Bilinear rotation as a sparse matrix on the pixels, worked out once for all images."""
+    from scipy.sparse import csr_array
+
+    cos, sin = math.cos(math.radians(angle)), math.sin(math.radians(angle))
+    centre = np.array([[height - 1], [width - 1]]) / 2
+    down, across = np.indices((height, width)).reshape(2, -1) - centre
+    origin = np.array([cos * down + sin * across, cos * across - sin * down]) + centre
+    corners = np.floor(origin).astype(np.int64) + np.array([[0, 0], [0, 1], [1, 0], [1, 1]])[:, :, None]
+    weights = (1 - np.abs(corners - origin)).prod(axis=1)
+    used = (weights > 0) & ((corners >= 0) & (corners <= 2 * centre)).all(axis=1)
+    cells = np.nonzero(used)[1], (corners[:, 0] * width + corners[:, 1])[used]
+    return csr_array((weights[used].astype(dtype), cells), shape=(height * width,) * 2)
 
 
 @value

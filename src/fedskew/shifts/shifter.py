@@ -15,9 +15,10 @@ from fedskew.core.streams import key
 from fedskew.core.types import Array
 from fedskew.core.values import Unknown, spelling
 from fedskew.shifts.base import Batch, Shift
+from fedskew.shifts.images import Blur, Rotate
 
 # Rows pass through in blocks of about this many values, which stay in the processor's cache.
-BLOCK_VALUES = 1 << 17
+BLOCK_VALUES = 1 << 19
 
 
 def truth_names(shifts: Sequence[Shift | Unknown]) -> list[str]:
@@ -68,6 +69,15 @@ class Shifter:
     def changes_y(self) -> bool:
         """Whether any shift touches the labels."""
         return any(type(shift).change_y is not Shift.change_y for shift in self.shifts)
+
+    @cached_property
+    def stand_ins(self) -> Array | None:
+        """For each client, the first one whose features get the very same shifts, if that is known."""
+        if not all(type(shift) in (Rotate, Blur) for shift in self.shifts):
+            return None
+        drawn = np.column_stack([a for name in truth_names(self.shifts) for a in self.truth[name].values()])
+        _, firsts, which = np.unique(drawn, axis=0, return_index=True, return_inverse=True)
+        return np.asarray(firsts[which.ravel()], np.int32)
 
     def may_touch(self, column: str) -> bool:
         """Whether any shift may change a table's column."""
