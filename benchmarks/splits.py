@@ -3,6 +3,7 @@
 python benchmarks/splits.py PYTHON_OF_THE_PEERS
 """
 
+import compileall
 import subprocess
 import sys
 import tracemalloc
@@ -88,6 +89,8 @@ def main():
             shown = [f"{ratio:.1f}" if ratio < np.inf else "timed out" for ratio in ratios]
             lines.append([scheme, *shown, f"{lead}: {verdict(min(ratios) >= lead)}"])
         table(f"A peer's time over ours (time-out {TIME_OUT} s)", ["scheme", *PEERS, "target"], lines)
+    # As in an installed package, the byte code is there already.
+    compileall.compile_dir(Path(fs.__file__).parent, quiet=1)
     imports = [
         partial(subprocess.run, [sys.executable, "-c", f"import {name}"], check=True)
         for name in ("fedskew", "numpy")

@@ -1,7 +1,6 @@
 """Write a file whole or not at all."""
 
 import os
-import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -26,7 +25,7 @@ def check_target(path: PathLike, overwrite: bool) -> Path:
 
 def sibling(target: Path, ending: str) -> Path:
     """An unused hidden name beside `target`, on the same file system."""
-    return target.with_name(f".{target.name[:100]}.{secrets.token_hex(4)}.{ending}")
+    return target.with_name(f".{target.name[:100]}.{os.urandom(4).hex()}.{ending}")
 
 
 @contextmanager

@@ -13,10 +13,11 @@ from fedskew.core.types import Array, Rng
 
 _EASY_SPREAD = 20
 _MOST_STAGES = 5
-_STAGE_STEPS = 15
-_LAST_STEPS = 100
+_STAGE_STEPS = 8
+_LAST_STEPS = 40
 _SMALL_TABLE_WORK = 10_000_000
 _MOST_STEPS = 2_000
+_SAMPLED_ROUNDS = 3
 
 
 @dataclass(frozen=True)
@@ -72,7 +73,7 @@ def fit(
         return _settle(_round(real, spare, rng), real, allowed, target - given, rng)
 
     if sizes is not None and (counts := meet(sizes)) is not None:
-        return Fitted(counts + base)
+        return Fitted(counts + base if hold else counts)
     real = _scale_strata(weights if sizes is None else weights + np.log(sizes + 1e-300), spare)
     plain = _round(real, spare, rng)
     got = plain.sum(axis=0) + given
@@ -141,56 +142,63 @@ def _scale_both_ways(weights: Array, totals: Array, sizes: Array) -> Array:
 def _round(real: Array, totals: Array, rng: Rng) -> Array:
     """Round every cell up or down without bias, so that each stratum keeps its total."""
     edges = np.cumsum(real, axis=1)
-    edges += rng.uniform(1e-6, 1 - 1e-6, (len(real), 1))
-    counts = np.minimum(edges.astype(np.int64), totals[:, None])
-    counts[:, -1] = totals
-    return np.diff(counts, axis=1, prepend=0)
+    edges += rng.uniform(1e-4, 1 - 1e-4, (len(real), 1))
+    ends = edges.astype(np.int64)
+    ends[:, -1] = totals
+    counts = ends.copy()
+    counts[:, 1:] -= ends[:, :-1]
+    return counts
 
 
 def _settle(counts: Array, real: Array, allowed: Array, low: Array, rng: Rng) -> Array | None:
-    """Move rows between clients, inside their strata, until every client has its `low`.
+    """Move rows between clients, inside their strata and in place, until every client has its `low`.
 
     Returns None if no table on the allowed cells has such sizes.
     """
-    counts = counts.copy()
-    short = np.maximum(low - counts.sum(axis=0), 0).sum()
-    if short:
-        for give, take in _freedoms(counts, real, allowed, int(short), rng):
-            short -= _flow(counts, give, take, counts.sum(axis=0) - low)
-            if not short:
-                break
-    return None if short else counts
+    surplus = counts.sum(axis=0) - low
+    freedoms = _freedoms(counts, real, allowed, surplus, rng)
+    while surplus.min() < 0:
+        if (freedom := next(freedoms, None)) is None:
+            return None
+        _flow(counts, surplus, *freedom)
+    return counts
 
 
 def _freedoms(
-    counts: Array, real: Array, allowed: Array, need: int, rng: Rng
-) -> Iterator[tuple[Array, Array]]:
-    """How many rows each cell may give and take: from the least change of the table to any change."""
+    counts: Array, real: Array, allowed: Array, surplus: Array, rng: Rng
+) -> Iterator[tuple[Array, Array, int]]:
+    """Cells that may give rows, cells that may take rows, and how many each: from the least change to any.
+
+    First, cells may only be rounded the other way. A sample of those nearest to it keeps the flow small.
+    """
+    strata, clients = counts.shape
+    for _ in range(_SAMPLED_ROUNDS):
+        client = np.repeat(np.arange(clients), np.minimum(10 * np.abs(surplus) + 20, strata))
+        cells = np.sort(rng.integers(strata, size=len(client)) * clients + client)
+        cells = cells[np.diff(cells, prepend=-1) > 0]
+        gap, bar = real.ravel()[cells] - counts.ravel()[cells], rng.uniform(1e-9, 0.5, len(cells))
+        yield cells[gap < -bar], cells[gap > bar], 1
     gap = real - counts
-    rarity = max(1.0, np.abs(gap).sum() / (8 * (need + sum(counts.shape))))
-    likely = np.abs(gap) > rarity * rng.random(gap.shape)
-    yield likely & (gap < 0), likely & (gap > 0)
-    gap = real - counts
-    yield gap < -1e-9, gap > 1e-9
-    yield counts, (counts > 0) * need
-    yield counts, allowed * need
+    yield np.flatnonzero(gap < -1e-9), np.flatnonzero(gap > 1e-9), 1
+    for takers in (counts, allowed):
+        yield np.flatnonzero(counts), np.flatnonzero(takers), int(-surplus[surplus < 0].sum())
 
 
-def _flow(counts: Array, give: Array, take: Array, surplus: Array) -> int:
+def _flow(counts: Array, surplus: Array, give: Array, take: Array, most: int) -> None:
     """Move as many rows as possible from clients with a surplus to those short, by maximum flow."""
     from scipy.sparse import csr_array
     from scipy.sparse.csgraph import maximum_flow
 
     strata, clients = counts.shape
     source, sink = clients + strata, clients + strata + 1
-    give_s, give_k = np.nonzero(give)
-    take_s, take_k = np.nonzero(take)
+    (give_s, give_k), (take_s, take_k) = np.divmod(give, clients), np.divmod(take, clients)
     rich, poor = np.flatnonzero(surplus > 0), np.flatnonzero(surplus < 0)
-    tails = np.concatenate([np.full(len(rich), source), give_k, clients + take_s, poor])
-    heads = np.concatenate([rich, clients + give_s, take_k, np.full(len(poor), sink)])
-    room = np.concatenate([surplus[rich], give[give_s, give_k], take[take_s, take_k], -surplus[poor]])
-    edges = (tails.astype(np.int32), heads.astype(np.int32))
-    result = maximum_flow(csr_array((room.astype(np.int32), edges), shape=(sink + 1, sink + 1)), source, sink)
-    moved = result.flow[clients:source, :clients].tocoo()
+    tails = np.concatenate([np.full(len(rich), source), give_k, clients + take_s, poor], dtype=np.int32)
+    heads = np.concatenate([rich, clients + give_s, take_k, np.full(len(poor), sink)], dtype=np.int32)
+    spare = np.minimum(counts[give_s, give_k], most)
+    room = np.concatenate([surplus[rich], spare, np.full(len(take), most), -surplus[poor]], dtype=np.int32)
+    flow = maximum_flow(csr_array((room, (tails, heads)), shape=(sink + 1, sink + 1)), source, sink).flow
+    flow.eliminate_zeros()
+    moved = flow[clients:source, :clients].tocoo()
     counts[moved.row, moved.col] += moved.data
-    return int(result.flow_value)
+    np.add.at(surplus, moved.col, moved.data)
