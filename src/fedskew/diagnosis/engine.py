@@ -134,7 +134,7 @@ def _explain(
         causes &= {"P(y|x)"}
     if sample.columns is not None:
         columns.find_dead_columns(found, sample)
-    if "P(y|x)" in causes and residuals is not None:
+    if "P(y|x)" in causes and residuals is not None and "same-label-different-features" not in kinds:
         standouts.find_swaps(found, sample, residuals)
     standouts.find_clients(found, sample, {name: o for name, o in differing.items() if name in causes})
     if "P(y)" in causes and counts is not None:
