@@ -64,6 +64,13 @@ def test_a_swap_names_its_labels_and_clients(some, swappers):
     assert result.clients[: len(swappers)] == tuple(swappers)
 
 
+def test_sub_populations_are_no_swap(some):
+    x, y, _ = some
+    result = fs.diagnose(fs.partition(y % 2, clients=10, within=fs.Subclasses(y)).bind(x, y % 2))
+    assert result.kinds - {FEATURES} == {LOOKS}
+    assert not result.swaps
+
+
 def test_label_noise_is_no_swap(some):
     x, y, client = some
     rng = np.random.default_rng(1)

@@ -7,7 +7,7 @@ import numpy as np
 from fedskew.core.deal import chunks, group, pieces
 from fedskew.core.types import Array, Rng
 from fedskew.diagnosis.describe import Description
-from fedskew.diagnosis.models import class_residuals, number_residuals, one_hot
+from fedskew.diagnosis.models import class_residuals, less_neighbours, number_residuals, one_hot
 from fedskew.diagnosis.permutation import PERMUTATIONS, Outcome, between_clients
 from fedskew.diagnosis.sample import Labels
 from fedskew.schemes.strata import k_means
@@ -66,7 +66,7 @@ def covariance_test(x: Description, residuals: Residuals, client: Array, rng: Rn
     who = class_residuals(np.hstack([x.linear, x.kernel])[rows], codes, rng)
     guess = one_hot(codes, len(modelled))
     overlap = float(np.square(who).sum() / np.square(guess - guess.mean(axis=0)).sum())
-    what, cells = residuals.values[rows], residuals.cells[rows]
+    what, cells = less_neighbours(residuals.values[rows], x.points[rows]), residuals.cells[rows]
     draws, each = np.zeros(1 + PERMUTATIONS), np.zeros(len(modelled))
     for cell in pieces(group(cells), np.bincount(cells)):
         for part in chunks(len(cell), _LARGEST_CELL):

@@ -23,6 +23,8 @@ from fedskew.diagnosis.sample import Sample
 from fedskew.diagnosis.verdict import decide, name_kinds, sizes_matter
 from fedskew.diagnosis.wording import SHIFT_WORDS
 
+_CLEAR_SWAP = 0.03
+
 
 @contextmanager
 def noted() -> Iterator[list[str]]:
@@ -134,7 +136,12 @@ def _explain(
         causes &= {"P(y|x)"}
     if sample.columns is not None:
         columns.find_dead_columns(found, sample)
-    if "P(y|x)" in causes and residuals is not None and "same-label-different-features" not in kinds:
+    # Where P(x) differs too, a weak effect may be the model's own, and is no ground for naming a swap.
+    if (
+        "P(y|x)" in causes
+        and residuals is not None
+        and ("P(x)" not in differing or (differing["P(y|x)"].effect or 0) > _CLEAR_SWAP)
+    ):
         standouts.find_swaps(found, sample, residuals)
     standouts.find_clients(found, sample, {name: o for name, o in differing.items() if name in causes})
     if "P(y)" in causes and counts is not None:
