@@ -40,6 +40,7 @@ SAVED = {
     "semicolons.csv": lambda t: csv(t, sep=";", decimal=","),
     "windows.CSV": lambda t: "\ufeff" + csv(t, lineterminator="\r\n"),
     "capitals.csv": lambda t: csv(t.rename(columns=str.upper)),
+    "twin names.csv": lambda t: csv(t.assign(Y=0)),
     "spaces.csv": lambda t: csv(t).replace(",", ", "),
     "empty rows.csv": lambda t: "\n" + csv(t).replace("dog\n", "dog\n\n,,,,\n") + "\n\n",
     "mixed line ends.csv": lambda t: csv(t).replace("dog\n", "dog\r\n  \n"),
@@ -71,6 +72,7 @@ def test_a_title_padded_by_a_spreadsheet_names_skip_rows(shell, table):
     [
         (b"", "no rows"),
         (b"a,y\n", "no rows"),
+        (b'y,a\n0,x\n1,y\n0,z\n1,"5 inch\n0,b\n1,c\n', "never closed"),
         (b"a,y,y\n1,2,3\n", "twice"),
         (b"a,y\n1,0\n2,\n3,1\n4,1\n", "missing labels"),
         (b"a,y\n1,0\n2,?\n3,1\n4,1\n", "missing labels"),

@@ -80,7 +80,7 @@ def read_delimited(paths: Sequence[Path], skip_rows: int | None) -> tuple[TextTa
     for place, (path, table) in enumerate(zip(paths, tables, strict=True)):
         known = {name.casefold(): name for name in names}
         tables[place] = table.rename_columns(
-            [known.get(name.casefold(), name) for name in table.column_names]
+            [name if name in names else known.get(name.casefold(), name) for name in table.column_names]
         )
         check_same_columns(paths[0], names, path, tables[place].column_names)
     header = f"The header of {paths[0].name} was taken to be the line that starts with {names[0][:60]!r}."
@@ -139,6 +139,10 @@ def _cells(path: Path, skip_rows: int) -> Any:
             f"{path} cannot be read as a table, which must be UTF-8 text with a header. {_TITLE_HINT} "
             f"The reader says: {str(error).splitlines()[0][:300]}"
         ) from None
+    # A quote that is never closed takes the rest of the file, line end and all, into the last cell.
+    last = (cells[width - 1][-1].as_py() or "") if len(cells) else ""
+    if last.endswith("\n") and last.count(separator) >= width - 1 and last.count("\n") > 1:
+        raise FedSkewError(f"In {path}, the quote before {last[:40]!r} is never closed. Close or remove it.")
     for place, row in enumerate(odd, start=skip_rows + 1):
         if not row.text.strip().strip(separator):
             continue
