@@ -73,6 +73,9 @@ def test_a_title_padded_by_a_spreadsheet_names_skip_rows(shell, table):
         (b"", "no rows"),
         (b"a,y\n", "no rows"),
         (b'y,a\n0,x\n1,y\n0,z\n1,"5 inch\n0,b\n1,c\n', "never closed"),
+        pytest.param(
+            b"y,a\n" + b"0,x\n" * 50_000 + b'1,"5 inch\n0,b\n1,c\n', "never closed", id="late quote"
+        ),
         (b"a,y,y\n1,2,3\n", "twice"),
         (b"a,y\n1,0\n2,\n3,1\n4,1\n", "missing labels"),
         (b"a,y\n1,0\n2,?\n3,1\n4,1\n", "missing labels"),

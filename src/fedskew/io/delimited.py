@@ -168,6 +168,11 @@ def _read_one(path: Path, skip_rows: int | None) -> Any:
     if not len(cells):
         raise FedSkewError(f"{path} has no header and no rows.")
     header = [(column[0].as_py() or "").strip() for column in cells.columns]
+    if len(header) == 1 and set(header[0]) & set(",;\t"):
+        raise FedSkewError(
+            f"The lines of {path} do not fall into the columns of its first line, {header[0][:60]!r}. Look "
+            f"for a quote that is never closed. {_TITLE_HINT}"
+        )
     if header.count("") > max(1, len(header) / 2 - 1) or (header[0] and header[1:] == [""]):
         raise FedSkewError(
             f"The first line of {path}, {listed(filter(None, header), 3)}, names too few columns to be a "
