@@ -11,6 +11,7 @@ from rich.progress import Progress
 from threadpoolctl import threadpool_limits
 
 from fedskew.core.deal import crosstab
+from fedskew.core.encode import Coded
 from fedskew.core.errors import FedSkewWarning, warn
 from fedskew.core.text import plural
 from fedskew.core.types import Array
@@ -52,15 +53,16 @@ def _steps(shown: bool | None) -> Iterator[Callable[[str], None]]:
 
 def run(
     sample: Sample,
-    sizes: dict[object, int],
+    clients: Coded,
     notes: list[str],
     seed: int,
     progress: bool | None,
     *,
     shift: bool = False,
 ) -> Diagnosis:
-    """Diagnose a sample. `sizes` are all clients' full sizes. With `shift`, speak of dataset shift."""
-    every = np.array(list(sizes.values()))
+    """Diagnose a sample. `clients` are those of all rows. With `shift`, speak of dataset shift."""
+    every = clients.totals
+    sizes = dict(zip(clients.values.tolist(), every.tolist(), strict=True))
     # The matrices are small, and more threads only get in each other's way.
     with _steps(progress) as step, threadpool_limits(1):
         outcomes, residuals = ask(sample, seed, step)

@@ -11,7 +11,7 @@ from fedskew.core.streams import stream
 from fedskew.core.types import Array
 from fedskew.diagnosis.result import Diagnosis
 from fedskew.diagnosis.sample import Labels, Sample, choose_rows, make_sample, read_labels_of
-from fedskew.inputs.arrays import flat_column
+from fedskew.inputs.arrays import as_numpy, flat_column
 from fedskew.inputs.data import Data, read_data
 from fedskew.inputs.features import Columns, Features, Picked, Stacked
 from fedskew.inputs.tables import Chained, Table, as_table
@@ -60,10 +60,8 @@ def diagnose(
     """
     from fedskew.diagnosis.engine import noted, run
 
-    rng, ignore = (
-        stream(whole("seed", seed, 0), "sample"),
-        [ignore] if isinstance(ignore, str) else list(ignore),
-    )
+    rng = stream(whole("seed", seed, 0), "sample")
+    ignore = [ignore] if isinstance(ignore, str) else list(ignore)
     with noted() as notes:
         if isinstance(x, Federation):
             if y is not None or client is not None:
@@ -80,13 +78,7 @@ def diagnose(
                 f"Each of the {data.rows:,} rows has a client of its own. Is that a row id, not a client?"
             )
         sample = _sample(data, clients, choose_rows(clients, rng), numeric)
-    return run(
-        sample,
-        dict(zip(clients.values.tolist(), clients.totals.tolist(), strict=True)),
-        notes,
-        seed,
-        progress,
-    )
+    return run(sample, clients, notes, seed, progress)
 
 
 def diagnose_shift(
@@ -121,9 +113,7 @@ def diagnose_shift(
         )
         rows = choose_rows(clients, stream(whole("seed", seed, 0), "sample"))
         sample = _sample(Data(sum(sizes), labels, x, None, first.class_names), clients, rows, numeric)
-    return run(
-        sample, dict(zip(clients.values.tolist(), sizes, strict=True)), notes, seed, progress, shift=True
-    )
+    return run(sample, clients, notes, seed, progress, shift=True)
 
 
 def _read(x: Any, y: Any, skip: Sequence[str]) -> Data:
@@ -162,10 +152,7 @@ def _of_federation(fed: Federation, ignore: list[str]) -> tuple[Data, Coded]:
 
 
 def _joined_labels(first: Any, second: Any) -> Array:
-    a, b = (
-        part if isinstance(part, np.ndarray) else part.to_numpy(zero_copy_only=False)
-        for part in (first, second)
-    )
+    a, b = as_numpy(first), as_numpy(second)
     if a.shape[1:] != b.shape[1:] or (a.dtype.kind in "biuf") != (b.dtype.kind in "biuf"):
         raise FedSkewError(
             f"The two sets write labels differently: {listed(a[:1])} and {listed(b[:1])}. Make them alike."

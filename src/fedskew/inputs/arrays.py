@@ -35,7 +35,7 @@ def _plain_type(kind: Any) -> Any:
 
 
 def is_number(column: Any) -> bool:
-    """Whether an Arrow column holds integers or floats."""
+    """Whether an Arrow column or field holds integers or floats."""
     import pyarrow as pa
 
     return bool(pa.types.is_integer(column.type) or pa.types.is_floating(column.type))
@@ -46,6 +46,11 @@ def is_text(column: Any) -> bool:
     import pyarrow as pa
 
     return bool(pa.types.is_string(column.type) or pa.types.is_large_string(column.type))
+
+
+def as_numpy(column: Any) -> Array:
+    """What `as_column` gave, as a NumPy array."""
+    return column if isinstance(column, np.ndarray) else np.asarray(column.to_numpy(zero_copy_only=False))
 
 
 def as_column(data: Any, what: str) -> Any:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from fedskew.core.errors import FedSkewError, warn
-from fedskew.inputs.arrays import as_column, is_a
+from fedskew.inputs.arrays import as_column, as_numpy, is_a
 
 _LABEL_ATTRIBUTES = ("targets", "labels", "train_labels", "test_labels", "_labels")
 
@@ -38,7 +38,7 @@ def dataset_labels(dataset: Any) -> Any:
             f"The dataset has {len(dataset):,} items but stores {len(column):,} labels. Pass the labels "
             "of its items instead."
         )
-    return column if isinstance(column, np.ndarray) else column.to_numpy(zero_copy_only=False)
+    return as_numpy(column)
 
 
 def _stored_labels(dataset: Any) -> Any:

@@ -13,6 +13,7 @@ import pyarrow.parquet as pq
 
 from fedskew.core.errors import FedSkewError
 from fedskew.core.types import Array
+from fedskew.inputs.arrays import is_number
 from fedskew.inputs.tables import Table
 from fedskew.inputs.tensors import tensor_type, to_tensor
 from fedskew.inputs.text import read_text
@@ -124,8 +125,7 @@ class ParquetTable(Table):
         return np.asarray(self._tensors[name][rows]) if name in self._tensors else super().arrays(rows, name)
 
     def is_numeric(self, name: str) -> bool:
-        kind = self.schema.field(name).type
-        return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind))
+        return is_number(self.schema.field(name))
 
     def holds_arrays(self, name: str) -> bool:
         return tensor_type(self.schema.field(name).type) is not None

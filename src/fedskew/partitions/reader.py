@@ -9,6 +9,7 @@ import numpy as np
 from fedskew.core.deal import group, pieces
 from fedskew.core.encode import encode
 from fedskew.core.types import Array
+from fedskew.inputs.arrays import as_numpy
 from fedskew.inputs.data import Data
 from fedskew.partitions.state import State
 
@@ -18,9 +19,8 @@ class Reader:
 
     def __init__(self, state: State, data: Data) -> None:
         self.shifter = state.shifter
-        self._state, self._labels = state, data.labels
-        if data.labels is not None and not isinstance(data.labels, np.ndarray):
-            self._labels = data.labels.to_numpy(zero_copy_only=False)
+        self._state = state
+        self._labels: Any = None if data.labels is None else as_numpy(data.labels)
 
     def by_client(self, rows: Array, stand_ins: Array | None = None) -> Iterator[tuple[int, Array]]:
         """Each client among the owners of `rows`, with its places in `rows`."""
