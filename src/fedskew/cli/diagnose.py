@@ -8,8 +8,9 @@ import typer
 from fedskew.cli import options
 from fedskew.cli.splits import open_split
 from fedskew.cli.summary import say, say_json
-from fedskew.core.errors import FedSkewError, listed
+from fedskew.core.errors import FedSkewError
 from fedskew.core.files import check_target
+from fedskew.core.text import listed
 from fedskew.diagnosis import entry
 from fedskew.partitions.federation import Federation
 from fedskew.report.page import save_report

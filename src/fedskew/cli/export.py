@@ -11,7 +11,7 @@ from rich.progress import Progress
 from fedskew.cli import options
 from fedskew.cli.splits import open_split
 from fedskew.cli.summary import say
-from fedskew.core.errors import choice
+from fedskew.core.checks import check_choice
 
 
 def export(
@@ -44,7 +44,7 @@ def export(
     from fedskew.io.open import open_source
     from fedskew.io.writers import FORMATS
 
-    choice("--format", form.lower(), FORMATS)
+    check_choice("--format", form.lower(), FORMATS)
     exporting.check_folder(output, force)
     if scheduler is None:
         workers = exporting.local_workers()

@@ -4,7 +4,8 @@ import inspect
 import re
 from typing import Any
 
-from fedskew.core.errors import FedSkewError, suggest
+from fedskew.core.errors import FedSkewError
+from fedskew.core.text import suggest
 from fedskew.core.values import Value, spelling, subclasses
 from fedskew.schemes.sizes import SizeLaw
 from fedskew.schemes.strata import Strata

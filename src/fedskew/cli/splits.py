@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from fedskew.core.deal import group, pieces
+from fedskew.core.arrays import group, pieces
 from fedskew.core.encode import encode
 from fedskew.core.errors import FedSkewError
 from fedskew.partitions.indices import read_indices

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from fedskew.core.deal import chunks, code_type, tally
-from fedskew.core.errors import FedSkewError, listed
+from fedskew.core.arrays import chunks, code_type, tally
+from fedskew.core.errors import FedSkewError
+from fedskew.core.text import listed
 from fedskew.core.types import Array
 
 

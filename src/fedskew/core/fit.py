@@ -11,6 +11,7 @@ import numpy as np
 from fedskew.core.errors import FedSkewError
 from fedskew.core.types import Array, Rng
 
+# These bound the work of Sinkhorn scaling and of the flow after it. Seeded splits rest on each of them.
 _EASY_SPREAD = 20
 _MOST_STAGES = 5
 _STAGE_STEPS = 8

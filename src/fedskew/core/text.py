@@ -1,7 +1,11 @@
-"""Users' text, made safe to show, and small tables for notebooks."""
+"""Users' text and values, made safe and short enough to show."""
 
+import difflib
 import html
 from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
 
 
 def printable(item: object) -> str:
@@ -41,3 +45,16 @@ def html_card(
         f'<div class="tex2jax_ignore mathjax_ignore"><p>{line("strong", [title])}</p><table><thead>'
         f"<tr>{line('th', head)}</tr></thead><tbody>{body}</tbody></table>{line('p', notes)}</div>"
     )
+
+
+def suggest(word: Any, options: Sequence[Any]) -> str:
+    """The end of a message about an unknown name: the nearest option, and the others."""
+    near = difflib.get_close_matches(str(word), [str(option) for option in options], n=1)
+    return (f" Did you mean {near[0]!r}?" if near else "") + f" Choose from {listed(options, 20)}."
+
+
+def listed(values: Iterable[Any], most: int = 8) -> str:
+    """The first few values, quoted, for a message."""
+    items = values.tolist() if isinstance(values, np.ndarray) else list(values)
+    shown = ", ".join(repr(v.item() if isinstance(v, np.generic) else v)[:60] for v in items[:most])
+    return shown + (f" and {len(items) - most:,} more" if len(items) > most else "")

@@ -8,8 +8,9 @@ from typing import Any, TypeVar, dataclass_transform
 
 import numpy as np
 
+from fedskew.core.arrays import frozen
 from fedskew.core.errors import FedSkewError
-from fedskew.core.types import Array, frozen
+from fedskew.core.types import Array
 
 T = TypeVar("T")
 

@@ -6,10 +6,11 @@ from scipy.special import chdtrc
 from fedskew.core.errors import warn
 from fedskew.core.text import short
 from fedskew.core.types import Array
-from fedskew.diagnosis.permutation import centred, summer
+from fedskew.diagnosis.permutation import centred, sum_by_code
 from fedskew.diagnosis.sample import Sample
 from fedskew.diagnosis.standouts import Standouts, client_words
-from fedskew.inputs.matrix import Variable, expand, normal_scores
+from fedskew.inputs.matrix import Variable, expand
+from fedskew.numerics.scores import normal_scores
 
 _CHANCE = 1e-3
 _MOST_COLUMNS = 5
@@ -90,7 +91,7 @@ def find_shifted_columns(found: Standouts, sample: Sample, strata: Array) -> dic
     What the strata explain is taken out first, so that label skew does not show up in every column.
     """
     assert sample.columns is not None
-    sizes, adder = sample.sizes, summer(sample.client, len(sample.clients))
+    sizes, adder = sample.sizes, sum_by_code(sample.client, len(sample.clients))
     shares, clear = {}, []
     for column in sample.columns:
         values = centred(expand(column, normal_scores), strata).astype(np.float64)

@@ -4,13 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fedskew.core.deal import chunks, group, pieces
+from fedskew.core.arrays import chunks, group, pieces
 from fedskew.core.types import Array, Rng
 from fedskew.diagnosis.describe import Description
 from fedskew.diagnosis.models import class_residuals, less_neighbours, number_residuals, one_hot
 from fedskew.diagnosis.permutation import PERMUTATIONS, Outcome, between_clients
 from fedskew.diagnosis.sample import Labels
-from fedskew.schemes.strata import k_means
+from fedskew.numerics.kmeans import k_means
 
 FEWEST_ROWS = 60
 MOST_LABELS = 100

@@ -6,7 +6,8 @@ import numpy as np
 
 from fedskew.core.types import Array, Rng
 from fedskew.diagnosis.sample import Sample
-from fedskew.inputs.matrix import embed, normal_scores, table_rows
+from fedskew.inputs.matrix import embed, table_rows
+from fedskew.numerics.scores import normal_scores
 
 _LANDMARKS = 256
 _KERNEL_FEATURES = 128

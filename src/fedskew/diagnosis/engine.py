@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.progress import Progress
 from threadpoolctl import threadpool_limits
 
-from fedskew.core.deal import crosstab
+from fedskew.core.arrays import crosstab
 from fedskew.core.encode import Coded
 from fedskew.core.errors import FedSkewWarning, warn
 from fedskew.core.text import plural

@@ -5,9 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from fedskew.core.checks import check_whole
 from fedskew.core.encode import Coded, encode
-from fedskew.core.errors import FedSkewError, listed, whole
+from fedskew.core.errors import FedSkewError
 from fedskew.core.streams import stream
+from fedskew.core.text import listed
 from fedskew.core.types import Array
 from fedskew.diagnosis.result import Diagnosis
 from fedskew.diagnosis.sample import Labels, Sample, choose_rows, make_sample, read_labels_of
@@ -60,7 +62,7 @@ def diagnose(
     """
     from fedskew.diagnosis.engine import noted, run
 
-    rng = stream(whole("seed", seed, 0), "sample")
+    rng = stream(check_whole("seed", seed, 0), "sample")
     ignore = [ignore] if isinstance(ignore, str) else list(ignore)
     with noted() as notes:
         if isinstance(x, Federation):
@@ -111,7 +113,7 @@ def diagnose_shift(
         clients = Coded(
             np.array(["the training set", "the test set"]), np.repeat(np.arange(2, dtype=np.uint8), sizes)
         )
-        rows = choose_rows(clients, stream(whole("seed", seed, 0), "sample"))
+        rows = choose_rows(clients, stream(check_whole("seed", seed, 0), "sample"))
         sample = _sample(Data(sum(sizes), labels, x, None, first.class_names), clients, rows, numeric)
     return run(sample, clients, notes, seed, progress, shift=True)
 

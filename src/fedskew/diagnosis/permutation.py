@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.sparse import csc_array
 
-from fedskew.core.deal import group
+from fedskew.core.arrays import group
 from fedskew.core.encode import encode
 from fedskew.core.types import Array, Rng
 
@@ -28,7 +28,7 @@ class Outcome:
     by_cell: Array | None = None
 
 
-def summer(codes: Array, count: int) -> csc_array:
+def sum_by_code(codes: Array, count: int) -> csc_array:
     """The sparse matrix that adds up rows by their code."""
     ones = np.ones(len(codes), np.float32)
     return csc_array(
@@ -39,7 +39,9 @@ def summer(codes: Array, count: int) -> csc_array:
 def centred(features: Array, codes: Array) -> Array:
     """Features less their mean among the rows of the same code."""
     count = int(codes.max()) + 1
-    means = summer(codes, count) @ features.astype(np.float64) / np.maximum(np.bincount(codes), 1)[:, None]
+    means = (
+        sum_by_code(codes, count) @ features.astype(np.float64) / np.maximum(np.bincount(codes), 1)[:, None]
+    )
     return np.asarray(features - means[codes], np.float32)
 
 
@@ -100,9 +102,9 @@ class _Sums:
         self.total = np.array([np.square(block, dtype=np.float64).sum() for block in self._blocks])
         groups = encode((cells * clients + client)[order], "groups")
         self.group, self._sizes = groups.codes.astype(np.int32), groups.totals
-        self._adder = summer(self.group, len(self._sizes))
-        self._by_client = summer(groups.values % clients, clients)
-        self._by_cell = summer(groups.values // clients, int(cells.max()) + 1)
+        self._adder = sum_by_code(self.group, len(self._sizes))
+        self._by_client = sum_by_code(groups.values % clients, clients)
+        self._by_cell = sum_by_code(groups.values // clients, int(cells.max()) + 1)
         self._client_sizes = np.bincount(client)
 
     def shuffled(self, rng: Rng) -> Array:

@@ -7,15 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from fedskew.core.deal import pick
+from fedskew.core.deal import draw_quota
 from fedskew.core.encode import Coded
 from fedskew.core.errors import FedSkewError, warn
 from fedskew.core.limits import check_size
 from fedskew.core.types import Array, Rng
 from fedskew.inputs.features import Features
 from fedskew.inputs.labels import is_continuous, need_single, read_labels
-from fedskew.inputs.matrix import Variable, normal_scores, variables
-from fedskew.schemes.strata import bin_edges
+from fedskew.inputs.matrix import Variable, variables
+from fedskew.numerics.bins import bin_edges
+from fedskew.numerics.scores import normal_scores
 
 ROWS = 20_000
 ROWS_PER_CLIENT = 15
@@ -60,7 +61,7 @@ def choose_rows(clients: Coded, rng: Rng) -> Array:
     quota = np.minimum(sizes, caps[(ordered > caps).argmax()]) if sizes.sum() > budget else sizes
     if quota.sum() == len(clients.codes):
         return np.arange(len(clients.codes))
-    return np.flatnonzero(pick(clients.codes, quota, rng))
+    return np.flatnonzero(draw_quota(clients.codes, quota, rng))
 
 
 def read_labels_of(column: Any, rows: Array, numeric: bool | None, names: Callable[[Any], Any]) -> Labels:

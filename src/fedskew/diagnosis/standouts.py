@@ -10,7 +10,7 @@ from fedskew.core.encode import encode
 from fedskew.core.text import joined, short
 from fedskew.core.types import Array
 from fedskew.diagnosis.concept import Residuals
-from fedskew.diagnosis.permutation import Outcome, centred, summer
+from fedskew.diagnosis.permutation import Outcome, centred, sum_by_code
 from fedskew.diagnosis.sample import Sample
 
 
@@ -102,10 +102,10 @@ def find_swaps(found: Standouts, sample: Sample, residuals: Residuals) -> None:
         return
     values = centred(residuals.values[:, :width], residuals.cells)
     groups = encode(residuals.cells * clients + sample.client, "groups")
-    sums = summer(groups.codes, len(groups.values)) @ values / np.sqrt(groups.totals)[:, None]
+    sums = sum_by_code(groups.codes, len(groups.values)) @ values / np.sqrt(groups.totals)[:, None]
     together = sums.T @ sums - values.T @ (values / groups.totals[groups.codes][:, None])
     own = np.diag(together)
-    spread = summer(groups.codes, len(groups.values)) @ np.square(values) / groups.totals[:, None]
+    spread = sum_by_code(groups.codes, len(groups.values)) @ np.square(values) / groups.totals[:, None]
     chance = np.sqrt(2 * spread.T @ spread)
     # A swap accounts for most of the disagreement about both labels. Noise spreads over all pairs.
     traded = np.triu(-together, 1) * (-together >= np.maximum(0.75 * np.maximum.outer(own, own), 5 * chance))

@@ -5,9 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from fedskew.core.arrays import frozen
 from fedskew.core.encode import encode, refuse_missing
-from fedskew.core.errors import FedSkewError, listed
-from fedskew.core.types import Array, frozen
+from fedskew.core.errors import FedSkewError
+from fedskew.core.text import listed
+from fedskew.core.types import Array
 
 
 def is_a(item: Any, module: str, name: str) -> bool:

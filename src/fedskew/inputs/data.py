@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from fedskew.core.errors import FedSkewError, listed
+from fedskew.core.errors import FedSkewError
+from fedskew.core.text import listed
 from fedskew.core.types import Array
 from fedskew.inputs.arrays import as_column, as_numbers, own_copy
 from fedskew.inputs.datasets import dataset_labels, is_dataset

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fedskew.core.deal import chunks
+from fedskew.core.arrays import chunks
 from fedskew.core.encode import encode
 from fedskew.core.errors import FedSkewError
 from fedskew.core.types import Array, Rng
@@ -72,24 +72,6 @@ def _variable(name: str, column: Any, rows: Array) -> Variable:
     coded = encode(column.drop_null(), f"values in column {name!r}")
     values[np.asarray(column.is_valid())] = coded.codes
     return Variable(name, values, coded.values)
-
-
-def normal_scores(values: Array) -> Array:
-    """Ranks as standard normal quantiles, which no outlier or unit can sway. Gaps become 0."""
-    from scipy.special import ndtri
-
-    scores, known = np.zeros(len(values)), ~np.isnan(values)
-    _, codes, totals = np.unique(values[known], return_inverse=True, return_counts=True)
-    scores[known] = ndtri((np.cumsum(totals) - totals / 2) / max(known.sum(), 1))[codes]
-    return scores
-
-
-def z_scores(values: Array) -> Array:
-    """Standardised values, cut off at five deviations. Gaps become 0."""
-    known = values[~np.isnan(values)]
-    if not len(known) or known.min() == known.max():
-        return np.zeros(len(values))
-    return np.asarray(np.nan_to_num(np.clip((values - known.mean()) / known.std(), -5, 5)))
 
 
 def expand(variable: Variable, scale: Callable[[Array], Array]) -> Array:

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from fedskew.core.errors import FedSkewError, suggest, warn
+from fedskew.core.errors import FedSkewError, warn
+from fedskew.core.text import suggest
 from fedskew.core.types import Array
 from fedskew.inputs.arrays import as_column, is_a, is_number, is_text, plain_arrow
 from fedskew.inputs.tensors import stack, tensor_type, to_tensor

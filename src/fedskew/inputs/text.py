@@ -6,7 +6,8 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fedskew.core.errors import FedSkewError, listed
+from fedskew.core.errors import FedSkewError
+from fedskew.core.text import listed
 
 _GAPS = ["na", "n/a", "n.a.", "#n/a", "nan", "null", "none", "?", "-", "--", ".", "missing", "\\n"]
 _POINT = r"^[-+]?((\d+\.?\d*|\.\d+)([eE][-+]?\d+)?|[Ii]nf(inity)?)$"

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from fedskew.core.deal import chunks
+from fedskew.core.arrays import chunks
 from fedskew.core.errors import FedSkewError, missing_extra
 from fedskew.core.streams import stream
 from fedskew.core.types import Array

@@ -11,7 +11,8 @@ from pathlib import Path
 
 import numpy as np
 
-from fedskew.core.errors import FedSkewError, listed
+from fedskew.core.errors import FedSkewError
+from fedskew.core.text import listed
 from fedskew.core.types import Array
 from fedskew.inputs.data import read_data
 from fedskew.inputs.features import ArrayRows

@@ -14,8 +14,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from fedskew.core.errors import FedSkewError, listed, warn
-from fedskew.core.text import plural
+from fedskew.core.errors import FedSkewError, warn
+from fedskew.core.text import listed, plural
 from fedskew.inputs.arrays import is_number, is_text
 from fedskew.inputs.tables import Table
 from fedskew.inputs.text import Reading, read_text

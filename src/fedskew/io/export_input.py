@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fedskew.core.deal import chunks
+from fedskew.core.arrays import chunks
 from fedskew.core.errors import warn
 from fedskew.inputs.arrays import is_text
 from fedskew.inputs.data import Data

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from fedskew.core.deal import group
+from fedskew.core.arrays import group
 from fedskew.core.errors import FedSkewError
 from fedskew.core.files import sibling
 from fedskew.core.types import Array

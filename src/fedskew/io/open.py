@@ -9,7 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
-from fedskew.core.errors import FedSkewError, listed
+from fedskew.core.errors import FedSkewError
+from fedskew.core.text import listed
 from fedskew.inputs.features import ArrayRows
 from fedskew.inputs.tables import Table
 from fedskew.io.array_files import read_cifar, read_idx_files, read_npy, read_npz

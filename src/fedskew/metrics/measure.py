@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, fields
 import numpy as np
 
 from fedskew.core import distances
-from fedskew.core.deal import crosstab
+from fedskew.core.arrays import crosstab
 from fedskew.core.errors import FedSkewError
 from fedskew.core.streams import stream
 from fedskew.core.text import html_card

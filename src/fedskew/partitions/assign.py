@@ -4,7 +4,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fedskew.core.deal import crosstab, deal, pick, tally
+from fedskew.core.arrays import crosstab, tally
+from fedskew.core.deal import deal, draw_quota
 from fedskew.core.encode import Coded
 from fedskew.core.fit import fit
 from fedskew.core.streams import stream
@@ -60,7 +61,7 @@ def assign(scheme: Scheme, request: Request, iid_share: float, seed: int) -> Ass
 
 def _blend(owner: Array, clients: int, share: float, rng: Rng) -> None:
     """Every client puts that share of its rows in one pool, and draws as many back."""
-    pooled = pick(owner, np.rint(share * tally(owner, clients)).astype(np.int64), rng)
+    pooled = draw_quota(owner, np.rint(share * tally(owner, clients)).astype(np.int64), rng)
     owner[pooled] = rng.permutation(owner[pooled])
 
 
@@ -85,4 +86,4 @@ def hold_out(owner: Array, clients: int, labels: Coded, share: float, rng: Rng) 
     place = np.argsort(np.argsort(race, axis=1, kind="stable"), axis=1, kind="stable")
     quota += (place < (wanted - quota.sum(axis=1))[:, None]) & (quota < most)
     cells = (owner + 1) * np.int32(classes) + labels.codes.astype(np.int32)
-    return pick(cells, np.concatenate([np.zeros(classes, np.int64), quota.ravel()]), rng)
+    return draw_quota(cells, np.concatenate([np.zeros(classes, np.int64), quota.ravel()]), rng)

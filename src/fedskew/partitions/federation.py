@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fedskew.core.deal import chunks
+from fedskew.core.arrays import chunks
 from fedskew.core.errors import FedSkewError
 from fedskew.core.types import Array
 from fedskew.inputs.data import Data
@@ -91,7 +91,7 @@ class Federation(Mapping[int, tuple[Any, Any]]):
         x = self._x.take(rows[:1] if lazy else rows)
         out = np.empty((len(rows), *x.shape[1:]), x.dtype) if lazy else x
         # Clients that are treated alike go together, since rows that lie close are copied faster.
-        for client, places in self._reader.by_client(rows, self._reader.shifter.stand_ins):
+        for client, places in self._reader.by_client(rows, self._reader.shifter.alike_clients):
             for part in chunks(len(places), max(1, BLOCK_VALUES // max(np.size(x[0]), 1))):
                 some = places[part]
                 block = self._x.take(rows[some]) if lazy else x[some]

@@ -8,10 +8,10 @@ import numpy as np
 
 from fedskew.core.deal import deal
 from fedskew.core.encode import encode
-from fedskew.core.errors import FedSkewError, listed
+from fedskew.core.errors import FedSkewError
 from fedskew.core.fit import fit
 from fedskew.core.streams import key, stream
-from fedskew.core.text import plural
+from fedskew.core.text import listed, plural
 from fedskew.core.types import Array
 from fedskew.partitions.binding import read_as_split
 from fedskew.partitions.state import State

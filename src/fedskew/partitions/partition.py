@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fedskew.core.deal import crosstab, group, pieces, tally
+from fedskew.core.arrays import crosstab, frozen, group, pieces, tally
 from fedskew.core.errors import FedSkewError
 from fedskew.core.files import PathLike, atomic
 from fedskew.core.text import html_card, plural, short
-from fedskew.core.types import Array, frozen
+from fedskew.core.types import Array
 from fedskew.partitions.binding import bind_data
 from fedskew.partitions.indices import read_indices, state_from_indices
 from fedskew.partitions.like import like_state

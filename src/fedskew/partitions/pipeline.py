@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fedskew.core.deal import tally
+from fedskew.core.arrays import tally
 from fedskew.core.distances import by_size, hellinger, mixes
 from fedskew.core.encode import Coded, encode
 from fedskew.core.errors import FedSkewError, warn

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fedskew.core.deal import group, pieces
+from fedskew.core.arrays import group, pieces
 from fedskew.core.encode import encode
 from fedskew.core.types import Array
 from fedskew.inputs.arrays import as_numpy
@@ -22,10 +22,10 @@ class Reader:
         self._state = state
         self._labels: Any = None if data.labels is None else as_numpy(data.labels)
 
-    def by_client(self, rows: Array, stand_ins: Array | None = None) -> Iterator[tuple[int, Array]]:
+    def by_client(self, rows: Array, alike_clients: Array | None = None) -> Iterator[tuple[int, Array]]:
         """Each client among the owners of `rows`, with its places in `rows`."""
         owner = self._state.owner[rows]
-        owners = encode(owner if stand_ins is None else stand_ins[owner], "clients")
+        owners = encode(owner if alike_clients is None else alike_clients[owner], "clients")
         return zip(owners.values.tolist(), pieces(group(owners.codes), owners.totals), strict=True)
 
     def stored_y(self, rows: Array) -> Any:

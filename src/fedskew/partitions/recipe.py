@@ -4,7 +4,8 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from fedskew.core.errors import FedSkewError, number, whole
+from fedskew.core.checks import check_number, check_whole
+from fedskew.core.errors import FedSkewError
 from fedskew.core.values import Unknown, Value, from_plain, to_plain, value
 from fedskew.inputs.data import names_columns
 from fedskew.schemes.base import Scheme
@@ -63,11 +64,11 @@ class Recipe(Value):
         if self.within is not None:
             _need("within", self.within, Subclasses, "fs.Subclasses(fs.Clusters(4), alpha=0.2)")
         if self.clients is not None:
-            whole("clients", self.clients)
-        whole("min_size", self.min_size, 0)
-        whole("seed", self.seed, 0)
-        number("iid_share", self.iid_share, 0, 1)
-        if number("test", self.test, 0, 1) == 1:
+            check_whole("clients", self.clients)
+        check_whole("min_size", self.min_size, 0)
+        check_whole("seed", self.seed, 0)
+        check_number("iid_share", self.iid_share, 0, 1)
+        if check_number("test", self.test, 0, 1) == 1:
             raise FedSkewError("test=1 would leave nothing to train on. Give a share below 1, such as 0.2.")
         if self.x is not None and not names_columns(self.x):
             raise FedSkewError("A recipe's x names columns. Pass the features themselves to partition().")

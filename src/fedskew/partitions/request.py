@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from fedskew.core.deal import pick
+from fedskew.core.deal import draw_quota
 from fedskew.core.encode import Coded
-from fedskew.core.errors import FedSkewError, listed
+from fedskew.core.errors import FedSkewError
 from fedskew.core.limits import check_size
 from fedskew.core.streams import stream
-from fedskew.core.text import plural
+from fedskew.core.text import listed, plural
 from fedskew.core.types import Array
 from fedskew.inputs.data import Data
 from fedskew.partitions.recipe import Recipe
@@ -79,7 +79,7 @@ def make_request(
         quota = np.zeros(data.rows, np.uint8), sizes.sum(keepdims=True)
     if quota is None or quota[1].sum() == data.rows:
         return request, None
-    used = np.flatnonzero(pick(*quota, stream(recipe.seed, "leave-out")))
+    used = np.flatnonzero(draw_quota(*quota, stream(recipe.seed, "leave-out")))
     _check_room(len(used), clients, recipe.min_size)
     return replace(request, strata=Coded(strata.values, strata.codes[used])), used
 

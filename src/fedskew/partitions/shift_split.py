@@ -4,7 +4,8 @@ from typing import Any, Literal
 
 import numpy as np
 
-from fedskew.core.errors import FedSkewError, choice, number, whole
+from fedskew.core.checks import check_choice, check_number, check_whole
+from fedskew.core.errors import FedSkewError
 from fedskew.core.streams import stream
 from fedskew.core.types import Array, Rng
 from fedskew.core.values import value
@@ -80,9 +81,9 @@ def shift_split(
     >>> float(x_train.max()), float(x_test.min())
     (74.0, 75.0)
     """
-    choice("kind", kind, ("covariate", "prior", "concept", "concept-features"))
-    number("strength", strength, 0, 1)
-    if not 0 < number("test", test) < 1:
+    check_choice("kind", kind, ("covariate", "prior", "concept", "concept-features"))
+    check_number("strength", strength, 0, 1)
+    if not 0 < check_number("test", test) < 1:
         raise FedSkewError(f"test must be a share between 0 and 1, not {test!r}.")
     data = read_data(y, None, x)
     target, features = read_target(data), data.features("shift_split")
@@ -90,7 +91,10 @@ def shift_split(
     slots: dict[str, Any] = {"over": {"numbers": Bins(), "sets": RarestLabel()}.get(target.kind)}
     if strength and kind == "covariate":
         scheme, slots = (
-            Sorted(principal_components(features, 1, stream(whole("seed", seed, 0), "axis"))[:, 0], strength),
+            Sorted(
+                principal_components(features, 1, stream(check_whole("seed", seed, 0), "axis"))[:, 0],
+                strength,
+            ),
             {},
         )
     elif strength and kind == "prior":

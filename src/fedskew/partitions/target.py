@@ -5,13 +5,15 @@ from typing import Any, Literal
 
 import numpy as np
 
-from fedskew.core.deal import code_type
+from fedskew.core.arrays import code_type
 from fedskew.core.encode import Coded
-from fedskew.core.errors import FedSkewError, listed
+from fedskew.core.errors import FedSkewError
+from fedskew.core.text import listed
 from fedskew.core.types import Array
 from fedskew.inputs.data import Data
 from fedskew.inputs.labels import LabelSets, fingerprint, is_continuous, need_single, read_labels
-from fedskew.schemes.strata import bin_edges, rarest
+from fedskew.numerics.bins import bin_edges
+from fedskew.schemes.strata import rarest
 
 Kind = Literal["classes", "numbers", "sets", "none"]
 

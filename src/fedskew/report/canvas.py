@@ -10,9 +10,9 @@ from matplotlib import colormaps
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 
-from fedskew.core.errors import FedSkewError, listed
+from fedskew.core.errors import FedSkewError
 from fedskew.core.files import PathLike, atomic
-from fedskew.core.text import short
+from fedskew.core.text import listed, short
 from fedskew.core.types import Array
 
 LEGEND_CLASSES = 20

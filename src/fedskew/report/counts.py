@@ -21,7 +21,7 @@ _MOST_CLIENTS = 300
 
 
 @dataclass(frozen=True)
-class Counts:
+class ShownCounts:
     """The clients to draw. `clients` is None where there are too many to name."""
 
     table: Array
@@ -30,17 +30,17 @@ class Counts:
     caption: str
 
 
-def arrange(table: Array, clients: Sequence[Any], classes: Sequence[str]) -> Counts:
+def arrange(table: Array, clients: Sequence[Any], classes: Sequence[str]) -> ShownCounts:
     """Few clients stay in order. Many are sorted by their commonest label, and thinned out evenly."""
     if len(table) <= _NAMED_CLIENTS:
-        return Counts(table, clients, classes, "client")
+        return ShownCounts(table, clients, classes, "client")
     order = np.lexsort((-table.max(axis=1) / np.maximum(table.sum(axis=1), 1), table.argmax(axis=1)))
     shown = order[spread(len(table), _MOST_CLIENTS)]
     some = f"{len(shown)} of " * (len(shown) < len(table))
-    return Counts(table[shown], None, classes, f"{some}{len(table):,} clients, by commonest label")
+    return ShownCounts(table[shown], None, classes, f"{some}{len(table):,} clients, by commonest label")
 
 
-def _client_axis(axes: Axes, counts: Counts, most: int) -> None:
+def _client_axis(axes: Axes, counts: ShownCounts, most: int) -> None:
     axes.set_xlabel(counts.caption)
     axes.set_xlim(-0.5, len(counts.table) - 0.5)
     if counts.clients is None:
@@ -53,7 +53,7 @@ def _shares(table: Array) -> Array:
     return np.asarray(table / np.maximum(table.sum(axis=1, keepdims=True), 1))
 
 
-def draw_bars(axes: Axes, counts: Counts, colours: Array, shares: bool, ticks: int = 25) -> None:
+def draw_bars(axes: Axes, counts: ShownCounts, colours: Array, shares: bool, ticks: int = 25) -> None:
     """One stacked bar a client, drawn as one shape a class."""
     table = _shares(counts.table) if shares else counts.table
     half = 0.5 if counts.clients is None else 0.42
@@ -96,7 +96,7 @@ def draw_key(figure: Figure, classes: Sequence[str]) -> None:
         label_ticks(bar.ax.yaxis, classes, 10, upright=True)
 
 
-def draw_heatmap(figure: Figure, axes: Axes, counts: Counts, shares: bool) -> None:
+def draw_heatmap(figure: Figure, axes: Axes, counts: ShownCounts, shares: bool) -> None:
     """Clients across, classes up."""
     table = (_shares(counts.table) if shares else counts.table).T
     norm = PowerNorm(0.5, 0, max(table.max(), 1e-9))

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fedskew.core.errors import FedSkewError, whole
+from fedskew.core.checks import check_whole
+from fedskew.core.errors import FedSkewError
 from fedskew.core.text import printable, short
 from fedskew.metrics.measure import label_counts
 from fedskew.partitions.federation import Federation
@@ -17,10 +18,10 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-    from fedskew.report.counts import Counts
+    from fedskew.report.counts import ShownCounts
 
 
-def _counts(split: Partition | Federation) -> "Counts":
+def _counts(split: Partition | Federation) -> "ShownCounts":
     from fedskew.report.counts import arrange
 
     part, table = label_counts(split)
@@ -108,10 +109,10 @@ def plot_samples(
     codes = shifted_codes(part._state, part)
     wanted = None if labels is None else locate(labels, part.classes, "plot_samples", target.names)
     lines = {}
-    for k in spread(len(part), whole("clients", clients)).tolist():
+    for k in spread(len(part), check_whole("clients", clients)).tolist():
         mine = part[k] if wanted is None else part[k][np.isin(target.coded.codes[part[k]], wanted)]
         mine = mine[np.argsort(target.coded.codes[mine], kind="stable")][
-            spread(len(mine), whole("rows", rows))
+            spread(len(mine), check_whole("rows", rows))
         ]
         images = fed._read_x(np.sort(mine))
         if not isinstance(images, np.ndarray):

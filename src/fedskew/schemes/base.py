@@ -7,8 +7,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fedskew.core.encode import Coded
-from fedskew.core.errors import FedSkewError, listed
+from fedskew.core.errors import FedSkewError
 from fedskew.core.fit import apportion
+from fedskew.core.text import listed
 from fedskew.core.types import Array, Rng
 from fedskew.core.values import Value
 

@@ -4,7 +4,8 @@ from bisect import bisect_right
 
 import numpy as np
 
-from fedskew.core.errors import FedSkewError, positive, whole
+from fedskew.core.checks import check_positive, check_whole
+from fedskew.core.errors import FedSkewError
 from fedskew.core.streams import log_gamma
 from fedskew.core.types import Array, Rng
 from fedskew.core.values import value
@@ -32,9 +33,9 @@ class ClassesPerClient(Scheme):
     alpha: float | None = None
 
     def _check(self) -> None:
-        whole("k", self.k)
+        check_whole("k", self.k)
         if self.alpha is not None:
-            positive("alpha", self.alpha)
+            check_positive("alpha", self.alpha)
 
     def _plan(self, request: Request, rng: Rng) -> Plan:
         holders = self._holders(request.strata.totals, request.clients, rng)

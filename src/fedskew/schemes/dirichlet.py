@@ -4,7 +4,8 @@ from typing import Any, Literal
 
 import numpy as np
 
-from fedskew.core.errors import FedSkewError, choice, number, positive
+from fedskew.core.checks import check_choice, check_number, check_positive
+from fedskew.core.errors import FedSkewError
 from fedskew.core.streams import log_gamma
 from fedskew.core.types import Array, Rng
 from fedskew.core.values import value
@@ -18,7 +19,7 @@ def check_alpha(alpha: Any) -> None:
             "alpha must be above 0. For one label a client, which alpha=0 stands for in papers, use "
             "ClassesPerClient(1) (classes-per-client:k=1)."
         )
-    positive("alpha", alpha)
+    check_positive("alpha", alpha)
 
 
 @value
@@ -51,11 +52,11 @@ class Dirichlet(Scheme):
     hellinger: float | None = None
 
     def _check(self) -> None:
-        choice("variant", self.variant, ("per-class", "capped", "per-client", "prior"))
+        check_choice("variant", self.variant, ("per-class", "capped", "per-client", "prior"))
         if (self.alpha is None) == (self.hellinger is None):
             raise FedSkewError("Dirichlet needs either alpha, such as alpha=0.5, or hellinger, but not both.")
         if self.alpha is None:
-            number("hellinger", self.hellinger, 0, 1)
+            check_number("hellinger", self.hellinger, 0, 1)
         else:
             check_alpha(self.alpha)
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from fedskew.core.checks import check_flag
 from fedskew.core.encode import Coded
-from fedskew.core.errors import flag
 from fedskew.core.types import Rng
 from fedskew.core.values import value
 from fedskew.schemes.base import Plan, Request, Scheme
@@ -27,7 +27,7 @@ class IID(Scheme):
     stratified: bool = False
 
     def _check(self) -> None:
-        flag("stratified", self.stratified)
+        check_flag("stratified", self.stratified)
 
     def _plan(self, request: Request, rng: Rng) -> Plan:
         pools = request.strata

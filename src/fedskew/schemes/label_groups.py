@@ -5,10 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from fedskew.core.deal import code_type
+from fedskew.core.arrays import code_type
+from fedskew.core.checks import check_flag, check_whole
 from fedskew.core.encode import Coded, locate
-from fedskew.core.errors import FedSkewError, flag, listed, whole
+from fedskew.core.errors import FedSkewError
 from fedskew.core.fit import apportion
+from fedskew.core.text import listed
 from fedskew.core.types import Array, Rng
 from fedskew.core.values import value
 from fedskew.schemes.base import Plan, Request, Scheme
@@ -38,9 +40,9 @@ class LabelGroups(Scheme):
     drop_remainder: bool = False
 
     def _check(self) -> None:
-        flag("drop_remainder", self.drop_remainder)
+        check_flag("drop_remainder", self.drop_remainder)
         if isinstance(self.groups, int):
-            whole("groups", self.groups)
+            check_whole("groups", self.groups)
         elif isinstance(self.groups, np.ndarray):
             self._set("groups", tuple(map(tuple, self.groups.reshape(len(self.groups), -1).tolist())))
         elif self.groups != "odd-even" and not (

@@ -5,7 +5,8 @@ import heapq
 import numpy as np
 
 from fedskew.core.encode import Coded, encode
-from fedskew.core.errors import FedSkewError, listed
+from fedskew.core.errors import FedSkewError
+from fedskew.core.text import listed
 from fedskew.core.types import Array, Rng
 from fedskew.core.values import value
 from fedskew.inputs.data import Data, describe

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from fedskew.core.errors import FedSkewError, flag, whole
+from fedskew.core.checks import check_flag, check_whole
+from fedskew.core.errors import FedSkewError
 from fedskew.core.types import Array, Rng
 from fedskew.core.values import value
 from fedskew.schemes.base import Plan, Request, Scheme
@@ -33,8 +34,8 @@ class Shards(Scheme):
     drop_remainder: bool = False
 
     def _check(self) -> None:
-        whole("per_client", self.per_client)
-        flag("drop_remainder", self.drop_remainder)
+        check_whole("per_client", self.per_client)
+        check_flag("drop_remainder", self.drop_remainder)
 
     def _shards(self, request: Request) -> int:
         shards, rows = request.clients * self.per_client, len(request.strata.codes)

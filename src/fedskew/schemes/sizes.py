@@ -5,7 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fedskew.core.errors import FedSkewError, number, positive
+from fedskew.core.checks import check_number, check_positive
+from fedskew.core.errors import FedSkewError
 from fedskew.core.fit import apportion
 from fedskew.core.streams import log_gamma
 from fedskew.core.types import Array, Rng
@@ -34,7 +35,7 @@ class DirichletSizes(SizeLaw):
     alpha: float = 0.5
 
     def _check(self) -> None:
-        positive("alpha", self.alpha)
+        check_positive("alpha", self.alpha)
 
     def _log_shares(self, clients: int, rng: Rng) -> Array:
         return np.ravel(log_gamma(self.alpha, (1, clients), rng))
@@ -47,7 +48,7 @@ class LogNormal(SizeLaw):
     sigma: float = 1.0
 
     def _check(self) -> None:
-        number("sigma", self.sigma, 0, 1e6)
+        check_number("sigma", self.sigma, 0, 1e6)
 
     def _log_shares(self, clients: int, rng: Rng) -> Array:
         return self.sigma * rng.standard_normal(clients)
@@ -60,7 +61,7 @@ class PowerLaw(SizeLaw):
     exponent: float = 1.0
 
     def _check(self) -> None:
-        number("exponent", self.exponent, 0, 1e6)
+        check_number("exponent", self.exponent, 0, 1e6)
 
     def _log_shares(self, clients: int, rng: Rng) -> Array:
         return -self.exponent * np.log(1 + rng.permutation(clients))

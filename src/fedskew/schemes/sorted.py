@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from fedskew.core.checks import check_number
 from fedskew.core.encode import Coded, encode
-from fedskew.core.errors import number
 from fedskew.core.types import Rng
 from fedskew.core.values import value
 from fedskew.inputs.data import Data, describe
@@ -31,7 +31,7 @@ class Sorted(ByColumn):
     strictness: float = 1.0
 
     def _check(self) -> None:
-        number("strictness", self.strictness, 0, 1)
+        check_number("strictness", self.strictness, 0, 1)
 
     def _strata(self, data: Data) -> Coded:
         return encode(data.column(self.by, "Sorted", numbers=True), describe(self.by, "Sorted"))

@@ -1,21 +1,24 @@
 """What the strata are, if not the labels."""
 
-import warnings
 from abc import abstractmethod
 from typing import Any
 
 import numpy as np
 
-from fedskew.core.deal import group, pieces
+from fedskew.core.arrays import group, pieces
+from fedskew.core.checks import check_whole
 from fedskew.core.encode import Coded, encode
-from fedskew.core.errors import FedSkewError, whole
+from fedskew.core.errors import FedSkewError
 from fedskew.core.types import Array, Rng
 from fedskew.core.values import Value, value
 from fedskew.inputs.arrays import as_numbers, flat_column
 from fedskew.inputs.data import Data, describe, name_or_values
 from fedskew.inputs.features import Features
 from fedskew.inputs.labels import LabelSets, is_continuous, read_labels
-from fedskew.inputs.matrix import embed, table_rows, variables, z_scores
+from fedskew.inputs.matrix import embed, table_rows, variables
+from fedskew.numerics.bins import bin_edges
+from fedskew.numerics.kmeans import k_means
+from fedskew.numerics.scores import z_scores
 
 
 class Strata(Value):
@@ -72,7 +75,7 @@ class Bins(Strata):
     def __post_init__(self) -> None:
         if self.by is not None:
             self._set("by", name_or_values(self.by, "Bins"))
-        self._set("n", whole("n", self.n))
+        self._set("n", check_whole("n", self.n))
 
     def _numbers(self, data: Data) -> Array:
         if self.by is not None:
@@ -91,16 +94,6 @@ class Bins(Strata):
         return encode(np.searchsorted(bin_edges(numbers, self.n), numbers), "bins")
 
 
-def bin_edges(numbers: Array, count: int) -> Array:
-    """The inclusive upper edges of all bins but the last. No bin is empty."""
-    below_top = numbers[numbers < numbers.max()]
-    if not len(below_top):
-        return np.empty(0)
-    count = min(count, len(numbers))
-    edges = np.sort(numbers)[(np.arange(1, count) * len(numbers) - 1) // count]
-    return np.unique(np.minimum(edges, below_top.max()))
-
-
 @value
 class Clusters(Strata):
     """k-means clusters of x, on its first 32 principal components. The label plays no part.
@@ -117,7 +110,7 @@ class Clusters(Strata):
     n: int
 
     def _check(self) -> None:
-        whole("n", self.n)
+        check_whole("n", self.n)
 
     def _find(self, data: Data, rng: Rng, inside: Coded | None) -> Coded:
         if self.n > data.rows:
@@ -136,19 +129,6 @@ def principal_components(x: Features, width: int, rng: Rng) -> Array:
     rows = np.arange(len(x))
     columns = variables(x, rows)
     return embed(x if columns is None else table_rows(columns, z_scores), rows, width, rng)[0]
-
-
-def k_means(points: Array, count: int, rng: Rng) -> Array:
-    """Each point's cluster. The centres are learnt on a sample."""
-    from sklearn.cluster import KMeans
-    from sklearn.exceptions import ConvergenceWarning
-
-    sample = points[rng.choice(len(points), min(len(points), max(10_000, 50 * count)), replace=False)]
-    model = KMeans(min(count, len(sample)), n_init=1, random_state=int(rng.integers(2**32)))
-    with warnings.catch_warnings():
-        # Fewer distinct points than clusters: fewer clusters are the right answer.
-        warnings.simplefilter("ignore", ConvergenceWarning)
-        return np.asarray(model.fit(sample).predict(points))
 
 
 @value

@@ -2,9 +2,10 @@
 
 from typing import Any
 
-from fedskew.core.deal import deal, group, pieces
+from fedskew.core.arrays import group, pieces
+from fedskew.core.checks import check_positive
+from fedskew.core.deal import deal
 from fedskew.core.encode import Coded, encode
-from fedskew.core.errors import positive
 from fedskew.core.fit import fit
 from fedskew.core.limits import check_size
 from fedskew.core.streams import log_gamma
@@ -37,7 +38,7 @@ class Subclasses(Value):
 
     def __post_init__(self) -> None:
         self._set("by", as_strata(self.by, "Subclasses"))
-        self._set("alpha", positive("alpha", self.alpha))
+        self._set("alpha", check_positive("alpha", self.alpha))
 
     def _redeal(self, owner: Array, cells: Coded, subclass: Array, rng: Rng) -> bool:
         """Deal each cell's rows again, in place, with every client's count kept. True if any could move."""

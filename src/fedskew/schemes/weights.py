@@ -3,9 +3,10 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fedskew.core.arrays import frozen
 from fedskew.core.encode import Coded
 from fedskew.core.errors import FedSkewError
-from fedskew.core.types import Array, Rng, frozen
+from fedskew.core.types import Array, Rng
 from fedskew.core.values import value
 from fedskew.schemes.base import Scheme
 

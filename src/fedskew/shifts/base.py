@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fedskew.core.errors import FedSkewError, number
+from fedskew.core.checks import check_number
+from fedskew.core.errors import FedSkewError
 from fedskew.core.streams import normal_at, uniform_at
 from fedskew.core.types import Array, Rng
 from fedskew.core.values import Value, value
@@ -112,7 +113,7 @@ def check_levels(name: str, given: Any, low: float = -math.inf, high: float = ma
     if not levels:
         raise FedSkewError(f"{name} needs at least one value.")
     for level in levels:
-        number(name, level, low, high)
+        check_number(name, level, low, high)
     return given if np.ndim(given) == 0 else levels
 
 

@@ -6,8 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from fedskew.core.errors import FedSkewError, listed, number
+from fedskew.core.checks import check_number
+from fedskew.core.errors import FedSkewError
 from fedskew.core.streams import key, normal_at
+from fedskew.core.text import listed
 from fedskew.core.types import Array
 from fedskew.core.values import value
 from fedskew.shifts.base import Batch, Setting, Shift, as_list, check_levels, levels
@@ -92,8 +94,8 @@ class Rescale(Shift):
     columns: Sequence[str | int] | None = None
 
     def _check(self) -> None:
-        number("gain", self.gain, 0, 10)
-        number("offset", self.offset, 0)
+        check_number("gain", self.gain, 0, 10)
+        check_number("offset", self.offset, 0)
         self._set("columns", None if self.columns is None else as_list(self.columns))
 
     def draw(self, setting: Setting) -> Mapping[str, Array]:

@@ -9,7 +9,8 @@ from typing import Any, Literal
 
 import numpy as np
 
-from fedskew.core.errors import FedSkewError, choice, number, whole
+from fedskew.core.checks import check_choice, check_number, check_whole
+from fedskew.core.errors import FedSkewError
 from fedskew.core.types import Array
 from fedskew.core.values import value
 from fedskew.shifts.base import Batch, Setting, Shift, as_list, check_levels, levels
@@ -44,9 +45,9 @@ class ImageShift(Shift):
 
     def __post_init__(self) -> None:
         if self.layout is not None:
-            choice("layout", self.layout, ("channels-first", "channels-last"))
+            check_choice("layout", self.layout, ("channels-first", "channels-last"))
         if self.shape is not None:
-            self._set("shape", tuple(whole("shape", side) for side in as_list(self.shape)))
+            self._set("shape", tuple(check_whole("shape", side) for side in as_list(self.shape)))
         super().__post_init__()
 
     def change_x(self, x: Array, batch: Batch) -> Array:
@@ -185,7 +186,7 @@ class Color(ImageShift):
 
     def _check(self) -> None:
         for name in ("brightness", "contrast", "tint"):
-            number(name, getattr(self, name), 0, 1)
+            check_number(name, getattr(self, name), 0, 1)
 
     def draw(self, setting: Setting) -> Mapping[str, Array]:
         """Each client's `brightness`, `contrast` and three `tint` factors."""

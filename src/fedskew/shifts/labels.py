@@ -6,8 +6,9 @@ from typing import Any, Literal
 
 import numpy as np
 
+from fedskew.core.checks import check_choice, check_number, check_whole
 from fedskew.core.encode import locate
-from fedskew.core.errors import FedSkewError, choice, number, whole
+from fedskew.core.errors import FedSkewError
 from fedskew.core.types import Array
 from fedskew.core.values import value
 from fedskew.shifts.base import Batch, Setting, Shift, as_list, check_levels, levels
@@ -50,7 +51,7 @@ class SwapLabels(_Relabel):
     share: float = 0.5
 
     def _check(self) -> None:
-        number("share", self.share, 0, 1)
+        check_number("share", self.share, 0, 1)
         pairs = tuple(map(as_list, as_list(self.pairs)))
         if [len(pair) for pair in pairs] == [1, 1]:
             pairs = (pairs[0] + pairs[1],)
@@ -93,7 +94,7 @@ class PermuteLabels(_Relabel):
     groups: int = 2
 
     def _check(self) -> None:
-        whole("groups", self.groups)
+        check_whole("groups", self.groups)
 
     def draw(self, setting: Setting) -> Mapping[str, Array]:
         """Each client's `label_map`, in the order of `classes`, and its `group`."""
@@ -143,7 +144,7 @@ class LabelNoise(Shift):
 
     def _check(self) -> None:
         self._set("rate", check_levels("rate", self.rate, 0, 1))
-        choice("to", self.to, ("any", "next"))
+        check_choice("to", self.to, ("any", "next"))
 
     def draw(self, setting: Setting) -> Mapping[str, Array]:
         """Each client's `rate`."""

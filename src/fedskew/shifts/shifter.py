@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fedskew.core.deal import chunks
+from fedskew.core.arrays import chunks
 from fedskew.core.encode import locate
 from fedskew.core.errors import FedSkewError
 from fedskew.core.streams import key
@@ -71,7 +71,7 @@ class Shifter:
         return any(type(shift).change_y is not Shift.change_y for shift in self.shifts)
 
     @cached_property
-    def stand_ins(self) -> Array | None:
+    def alike_clients(self) -> Array | None:
         """For each client, the first one whose features get the very same shifts, if that is known."""
         if not all(type(shift) in (Rotate, Blur) for shift in self.shifts):
             return None

@@ -1,0 +1,1 @@
+"""Embeddings, k-means and bins."""
