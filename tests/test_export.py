@@ -15,9 +15,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from distributed import LocalCluster
+from fedskew.io import export, export_input, parquet
 
 import fedskew as fs
-from fedskew.io import export, export_input, parquet
 
 SHIFTS = [
     fs.Noise(5, columns=["age", "dose"], labels=["cat", "dog"]),

@@ -13,10 +13,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from fedskew.io import downloads
 from PIL import Image
 
 import fedskew as fs
-from fedskew.io import downloads
 
 SCHEME = ("--scheme", "dirichlet:alpha=0.5", "--clients", 3)
 

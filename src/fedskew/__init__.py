@@ -2,14 +2,16 @@
 
 from fedskew.core.errors import FedSkewError, FedSkewWarning
 from fedskew.core.version import __version__
-from fedskew.diagnosis.entry import diagnose, diagnose_shift
-from fedskew.diagnosis.result import Diagnosis
+from fedskew.data.source import Source
+from fedskew.entry.diagnose import diagnose, diagnose_shift
+from fedskew.entry.partition import load, partition
+from fedskew.entry.read import read
+from fedskew.entry.shift_split import shift_split
+from fedskew.exports.entry import export
+from fedskew.federation.views import Federation, Partition
 from fedskew.metrics.measure import Measures, measure
-from fedskew.partitions.federation import Federation
-from fedskew.partitions.partition import Partition, load
-from fedskew.partitions.pipeline import partition
 from fedskew.partitions.recipe import Recipe
-from fedskew.partitions.shift_split import shift_split
+from fedskew.report.diagnosis import Diagnosis
 from fedskew.report.page import save_report
 from fedskew.report.plots import plot_bars, plot_compare, plot_heatmap, plot_samples
 from fedskew.schemes.base import Scheme
@@ -19,18 +21,19 @@ from fedskew.schemes.iid import IID
 from fedskew.schemes.label_groups import LabelGroups
 from fedskew.schemes.natural import Natural
 from fedskew.schemes.shards import Shards
-from fedskew.schemes.sizes import DirichletSizes, Equal, LogNormal, PowerLaw
+from fedskew.schemes.sizes import DirichletSizes, Equal, LogNormal, PowerLaw, SizeLaw
 from fedskew.schemes.sorted import Sorted
 from fedskew.schemes.strata import Bins, Clusters, RarestLabel
 from fedskew.schemes.subclasses import Subclasses
 from fedskew.schemes.weights import Weights
-from fedskew.shifts.base import Shift
+from fedskew.shifts.base import Batch, Setting, Shift
 from fedskew.shifts.features import Noise, Rescale
 from fedskew.shifts.images import Blur, Color, Rotate
 from fedskew.shifts.labels import LabelNoise, PermuteLabels, SwapLabels
 
 __all__ = [
     "IID",
+    "Batch",
     "Bins",
     "Blur",
     "ClassesPerClient",
@@ -57,15 +60,19 @@ __all__ = [
     "Rescale",
     "Rotate",
     "Scheme",
+    "Setting",
     "Shards",
     "Shift",
+    "SizeLaw",
     "Sorted",
+    "Source",
     "Subclasses",
     "SwapLabels",
     "Weights",
     "__version__",
     "diagnose",
     "diagnose_shift",
+    "export",
     "load",
     "measure",
     "partition",
@@ -73,6 +80,7 @@ __all__ = [
     "plot_compare",
     "plot_heatmap",
     "plot_samples",
+    "read",
     "save_report",
     "shift_split",
 ]

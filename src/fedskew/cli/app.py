@@ -1,11 +1,14 @@
 """The fedskew command."""
 
 import functools
+import io
+import logging
 import os
 import signal
 import sys
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Annotated, Any, NoReturn
 
 import typer
@@ -15,10 +18,13 @@ from fedskew.cli.diagnose import diagnose
 from fedskew.cli.export import export
 from fedskew.cli.options import SOURCE_HELP
 from fedskew.cli.show import show
+from fedskew.cli.source import with_source_flags
 from fedskew.cli.split import split
 from fedskew.core.errors import FedSkewError, FedSkewWarning
+from fedskew.core.notes import LOG
 from fedskew.core.text import printable
 from fedskew.core.version import __version__
+from fedskew.core.wording import IN_SHELL
 
 app = typer.Typer(
     add_completion=False,
@@ -34,6 +40,33 @@ def _fail(message: object, code: int = 2) -> NoReturn:
     raise typer.Exit(code)
 
 
+class _NotePrinter(logging.Handler):
+    """Prints each guess once, on standard error."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._seen: set[str] = set()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if record.msg not in self._seen:
+            self._seen.add(record.msg)
+            print(f"Note: {printable(record.msg)}", file=sys.stderr)
+
+
+@contextmanager
+def _in_shell() -> Iterator[None]:
+    """Have messages speak of flags, and print what is guessed."""
+    token, printer, level = IN_SHELL.set(True), _NotePrinter(), LOG.level
+    LOG.addHandler(printer)
+    LOG.setLevel(logging.INFO)
+    try:
+        yield
+    finally:
+        LOG.setLevel(level)
+        LOG.removeHandler(printer)
+        IN_SHELL.reset(token)
+
+
 def _guarded(command: Callable[..., None]) -> Callable[..., None]:
     """Turn what a user can get wrong into one message, and each warning into one line."""
 
@@ -46,7 +79,7 @@ def _guarded(command: Callable[..., None]) -> Callable[..., None]:
                 seen.add(str(message))
                 print(f"Warning: {printable(message)}", file=sys.stderr)
 
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), _in_shell():
             warnings.simplefilter("always", FedSkewWarning)
             warnings.showwarning = tell
             try:
@@ -54,6 +87,8 @@ def _guarded(command: Callable[..., None]) -> Callable[..., None]:
                 sys.stdout.flush()
             except (FedSkewError, ImportError) as error:
                 _fail(error)
+            except KeyboardInterrupt:
+                _stop(signal.SIGINT)
             except BrokenPipeError:
                 os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             except OSError as error:
@@ -87,10 +122,25 @@ def _root(
 
 
 for _command in (split, show, diagnose, export, demo):
-    app.command(epilog=SOURCE_HELP if _command in (split, diagnose, export) else None)(_guarded(_command))
+    app.command(epilog=SOURCE_HELP if _command in (split, diagnose, export) else None)(
+        _guarded(with_source_flags(_command))
+    )
 
 
 def main() -> None:
-    """Run the command line. A request to terminate unwinds like Ctrl-C, so that drafts are removed."""
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    app(prog_name="fedskew")
+    """Run the command line. A request to terminate, or a closed terminal, unwinds like Ctrl-C."""
+    for number in filter(None, (getattr(signal, name, None) for name in ("SIGTERM", "SIGHUP"))):
+        # nohup asks for a hang-up to be ignored.
+        if signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, lambda number, _: _stop(number))
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    # A source may be a pattern, which is one argument on Windows too.
+    app(prog_name="fedskew", windows_expand_args=False)
+
+
+def _stop(number: int) -> NoReturn:
+    with suppress(OSError):
+        print(f"Stopped by {signal.Signals(number).name}.", file=sys.stderr)
+    sys.exit(128 + number)

@@ -9,9 +9,9 @@ import typer
 from fedskew.cli import options
 from fedskew.cli.summary import say, say_table
 from fedskew.core.files import check_target
-from fedskew.diagnosis.entry import diagnose
+from fedskew.entry.diagnose import diagnose
+from fedskew.entry.partition import partition
 from fedskew.metrics.measure import measure
-from fedskew.partitions.pipeline import partition
 from fedskew.report.page import save_report
 from fedskew.report.plots import plot_compare, plot_heatmap, plot_samples
 from fedskew.schemes.classes_per_client import ClassesPerClient

@@ -1,17 +1,16 @@
 """fedskew export."""
 
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
 import typer
-from rich.console import Console
-from rich.progress import Progress
 
 from fedskew.cli import options
+from fedskew.cli.source import SourceFlags
 from fedskew.cli.splits import open_split
 from fedskew.cli.summary import say
-from fedskew.core.checks import check_choice
+from fedskew.exports.entry import export as write_export
+from fedskew.federation.views import state_of
 
 
 def export(
@@ -26,9 +25,9 @@ def export(
     scheduler: Annotated[
         str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask cluster.")
     ] = None,
-    label: options.Label = None,
-    skip_rows: options.SkipRows = None,
     force: options.Force = False,
+    *,
+    flags: SourceFlags,
 ) -> None:
     """Write each client's train and test rows to files, with its shifts applied.
 
@@ -40,25 +39,10 @@ def export(
       fedskew export split.npz mnist --format npz -o clients
       fedskew export split.npz 'logs/*.parquet' -o clients --scheduler tcp://head:8786
     """
-    from fedskew.io import export as exporting
-    from fedskew.io.open import open_source
-    from fedskew.io.writers import FORMATS
+    from fedskew.exports.folder import check_folder
 
-    check_choice("--format", form.lower(), FORMATS)
-    exporting.check_folder(output, force)
-    if scheduler is None:
-        workers = exporting.local_workers()
-    else:
-        from fedskew.integrations.dask import cluster_workers
-
-        workers = cluster_workers(scheduler)
-    opened = open_source(source, skip_rows, resize=False)
-    part = open_split(split, opened, label)
-    data = replace(opened.data_for(part, label), labels=None)
-    console = Console(stderr=True)
-    with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
-        task = bar.add_task("Exporting", total=1)
-        exporting.export(
-            part, data, form.lower(), output, force, workers, lambda share: bar.advance(task, share)
-        )
-    say(f"Wrote {output}: {part._headline()}.")
+    # Opening the source may take long, so this is not left to the export.
+    check_folder(output, force)
+    part, data = open_split(split, source, flags)
+    write_export(part, data, output, form, overwrite=force, scheduler=scheduler)
+    say(f"Wrote {output}: {state_of(part).headline()}.")

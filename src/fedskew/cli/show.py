@@ -6,11 +6,13 @@ from typing import Annotated
 import typer
 
 from fedskew.cli import options
+from fedskew.cli.source import SourceFlags
 from fedskew.cli.splits import open_split, own_clients
 from fedskew.cli.summary import as_dict, say, say_json, say_summary
 from fedskew.core.files import check_target
-from fedskew.partitions.indices import read_json
-from fedskew.partitions.partition import Partition, load
+from fedskew.entry.partition import load
+from fedskew.federation.views import Partition, state_of
+from fedskew.partitions.matching import matched
 from fedskew.report.plots import plot_bars, plot_heatmap
 
 
@@ -26,9 +28,9 @@ def show(
         Path | None, typer.Option(metavar="FILE", help="Save stacked bars as .png, .svg or .pdf.")
     ] = None,
     heatmap: Annotated[bool, typer.Option("--heatmap", help="Make the plot a heatmap.")] = False,
-    label: options.Label = None,
-    skip_rows: options.SkipRows = None,
     force: options.Force = False,
+    *,
+    flags: SourceFlags,
 ) -> None:
     """Show a split's recipe, sizes, label counts and measures of skew.
 
@@ -42,12 +44,12 @@ def show(
         from fedskew.report.canvas import image_format
 
         image_format(check_target(plot, force))
-    part = _open(split, source, label, skip_rows)
+    part = _open(split, source, flags)
     if as_json:
         say_json(as_dict(part))
     else:
         say_summary(part)
-        if part.recipe is None and part._state.target.kind == "none":
+        if part.recipe is None and state_of(part).target.kind == "none":
             say("For label counts, name the data and its labels: fedskew show SPLIT SOURCE --label COL")
     if plot is not None:
         from fedskew.report.canvas import save
@@ -57,16 +59,16 @@ def show(
             say(f"Wrote {plot}.")
 
 
-def _open(split: Path, source: str | None, label: str | None, skip_rows: int | None) -> Partition:
-    if source is None and split.suffix.lower() != ".json" and not split.is_dir():
+def _open(split: Path, source: str | None, flags: SourceFlags) -> Partition:
+    if source is None and split.suffix.lower() == ".npz" and split.is_file():
         return load(split)
-    from fedskew.io.json_files import is_leaf
-    from fedskew.io.open import open_source
+    from fedskew.formats.leaf import is_leaf
+    from fedskew.formats.parts import split_off_part
 
-    if split.is_dir() or (split.suffix.lower() == ".json" and is_leaf(read_json(split))):
-        return own_clients(open_source(str(split), skip_rows), label, split)
-    opened = None if source is None else open_source(source, skip_rows)
-    part = open_split(split, opened, label)
-    if opened is not None:
-        opened.data_for(part, label)
+    path = Path(split_off_part(str(split))[0])
+    if path.is_dir() or (path.suffix.lower() == ".json" and is_leaf(path)):
+        return own_clients(flags.open(str(split)), split)
+    part, data = open_split(split, source, flags)
+    if data is not None:
+        matched(state_of(part), data)
     return part

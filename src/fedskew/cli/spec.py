@@ -18,7 +18,9 @@ def _known(base: type[Value]) -> dict[str, type[Value]]:
     import fedskew
 
     public = (cls for cls in (base, *subclasses(base)) if getattr(fedskew, cls.__name__, None) is cls)
-    return {spelling(cls.__name__): cls for cls in public if cls.__name__ not in ("Scheme", "Shift")}
+    return {
+        spelling(cls.__name__): cls for cls in public if cls.__name__ not in ("Scheme", "Shift", "SizeLaw")
+    }
 
 
 def _head(text: str) -> tuple[str, str]:

@@ -2,25 +2,26 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
 from fedskew.cli import options
+from fedskew.cli.source import SourceFlags
 from fedskew.cli.spec import parse_sizes, parse_strata, parse_value
 from fedskew.cli.summary import say
 from fedskew.core.errors import FedSkewError
 from fedskew.core.files import check_target
-from fedskew.partitions.federation import Federation
-from fedskew.partitions.partition import Partition, load
-from fedskew.partitions.pipeline import partition
+from fedskew.core.notes import LOG
+from fedskew.data.arguments import with_label
+from fedskew.entry.partition import load, partition
+from fedskew.federation.binding import Binding
+from fedskew.federation.views import state_of
+from fedskew.partitions.matching import as_split
 from fedskew.partitions.recipe import Recipe
 from fedskew.schemes.base import Scheme
 from fedskew.schemes.subclasses import Subclasses
 from fedskew.shifts.base import Shift
-
-if TYPE_CHECKING:
-    from fedskew.io.source import Source
 
 
 def _spec(text: str) -> Any:
@@ -34,7 +35,6 @@ def split(
     ],
     scheme: Annotated[str | None, _spec("How labels are spread over clients. By default iid.")] = None,
     clients: Annotated[int | None, typer.Option(metavar="N", help="The number of clients.")] = None,
-    label: options.Label = None,
     sizes: Annotated[str | None, _spec("How many rows each client gets.")] = None,
     min_size: Annotated[
         int | None, typer.Option(metavar="N", help="The fewest rows of a client. By default 1.")
@@ -54,9 +54,9 @@ def split(
     recipe: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Start from a recipe's JSON, or a saved split.")
     ] = None,
-    ignore: options.Ignore = None,
-    skip_rows: options.SkipRows = None,
     force: options.Force = False,
+    *,
+    flags: SourceFlags,
 ) -> None:
     """Split a dataset over clients, and save which rows each has.
 
@@ -71,6 +71,7 @@ def split(
     A SPEC is name:key=value,key=value. Quote it if it has brackets.
       --scheme  iid   shards:per_client=2   label-groups:groups=odd-even
                 dirichlet:alpha=0.5,variant=per-client   dirichlet:hellinger=0.5
+                dirichlet:alpha=1,variant=per-client,sampled=true
                 classes-per-client:k=2   'weights:matrix=[[3,1],[1,3]]'
                 natural:by=COL   sorted:by=COL,strictness=0.8
       --sizes   equal   lognormal:sigma=1   dirichlet-sizes:alpha=0.5
@@ -81,8 +82,6 @@ def split(
                 rescale:gain=0.2   swap-labels:pairs=3,8,share=0.5
                 permute-labels:groups=2   label-noise:rate=0.3
     """
-    from fedskew.io.open import open_source
-
     if output.suffix.lower() not in (".npz", ".json"):
         raise FedSkewError(f"The output's name must end in .npz or .json, unlike {output}.")
     check_target(output, force)
@@ -95,31 +94,30 @@ def split(
         "within": within and parse_value(within, Subclasses, "--within"),
         "shifts": [parse_value(text, Shift, "--shift") for text in shift] if shift else None,
         "clients": clients,
-        "label": label,
+        "label": flags.label,
         "min_size": min_size,
         "iid_share": iid_share,
         "test": test,
         "seed": seed,
     }
     chosen = replace(_read_recipe(recipe), **{name: item for name, item in given.items() if item is not None})
-    opened = open_source(source, skip_rows)
-    chosen = replace(chosen, label=label or opened.label or chosen.label)
-    if ignore and opened.x is None:
-        apart = set(map(opened.table.find, options.columns(ignore, opened.table.names)))
-        apart |= {opened.table.find(chosen.label)} if chosen.label else set()
-        chosen = replace(chosen, x=[name for name in opened.table.names if name not in apart])
-    part = partition(opened.table, chosen, x=opened.x)
-    _try_shifts(part, opened)
+    data = flags.open(source)
+    data = with_label(data, None if data.known.label else chosen.label)
+    chosen = replace(chosen, label=flags.label or data.known.label)
+    if flags.features or flags.ignore:
+        # The recipe keeps the choice, so that it gives the same split again.
+        chosen = replace(chosen, x=[column.name for column in data.schema.features] or None)
+    part = partition(data, chosen)
+    state = state_of(part)
+    if state.target.kind == "none":
+        LOG.info("The rows were split without labels. --label names a label column.")
+    if state.shifter.changes_x:
+        # A shift that does not fit the features should fail now, and not at the export.
+        Binding(state, as_split(state, data)).x(part[int(part.sizes.argmax())][:1])
     part.save(output, overwrite=force)
-    say(f"Wrote {output}: {part._headline()}. Sizes run from {part.sizes.min():,} to {part.sizes.max():,}.")
+    say(f"Wrote {output}: {state.headline()}. Sizes run from {part.sizes.min():,} to {part.sizes.max():,}.")
     for note in part.notes:
         say(f"Note: {note}")
-
-
-def _try_shifts(part: Partition, source: "Source") -> None:
-    """Shift one row, so that a shift that does not fit the features fails now and not at the export."""
-    if part._state.shifter.changes_x:
-        Federation(part, source.data_for(part, None))._read_x(part[int(part.sizes.argmax())][:1])
 
 
 def _read_recipe(path: Path | None) -> Recipe:

@@ -1,32 +1,40 @@
-"""Open a split on the command line: a saved one, or one made elsewhere."""
+"""Open a split on the command line, with its source: a saved one, or one made elsewhere."""
 
+from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+from fedskew.cli.source import SourceFlags
 from fedskew.core.arrays import group, pieces
 from fedskew.core.encode import encode
 from fedskew.core.errors import FedSkewError
+from fedskew.data.data import Data
+from fedskew.entry.partition import load
+from fedskew.federation.views import Partition, state_of
 from fedskew.partitions.indices import read_indices
-from fedskew.partitions.partition import Partition, load
-
-if TYPE_CHECKING:
-    from fedskew.io.source import Source
 
 
-def open_split(path: Path, source: "Source | None", label: str | None) -> Partition:
-    """A .npz split, or a plain .json one, which takes its labels from the source."""
-    if path.suffix.lower() != ".json":
-        return load(path)
-    label = label or (source.label if source else None)
-    return Partition.from_indices(
-        read_indices(path), source.table if source else None, label=label if source else None
-    )
+def open_split(path: Path, source: str | None, flags: SourceFlags) -> tuple[Partition, Data | None]:
+    """A .npz split, or a plain .json one, which takes its labels from the source. The two are not yet matched."""
+    data = None if source is None else flags.open(source)
+    if path.suffix.lower() == ".json":
+        return Partition.from_indices(read_indices(path), data), data
+    state = state_of(part := load(path))
+    if source and data and state.schema.version_1 and data.rows != len(state.owner):
+        from fedskew.formats.parts import BY_PATH
+
+        with suppress(FedSkewError):
+            if (pooled := flags.open(source, BY_PATH)).rows == len(state.owner):
+                pooled.notes.warn(
+                    "This split was saved when all parts of a source were pooled, so they are read that way."
+                )
+                data = pooled
+    return part, data
 
 
-def own_clients(source: "Source", label: str | None, name: object) -> Partition:
+def own_clients(data: Data, name: object) -> Partition:
     """The clients of a source that has a file or an entry for each."""
-    if source.client is None:
+    if data.origin.clients is None:
         raise FedSkewError(f"{name} is not a split, and does not have a file for each client.")
-    ids = encode(source.client(), "clients")
+    ids = encode(data.origin.clients(), "clients")
     rows = dict(zip(ids.values.tolist(), pieces(group(ids.codes), ids.totals), strict=True))
-    return Partition.from_indices(rows, source.table, label=label or source.label)
+    return Partition.from_indices(rows, data)

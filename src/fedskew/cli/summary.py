@@ -12,8 +12,8 @@ from rich.text import Text
 
 from fedskew.core.text import printable, short
 from fedskew.core.values import Unknown, to_plain
-from fedskew.metrics.measure import Measures, Scores, measure, measure_counts, shifted_counts
-from fedskew.partitions.partition import Partition
+from fedskew.federation.views import Partition, state_of
+from fedskew.metrics.measure import Measures, Scores, measure, measure_counts
 
 _MOST_CLIENTS = 30
 _SOME_CLIENTS = 15
@@ -47,10 +47,10 @@ def say_table(head: Sequence[str], rows: Iterable[Sequence[Any]], left: Sequence
 
 
 def _after_shifts(part: Partition) -> Measures | None:
-    shifts = part.recipe.shifts if part.recipe else ()
-    if any(isinstance(shift, Unknown) for shift in shifts) or not part._state.shifter.changes_y:
+    shifts, state = part.recipe.shifts if part.recipe else (), state_of(part)
+    if any(isinstance(shift, Unknown) for shift in shifts) or not state.shifter.changes_y:
         return None
-    return measure_counts(shifted_counts(part))
+    return measure_counts(state.count(state.shifted_codes()))
 
 
 def _scores(scores: Scores | None) -> dict[str, Any] | None:
@@ -83,13 +83,13 @@ def as_dict(part: Partition) -> dict[str, Any]:
 
 def say_summary(part: Partition) -> None:
     """The recipe, the sizes, the measures and the label counts."""
-    sizes, labelled = part.sizes, part._state.target.kind != "none" or len(part.classes) > 1
-    say(part._headline())
+    sizes, labelled = part.sizes, state_of(part).target.kind != "none" or len(part.classes) > 1
+    say(state_of(part).headline())
     say(repr(part.recipe) if part.recipe else "Made elsewhere, so there is no recipe.")
-    held = (
-        f" {part.test.sizes.sum():,} rows are held out for testing." if part._state.held is not None else ""
+    tested = (
+        f" {part.test.sizes.sum():,} rows are held out for testing." if "test" in state_of(part).parts else ""
     )
-    say(f"Sizes: smallest {sizes.min():,}, median {np.median(sizes):,.0f}, largest {sizes.max():,}.{held}")
+    say(f"Sizes: smallest {sizes.min():,}, median {np.median(sizes):,.0f}, largest {sizes.max():,}.{tested}")
     for note in part.notes:
         say(f"Note: {note}")
     say()

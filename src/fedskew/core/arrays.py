@@ -1,6 +1,6 @@
-"""Small tools for arrays of integer codes."""
+"""Small tools for NumPy arrays."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -62,3 +62,39 @@ def frozen(array: Array) -> Array:
     """Make an array that fedskew owns read-only, and return it."""
     array.flags.writeable = False
     return array
+
+
+def cast_back(values: Array, dtype: np.dtype[Any]) -> Array:
+    """Values in the type that they came in. Integers round and clip, and never wrap."""
+    if values.dtype == dtype or dtype.kind not in "biu":
+        return values.astype(dtype, copy=False)
+    low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    if values.dtype.kind == "f" and dtype.itemsize > 2:
+        values = values.astype(np.float64, copy=False)
+    # The largest 64-bit integers round up as floats, and would wrap.
+    rounded = np.rint(values, dtype=np.result_type(values.dtype, np.float32))
+    return np.asarray(np.clip(rounded, low, high - (high >> 53), out=rounded).astype(dtype))
+
+
+def as_objects(items: Sequence[Any]) -> Array:
+    """One object a row, even if the items are arrays of one shape."""
+    return np.fromiter(items, object, len(items))
+
+
+def stack(items: Sequence[Array | None]) -> Array:
+    """Arrays as one array; one of objects if they differ in shape or type, or some are missing."""
+    arrays = [item for item in items if item is not None]
+    forms = {(array.shape, array.dtype if array.ndim > 1 else None) for array in arrays}
+    if len(forms) > 1 or len(arrays) < len(items):
+        return as_objects(items)
+    return np.stack(arrays) if arrays else np.empty(0)
+
+
+def runs_within(weights: Array, limit: float, most: int | None = None) -> list[slice]:
+    """Consecutive runs of at most `most` items that weigh at most `limit`, or else are one item long."""
+    ends, runs, start = np.cumsum(weights), [], 0
+    while start < len(ends):
+        stop = int(np.searchsorted(ends, ends[start] - weights[start] + limit, "right"))
+        runs.append(slice(start, int(np.clip(stop, start + 1, start + (most or len(ends))))))
+        start = runs[-1].stop
+    return runs

@@ -1,12 +1,14 @@
-"""Write a file whole or not at all."""
+"""Write a file whole or not at all, and read one or say why not."""
 
+import json
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from fedskew.core.errors import FedSkewError
+from fedskew.core.wording import force
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
@@ -17,9 +19,7 @@ def check_target(path: PathLike, overwrite: bool) -> Path:
     if target.is_dir():
         raise FedSkewError(f"{target} is a folder. Give the name of a file.")
     if target.exists() and not overwrite:
-        raise FedSkewError(
-            f"{target} already exists. Choose another name, or replace it with --force (overwrite=True)."
-        )
+        raise FedSkewError(f"{target} already exists. Choose another name, or replace it with {force()}.")
     return target
 
 
@@ -36,6 +36,29 @@ def atomic(path: PathLike, overwrite: bool) -> Iterator[Path]:
     draft = sibling(target, "partial")
     try:
         yield draft
-        os.replace(draft, target)
+        if not overwrite:
+            # Unlike a rename, a link fails if another process has just made the file.
+            with suppress(OSError):
+                os.link(draft, target)
+                return
+        os.replace(draft, check_target(target, overwrite))
     finally:
         draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def reading(path: PathLike, what: str, advice: str = "") -> Iterator[None]:
+    """Turn whatever a library raises on a damaged file into one message."""
+    try:
+        yield
+    except (FedSkewError, ImportError, Warning, FileNotFoundError, PermissionError):
+        raise
+    except Exception as error:
+        cause = (str(error).strip().splitlines() or [type(error).__name__])[0][:300].rstrip(".")
+        raise FedSkewError(f"{path} cannot be read as {what}: {cause}. {advice}".strip()) from None
+
+
+def read_json(path: Path, encoding: str | None = None) -> Any:
+    """The content of a JSON file."""
+    with reading(path, "JSON"):
+        return json.loads(path.read_bytes() if encoding is None else path.read_text(encoding))

@@ -8,8 +8,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from fedskew.core.arrays import CHUNK, chunks
 from fedskew.core.errors import FedSkewError
-from fedskew.core.types import Array, Rng
+from fedskew.core.types import Array, Counts, Rng
+from fedskew.core.wording import option
 
 # These bound the work of Sinkhorn scaling and of the flow after it. Seeded splits rest on each of them.
 _EASY_SPREAD = 20
@@ -51,43 +53,55 @@ def fit(
     *,
     sizes: Array | None = None,
     min_size: int = 0,
-    hold: bool = False,
+    one_each: bool = False,
+    scatter_rare: bool = True,
 ) -> Fitted:
     """Counts that use every row, follow the weights, and meet `sizes` if the allowed cells can.
 
-    Otherwise `sizes` only weights each stratum's holders. With `hold`, every allowed cell gets a row.
+    Otherwise `sizes` only weights each stratum's holders. With `one_each`, every allowed cell gets a row.
+    `scatter_rare` is explained in `_round`.
     """
     if not totals.all():
         table = np.zeros(weights.shape, np.int64)
-        some = fit(weights[totals > 0], totals[totals > 0], rng, sizes=sizes, min_size=min_size, hold=hold)
+        some = fit(
+            weights[totals > 0],
+            totals[totals > 0],
+            rng,
+            sizes=sizes,
+            min_size=min_size,
+            one_each=one_each,
+            scatter_rare=scatter_rare,
+        )
         table[totals > 0] = some.counts
         return Fitted(table, some.lifted)
     allowed = np.isfinite(weights)
-    base: Array = allowed.astype(np.int64) if hold else np.zeros((1, allowed.shape[1]), np.int64)
+    base: Array = allowed.astype(np.int64) if one_each else np.zeros((1, allowed.shape[1]), np.int64)
     spare = totals - base.sum(axis=1)
     given = base.sum(axis=0)
+    rare = np.flatnonzero((totals < allowed.shape[1]) & scatter_rare)
 
     def meet(target: Array) -> Array | None:
         if (target < given).any() or (target[~allowed.any(axis=0)] > 0).any():
             return None
         real = _scale_both_ways(weights, spare, target - given)
-        return _settle(_round(real, spare, rng), real, allowed, target - given, rng)
+        return _settle(_round(real, spare, rare, rng), real, allowed, target - given, rng)
 
     if sizes is not None and (counts := meet(sizes)) is not None:
-        return Fitted(counts + base if hold else counts)
+        return Fitted(counts + base if one_each else counts)
     real = _scale_strata(weights if sizes is None else weights + np.log(sizes + 1e-300), spare)
-    plain = _round(real, spare, rng)
+    plain = _round(real, spare, rare, rng)
     got = plain.sum(axis=0) + given
     short = int((got < min_size).sum())
     if not short:
-        return Fitted(plain + base if hold else plain)
+        return Fitted(plain + base if one_each else plain)
     counts = meet(apportion(got, int(got.sum()), min_size))
     if counts is None:
         counts = _settle(plain, real, allowed, min_size - given, rng)
     if counts is None:
         raise FedSkewError(
-            f"min_size={min_size:,} is impossible here: the labels that client {got.argmin()} may hold give "
-            f"it {got.min():,} rows, and they have too few to go round. Lower min_size, or use fewer clients."
+            f"{option('min_size', min_size)} is impossible here: the labels that client {got.argmin()} may "
+            f"hold give it {got.min():,} rows, and they have too few to go round. Lower it, or use fewer "
+            "clients."
         )
     return Fitted(counts + base, short)
 
@@ -140,8 +154,21 @@ def _scale_both_ways(weights: Array, totals: Array, sizes: Array) -> Array:
     return result
 
 
-def _round(real: Array, totals: Array, rng: Rng) -> Array:
-    """Round every cell up or down without bias, so that each stratum keeps its total."""
+def _round(real: Array, totals: Counts, rare: Array, rng: Rng) -> Counts:
+    """Round every cell up or down without bias, so that each stratum keeps its total.
+
+    Rounding runs along the clients, so a stratum with fewer rows than clients would go to every n-th one.
+    These `rare` strata are rounded again, each along a random order of the clients.
+    """
+    counts = _round_along(real, totals, rng)
+    for part in chunks(len(rare), max(1, CHUNK // real.shape[1])):
+        strata = rare[part, None]
+        order = rng.permuted(np.tile(np.arange(real.shape[1]), (len(strata), 1)), axis=1)
+        counts[strata, order] = _round_along(real[strata, order], totals[rare[part]], rng)
+    return counts
+
+
+def _round_along(real: Array, totals: Counts, rng: Rng) -> Counts:
     edges = np.cumsum(real, axis=1)
     edges += rng.uniform(1e-4, 1 - 1e-4, (len(real), 1))
     ends = edges.astype(np.int64)

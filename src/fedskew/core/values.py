@@ -2,6 +2,7 @@
 
 import dataclasses
 import re
+from abc import ABC
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, TypeVar, dataclass_transform
@@ -21,7 +22,7 @@ def value(cls: type[T]) -> type[T]:
     return dataclass(frozen=True, repr=False, eq=False)(cls)
 
 
-class Value:
+class Value(ABC):  # noqa: B024 - its subclasses have the abstract methods
     """A set of parameters. Lists in it become tuples, so that nothing changes it later."""
 
     def __post_init__(self) -> None:
@@ -29,7 +30,7 @@ class Value:
             self._set(name, _freeze(item))
         self._check()
 
-    def _check(self) -> None:
+    def _check(self) -> None:  # noqa: B027 - most values have nothing to check
         """Refuse arguments that are wrong whatever the data."""
 
     def _set(self, name: str, item: Any) -> None:
@@ -75,6 +76,7 @@ class Unknown(Value):
 
     name: str
     given: dict[str, Any]
+    module: str | None = None
 
     def __repr__(self) -> str:
         return f"{self.name}({', '.join(f'{key}={_typed(item)}' for key, item in self.given.items())})"
@@ -82,7 +84,7 @@ class Unknown(Value):
     def error(self) -> FedSkewError:
         """What to raise when the missing class is needed."""
         return FedSkewError(
-            f"The recipe uses {self.name!r}, which is not part of fedskew. If it is your own class, import "
+            f"The recipe uses {self.name!r}, which is no class of fedskew. If it is your own, import "
             "the module that defines it before you load the file."
         )
 
@@ -107,10 +109,14 @@ def _inline(array: Array) -> dict[str, Any]:
 def to_plain(item: Any, store: Callable[[Array], Any] = _inline) -> Any:
     """What `json` can write. `store` says what stands for an array."""
     if isinstance(item, Value):
-        name, given = (
-            (item.name, item.given) if isinstance(item, Unknown) else (type(item).__name__, item._arguments())
+        cls = type(item)
+        own = (
+            item
+            if isinstance(item, Unknown)
+            else Unknown(cls.__name__, item._arguments(), _users_module(cls))
         )
-        return {"type": name, "with": {key: to_plain(part, store) for key, part in given.items()}}
+        given = {key: to_plain(part, store) for key, part in own.given.items()}
+        return {"type": own.name, "with": given} | ({"module": own.module} if own.module else {})
     if isinstance(item, np.ndarray):
         return store(item)
     if isinstance(item, tuple | list):
@@ -138,9 +144,15 @@ def from_plain(item: Any, fetch: Callable[[str], Array] | None = None) -> Any:
     if "items" in item:
         return dict(from_plain(item["items"], fetch))
     given = {key: from_plain(part, fetch) for key, part in item.get("with", {}).items()}
+    module = item.get("module")
     named = [cls for cls in subclasses(Value) if cls.__name__ == item["type"]]
-    ours = [cls for cls in named if cls.__module__.startswith("fedskew.")]
-    return (ours or named)[-1](**given) if named else Unknown(item["type"], given)
+    # A user's class may have moved since, as from a notebook to a module, but it never becomes fedskew's.
+    fitting = [cls for cls in named if _users_module(cls) == module] or list(filter(_users_module, named))
+    return fitting[-1](**given) if fitting else Unknown(item["type"], given, module)
+
+
+def _users_module(cls: type) -> str | None:
+    return None if cls.__module__.startswith("fedskew.") else cls.__module__
 
 
 def _freeze(item: Any) -> Any:

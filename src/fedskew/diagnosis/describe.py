@@ -6,7 +6,7 @@ import numpy as np
 
 from fedskew.core.types import Array, Rng
 from fedskew.diagnosis.sample import Sample
-from fedskew.inputs.matrix import embed, table_rows
+from fedskew.numerics.embedding import embed_features
 from fedskew.numerics.scores import normal_scores
 
 _LANDMARKS = 256
@@ -24,10 +24,9 @@ class Description:
 
 def describe(sample: Sample, rng: Rng) -> Description:
     """Principal components, and whitened Gaussian-kernel features of those, which see more than means."""
-    if sample.columns is None:
-        points, rest = embed(sample.x, sample.rows, 32, rng)
-    else:
-        points, rest = embed(table_rows(sample.columns, normal_scores), np.arange(len(sample.rows)), 64, rng)
+    width = 32 if len(sample.wide) == 1 and not sample.columns else 64
+    found = embed_features(sample.data, sample.rows, (sample.columns, sample.wide), width, normal_scores, rng)
+    points, rest = found.points, found.rest
     linear = whiten(points, 64)
     if rest.sum() > 1e-6 * (points**2).sum():
         # Noise and blur live in what the components leave out.

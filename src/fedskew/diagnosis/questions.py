@@ -18,25 +18,24 @@ _ROWS_PER_STRATUM = 10
 
 
 def ask(
-    sample: Sample, seed: int, step: Callable[[str], None]
+    sample: Sample, seed: int, advance: Callable[[float], None]
 ) -> tuple[dict[str, Outcome], Residuals | None]:
-    """Run the tests. `step` is told each of five steps as it starts."""
-    step("Describing x")
+    """Run the tests. `advance` is told each share of the work as it is done."""
     x, client, labels = describe(sample, stream(seed, "describe")), sample.client, sample.labels
     outcomes = dict.fromkeys(QUESTIONS, Outcome(None, None, "labels are missing"))
-    step("Testing P(x)")
+    advance(0.2)
     outcomes["P(x)"] = between_clients([x.linear, x.kernel], client, stream(seed, "P(x)"))
     if labels is None:
         return outcomes, None
-    step("Testing P(y)")
+    advance(0.2)
     rng = stream(seed, "P(y)")
     outcomes["P(y)"] = between_clients(_label_features(labels, rng), client, rng)
-    step("Testing P(x|y)")
+    advance(0.2)
     rng = stream(seed, "P(x|y)")
     outcomes["P(x|y)"] = between_clients(
         [x.linear, x.kernel], client, rng, label_strata(labels), labels.codes
     )
-    step("Testing P(y|x)")
+    advance(0.2)
     outcomes["P(y|x)"], residuals = _concept(x, labels, client, outcomes["P(x)"], stream(seed, "P(y|x)"))
     return outcomes, residuals
 

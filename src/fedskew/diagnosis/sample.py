@@ -1,6 +1,6 @@
 """The rows that a diagnosis looks at."""
 
-from collections.abc import Callable
+from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
@@ -9,14 +9,18 @@ import numpy as np
 
 from fedskew.core.deal import draw_quota
 from fedskew.core.encode import Coded
-from fedskew.core.errors import FedSkewError, warn
+from fedskew.core.errors import FedSkewError
 from fedskew.core.limits import check_size
-from fedskew.core.types import Array, Rng
-from fedskew.inputs.features import Features
-from fedskew.inputs.labels import is_continuous, need_single, read_labels
-from fedskew.inputs.matrix import Variable, variables
+from fedskew.core.notes import Notes
+from fedskew.core.text import listed
+from fedskew.core.types import Array, Rng, Rows
+from fedskew.core.wording import either
+from fedskew.data.data import Data
+from fedskew.data.labels import has_unlabelled, is_continuous, need_single, read_labels
+from fedskew.data.schema import Column
 from fedskew.numerics.bins import bin_edges
 from fedskew.numerics.scores import normal_scores
+from fedskew.numerics.variables import Variable, sort_features
 
 ROWS = 20_000
 ROWS_PER_CLIENT = 15
@@ -35,14 +39,19 @@ class Labels:
 
 @dataclass(frozen=True)
 class Sample:
-    """Some rows of a federation: `rows` of `x`, with their clients and labels."""
+    """Some rows of a federation: `rows` of `data`, with their clients, their labels and their features."""
 
-    x: Features
+    data: Data
     rows: Array
     client: Array
     clients: list[Any]
     labels: Labels | None
-    columns: list[Variable] | None
+    columns: list[Variable]
+    wide: list[Column]
+
+    def names(self, codes: Iterable[Any]) -> list[Any]:
+        """The clients of these codes."""
+        return [self.clients[code] for code in codes]
 
     @property
     def sizes(self) -> Array:
@@ -64,9 +73,11 @@ def choose_rows(clients: Coded, rng: Rng) -> Array:
     return np.flatnonzero(draw_quota(clients.codes, quota, rng))
 
 
-def read_labels_of(column: Any, rows: Array, numeric: bool | None, names: Callable[[Any], Any]) -> Labels:
+def read_labels_of(every: Coded, rows: Rows, numeric: bool | None, column: Column, notes: Notes) -> Labels:
     """The labels of some rows. Whole numbers count as a numeric target if most values are rare."""
-    every = need_single(read_labels(column), "diagnose")
+    names = dict(enumerate(column.class_names or ()))
+    if numeric is None and names:
+        numeric = False
     is_number = every.values.dtype.kind in "iuf"
     if numeric is None:
         spread = len(every.values) > 50 and np.median(every.totals) < min(every.totals.max() / 4, 20)
@@ -74,13 +85,15 @@ def read_labels_of(column: Any, rows: Array, numeric: bool | None, names: Callab
             is_number and (spread or len(every.values) > max(50, len(every.codes) / 4))
         )
         if numeric and not is_continuous(every):
-            warn(
+            notes.warn(
                 f"The label has {len(every.values):,} distinct values, most of them rare, so it is read as a "
-                "number. If they are classes, say so with --classes (numeric=False)."
+                f"number. If they are classes, say so with {either('numeric=False', '--classes')}."
             )
     coded = every.only(rows)
     if not numeric:
-        return Labels(coded.codes.astype(np.int64), [names(value) for value in coded.values.tolist()])
+        return Labels(
+            coded.codes.astype(np.int64), [names.get(value, value) for value in coded.values.tolist()]
+        )
     if not is_number:
         raise FedSkewError(f"A numeric target must be numbers, not values such as {every.values[0]!s}.")
     numbers = coded.values[coded.codes].astype(np.float64)
@@ -90,9 +103,21 @@ def read_labels_of(column: Any, rows: Array, numeric: bool | None, names: Callab
     return Labels(np.searchsorted(edges, numbers), ranges, normal_scores(numbers))
 
 
-def make_sample(x: Features, rows: Array, clients: Coded, labels: Labels | None) -> Sample:
-    """Gather what the tests need. `clients` and `labels` are those of `rows`."""
-    check_size(len(rows), len(clients.values), len(labels.values) if labels else 1)
+def make_sample(data: Data, clients: Coded, numeric: bool | None, rng: Rng) -> tuple[Sample, Coded]:
+    """Gather what the tests need, and give the clients of all rows that count. Unlabelled rows do not."""
+    counted, every = np.arange(data.rows), None
+    if data.label is not None:
+        every = need_single(read_labels(data.labels()), "diagnose")
+        if not numeric and has_unlabelled(every, data.label, data.notes):
+            counted = np.flatnonzero(every.codes) if len(every.values) > 1 else counted
+            every, clients = every.only(counted) if len(every.values) > 1 else None, clients.only(counted)
+    if len(clients.values) < 2:
+        raise FedSkewError(f"A diagnosis compares clients, but all rows belong to {listed(clients.values)}.")
+    places = choose_rows(clients, rng)
+    rows, chosen = counted[places], clients.only(places)
+    labels = read_labels_of(every, places, numeric, data.label, data.notes) if every and data.label else None
+    check_size(len(rows), len(chosen.values), len(labels.values) if labels else 1)
+    features = sort_features(data, rows, "diagnose")
     return Sample(
-        x, rows, clients.codes.astype(np.int64), clients.values.tolist(), labels, variables(x, rows)
-    )
+        data, rows, chosen.codes.astype(np.int64), chosen.values.tolist(), labels, *features
+    ), clients

@@ -1,34 +1,16 @@
 """The clients and labels behind a difference."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
 from fedskew.core.encode import encode
-from fedskew.core.text import joined, short
 from fedskew.core.types import Array
 from fedskew.diagnosis.concept import Residuals
+from fedskew.diagnosis.findings import AbsentLabels, ChangedLabels, DifferingClients, LabelShare, Swap
 from fedskew.diagnosis.permutation import Outcome, centred, sum_by_code
+from fedskew.diagnosis.result import Standouts
 from fedskew.diagnosis.sample import Sample
-
-
-@dataclass
-class Standouts:
-    """What stands out, most notable first, and a sentence for each finding."""
-
-    clients: list[Any] = field(default_factory=list)
-    labels: list[Any] = field(default_factory=list)
-    columns: list[str] = field(default_factory=list)
-    swaps: list[tuple[Any, Any]] = field(default_factory=list)
-    findings: list[str] = field(default_factory=list)
-
-
-def client_words(sample: Sample, codes: Any) -> str:
-    """'client 3', 'clients 3 and 8', or the clients' own names."""
-    names = [sample.clients[code] for code in codes]
-    return joined(names) if isinstance(names[0], str) else f"client{'s' * (len(names) > 1)} {joined(names)}"
 
 
 def _leaders(effects: Array | None) -> list[int]:
@@ -46,12 +28,8 @@ def find_clients(found: Standouts, sample: Sample, differing: Mapping[str, Outco
         if not leaders or len(sample.clients) == 2:
             continue
         found.clients += [sample.clients[k] for k in leaders]
-        if len(leaders) > len(sample.clients) / 2:
-            found.findings.append(
-                f"{question} differs across the federation, most at {client_words(sample, leaders[:3])}."
-            )
-        else:
-            found.findings.append(f"{question} differs most at {client_words(sample, leaders)}.")
+        widespread = len(leaders) > len(sample.clients) / 2
+        found.findings.append(DifferingClients(question, sample.names(leaders), widespread))
 
 
 def find_label_shares(found: Standouts, sample: Sample, counts: Array) -> None:
@@ -61,15 +39,14 @@ def find_label_shares(found: Standouts, sample: Sample, counts: Array) -> None:
     expected = sizes * totals / totals.sum()
     surprise = np.abs(counts - expected) / np.sqrt((expected + 1) * (1 - sizes / totals.sum()))
     label = surprise.argmax(axis=1)
-    noun = "Label" if sample.labels.scores is None else "The target range"
+    is_range = sample.labels.scores is not None
     for k in np.argsort(-surprise.max(axis=1), kind="stable")[: min(3, len(counts) - 1)]:
         c, size = label[k], sizes[k, 0]
         if surprise[k, c] > 3:
             found.labels.append(sample.labels.values[c])
+            here, elsewhere = counts[k, c] / size, (totals[c] - counts[k, c]) / (totals.sum() - size)
             found.findings.append(
-                f"{noun} {short(sample.labels.values[c], 40)} is {counts[k, c] / size:.0%} of the rows at "
-                f"{client_words(sample, [k])}, and {(totals[c] - counts[k, c]) / (totals.sum() - size):.0%} "
-                "elsewhere."
+                LabelShare(sample.labels.values[c], is_range, sample.clients[k], here, elsewhere)
             )
     absent = (counts == 0) & (expected > 7 + np.log(counts.size) / 2)
     lacking = np.flatnonzero(absent.any(axis=1))
@@ -77,10 +54,7 @@ def find_label_shares(found: Standouts, sample: Sample, counts: Array) -> None:
         for k in lacking:
             values = [sample.labels.values[c] for c in np.flatnonzero(absent[k])]
             found.labels += values
-            found.findings.append(
-                f"At {client_words(sample, [k])}, no row has the label{'s' * (len(values) > 1)} "
-                f"{joined(values)}."
-            )
+            found.findings.append(AbsentLabels(sample.clients[k], values))
 
 
 def find_changed_labels(found: Standouts, sample: Sample, outcome: Outcome) -> None:
@@ -89,9 +63,7 @@ def find_changed_labels(found: Standouts, sample: Sample, outcome: Outcome) -> N
     leaders = [sample.labels.values[c] for c in _leaders(outcome.by_cell)]
     if 0 < len(leaders) <= len(sample.labels.values) / 2:
         found.labels += leaders
-        found.findings.append(
-            f"The features differ most for the label{'s' * (len(leaders) > 1)} {joined(leaders)}."
-        )
+        found.findings.append(ChangedLabels(leaders))
 
 
 def find_swaps(found: Standouts, sample: Sample, residuals: Residuals) -> None:
@@ -120,8 +92,4 @@ def find_swaps(found: Standouts, sample: Sample, residuals: Residuals) -> None:
         found.labels += pair
         if camp.any():
             found.clients += [sample.clients[k] for k in np.flatnonzero(camp)]
-            found.findings.append(
-                f"The labels {joined(pair)} trade places: for the same features, "
-                f"{client_words(sample, np.flatnonzero(camp))} record{'s' * int(camp.sum() == 1)} one where "
-                "the rest record the other."
-            )
+            found.findings.append(Swap(pair, sample.names(np.flatnonzero(camp))))

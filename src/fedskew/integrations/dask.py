@@ -1,10 +1,14 @@
 """Run an export's tasks on a Dask cluster."""
 
+import logging
+import time
 from collections.abc import Iterator
-from concurrent.futures import Executor
+from concurrent.futures import CancelledError
 from contextlib import contextmanager
+from typing import Any
 
 from fedskew.core.errors import FedSkewError, missing_extra
+from fedskew.core.workers import Workers
 
 try:
     from distributed import Client, KilledWorker
@@ -13,26 +17,65 @@ except ImportError as error:
 
 __all__: list[str] = []
 
-_PATIENCE = 30
+# Seconds to wait for a worker, at the start and after the last one has gone; and a third of it for the scheduler.
+PATIENCE = 30
 
 
 @contextmanager
-def cluster_workers(address: str) -> Iterator[tuple[Executor, int]]:
-    """The cluster as an executor. Dask runs the tasks of a lost worker again, which does no harm."""
+def cluster_workers(address: str) -> Iterator[Workers]:
+    """The cluster's workers. Dask runs the tasks of a lost worker again, which does no harm."""
+    # Dask logs a traceback for each task that a lost connection takes with it.
+    log = logging.getLogger("distributed")
+    level = log.level
+    log.setLevel(logging.CRITICAL)
     try:
-        client = Client(address, timeout=_PATIENCE / 3, set_as_default=False)
+        with _connected(address) as client:
+            yield from _watched(client, address)
+    finally:
+        log.setLevel(level)
+
+
+def _connected(address: str) -> Any:
+    try:
+        return Client(address, timeout=PATIENCE / 3, set_as_default=False)
     except (OSError, ValueError) as error:
         raise FedSkewError(f"No Dask scheduler answers at {address}: {error}") from None
-    with client:
+
+
+def _watched(client: Any, address: str) -> Iterator[Workers]:
+    last_seen = time.monotonic()
+
+    def threads() -> int:
+        nonlocal last_seen
         try:
-            client.wait_for_workers(1, _PATIENCE)
-        except TimeoutError:
+            count = sum(client.sync(client.scheduler.ncores, callback_timeout=PATIENCE / 3).values())
+        except Exception:
             raise FedSkewError(
-                f"The Dask scheduler at {address} has no workers. Start one: dask worker {address}"
+                f"The Dask scheduler at {address} no longer answers. Nothing was exported."
             ) from None
-        try:
-            yield client.get_executor(pure=False), 4 * sum(client.nthreads().values())
-        except KilledWorker as error:
+        if count:
+            last_seen = time.monotonic()
+        elif time.monotonic() - last_seen > PATIENCE:
             raise FedSkewError(
-                f"Workers kept dying on one task, perhaps for lack of memory: {error}"
-            ) from None
+                f"The Dask scheduler at {address} has had no workers for {PATIENCE} seconds. Start one: "
+                f"dask worker {address}"
+            )
+        return int(count)
+
+    while not (count := threads()):
+        time.sleep(0.2)
+    try:
+        yield Workers(client.get_executor(pure=False), 4 * count, threads)
+    except KilledWorker as error:
+        raise FedSkewError(f"Workers kept dying on one task, perhaps for lack of memory: {error}") from None
+    except FedSkewError:
+        raise
+    except CancelledError:
+        threads()
+        raise FedSkewError(
+            f"The Dask scheduler at {address} cancelled the tasks. Nothing was exported."
+        ) from None
+    except Exception:
+        # Whatever a lost connection was raised as, this names it.
+        threads()
+        raise

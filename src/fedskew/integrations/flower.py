@@ -1,27 +1,48 @@
 """A Flower Datasets partitioner with all five kinds."""
 
 import inspect
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, TypedDict, Unpack
 
 from fedskew.core.errors import FedSkewError, missing_extra
 from fedskew.core.files import PathLike
-from fedskew.partitions.binding import bind_data
-from fedskew.partitions.partition import Partition, load
-from fedskew.partitions.pipeline import partition
+from fedskew.entry.partition import load, partition
+from fedskew.federation.views import Partition, state_of
+from fedskew.partitions.matching import SHUFFLED, matched
 from fedskew.partitions.recipe import Recipe
 from fedskew.schemes.base import Scheme
 from fedskew.schemes.iid import IID
+from fedskew.schemes.sizes import Sizes
+from fedskew.schemes.strata import StrataLike
+from fedskew.schemes.subclasses import Subclasses
+from fedskew.shifts.base import Shift
 
 try:
     from flwr_datasets.partitioner import Partitioner as FlowerPartitioner
 except ImportError as error:
     raise missing_extra("flower", "flwr-datasets") from error
 
+from fedskew.data.adapters.huggingface import HubTable
 from fedskew.integrations.huggingface import client_datasets
 
 __all__ = ["Partitioner"]
+
+
+class _Options(TypedDict, total=False):
+    """The keyword arguments of `partition`."""
+
+    clients: int | None
+    label: str | None
+    x: Any
+    sizes: Sizes | None
+    min_size: int
+    iid_share: float
+    over: StrataLike | None
+    within: Subclasses | None
+    shifts: Sequence[Shift]
+    test: float
+    seed: int
 
 
 class Partitioner(FlowerPartitioner):  # type: ignore[misc]
@@ -35,7 +56,7 @@ class Partitioner(FlowerPartitioner):  # type: ignore[misc]
     before it partitions them.
     """
 
-    def __init__(self, scheme: Scheme | Recipe = IID(), **options: Any) -> None:  # noqa: B008 - frozen
+    def __init__(self, scheme: Scheme | Recipe = IID(), **options: Unpack[_Options]) -> None:  # noqa: B008 - frozen
         super().__init__()
         inspect.signature(partition).bind(None, scheme, **options)
         self._scheme, self._options = scheme, options
@@ -51,17 +72,26 @@ class Partitioner(FlowerPartitioner):  # type: ignore[misc]
     @cached_property
     def partition(self) -> Partition:
         """The split of the assigned dataset, to measure, plot or save."""
+        if not self.is_dataset_assigned():
+            raise FedSkewError(
+                "This partitioner has no dataset yet. FederatedDataset assigns it on first use, so call "
+                "fds.load_partition(0) or fds.load_split(name) first."
+            )
         if self._saved is None:
             return partition(self.dataset, self._scheme, **self._options)
-        state, advice = (
-            self._saved._state,
-            "FederatedDataset shuffles before it partitions: pass it shuffle=False.",
+        state, table = state_of(self._saved), HubTable(self.dataset)
+        advice = (
+            SHUFFLED
+            if state.order
+            else "FederatedDataset shuffles before it partitions: pass it shuffle=False."
         )
-        if state.target.fingerprint is None and self.dataset._indices is not None:
+        if state.target.fingerprint is None and not state.fingerprints and table.order != state.order:
             raise FedSkewError(f"This split has no labels to check the order of the rows against. {advice}")
         try:
-            bind_data(state, self.dataset, self._options["label"])
+            matched(state, table, self._options.get("label"))
         except FedSkewError as mismatch:
+            if state.order:
+                raise
             raise FedSkewError(f"{mismatch} {advice}") from None
         return self._saved
 
@@ -74,7 +104,7 @@ class Partitioner(FlowerPartitioner):  # type: ignore[misc]
 
     @cached_property
     def _test(self) -> Mapping[int, Any]:
-        if self.partition._state.held is None:
+        if "test" not in state_of(self.partition).parts:
             raise FedSkewError(
                 "This split has no test parts. Give the partitioner a share, such as test=0.2."
             )

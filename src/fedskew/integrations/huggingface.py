@@ -6,15 +6,14 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from fedskew.core.arrays import chunks
 from fedskew.core.errors import FedSkewError, missing_extra
 from fedskew.core.streams import stream
-from fedskew.core.types import Array
-from fedskew.inputs.features import CellRows, Columns
-from fedskew.inputs.tables import Hub
-from fedskew.partitions.binding import bind_data
-from fedskew.partitions.partition import Partition
-from fedskew.partitions.records import RecordShifter, class_spellings, put
+from fedskew.core.types import Rows
+from fedskew.data.adapters.arrow import typed_like
+from fedskew.data.adapters.huggingface import HubTable
+from fedskew.federation.reader import Reader
+from fedskew.federation.views import Partition, state_of
+from fedskew.partitions.matching import matched
 
 try:
     import datasets
@@ -25,24 +24,15 @@ except ImportError as error:
 
 __all__ = ["client_datasets"]
 
-_IMAGES_AT_ONCE = 256
-
 
 class _Clients(Mapping[int, Any]):
     """Builds a client's dataset when it is asked for."""
 
     def __init__(self, dataset: Any, part: Partition, label: str | None, shuffle: bool) -> None:
         self._dataset, self._part, self._shuffle = dataset, part, shuffle
-        state, self._hub = part._state, Hub(dataset)
-        data = bind_data(state, dataset, label)
-        spellings, classes, x = None, state.target.classes, data.x
-        if state.shifter.changes_y and data.label is not None and classes is not None:
-            spellings = class_spellings(self._hub.raw(data.label), state.target.coded.codes, classes)
-        numbers = (
-            {name: name for name in x.names if self._hub.is_numeric(name)} if isinstance(x, Columns) else {}
-        )
-        tensor = x.name if isinstance(x, CellRows) else None
-        self._shifter = RecordShifter(state.shifter, data.label, spellings, tensor, numbers)
+        self._state, self._table = state_of(part), HubTable(dataset)
+        data = matched(self._state, self._table, label)
+        self._reader = Reader.of(self._state, data, lambda: self._table.column(str(data.known.label)))
 
     def __len__(self) -> int:
         return len(self._part)
@@ -54,38 +44,19 @@ class _Clients(Mapping[int, Any]):
         return client in self._part
 
     def __getitem__(self, client: int) -> Any:
-        rows, state = self._part[client], self._part._state
+        rows, state = self._part[client], self._state
         if self._shuffle:
             rows = stream(state.shift_seed, "order", client).permutation(rows)
         if not state.shifter.shifts or not len(rows):
             return self._view(rows)
-        table = self._dataset.with_format("arrow")[rows.tolist()]
-        codes, name = state.target.coded.codes[rows], self._shifter.tensor
-        if name is not None and state.shifter.changes_x and self._hub.holds_images(name):
-            y = self._shifter.plain_y(table, codes)
-            table = self._shifter.relabel(
-                client, rows, y, put(table, name, self._images(client, rows, y, name))
-            )
-        else:
-            table = self._shifter(client, rows, codes, table)
+        stored = pa.table(self._table.take(rows, self._table.names))
+        table = self._reader.records(client, rows, state.target.coded.codes[rows], stored)
+        table = typed_like(table, self._dataset.data.table.schema)
         return self._formatted(InMemoryTable(table), None, Hasher.hash(table))
 
-    def _images(self, client: int, rows: Array, y: Array, name: str) -> Any:
-        """The shifted images, encoded without loss."""
-        from PIL import Image
-
-        feature, encoded = self._dataset.features[name], []
-        for part in chunks(len(rows), _IMAGES_AT_ONCE):
-            images = self._shifter.shifter.features(
-                client, rows[part], self._hub.arrays(rows[part], name), y[part]
-            )
-            encoded += [feature.encode_example(Image.fromarray(image)) for image in images]
-        return pa.array(encoded, feature.pa_type)
-
-    def _view(self, rows: Array) -> Any:
+    def _view(self, rows: Rows) -> Any:
         """What `Dataset.select` gives, without its Python loop over the rows."""
-        own = self._dataset._indices
-        indices = pa.array(rows.astype(np.uint64)) if own is None else own.column(0).take(rows)
+        indices = pa.array(self._table.stored_rows(rows).astype(np.uint64))
         mark = Hasher.hash_bytes([self._dataset._fingerprint.encode(), rows.tobytes()])
         return self._formatted(self._dataset.data, InMemoryTable(pa.table({"indices": indices})), mark)
 

@@ -1,20 +1,23 @@
 """Clients as PyTorch datasets."""
 
+import math
 import operator
-from collections.abc import Mapping
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from fedskew.core.errors import FedSkewError, missing_extra
-from fedskew.core.types import Array
-from fedskew.inputs.arrays import as_column, is_a
-from fedskew.inputs.datasets import is_dataset, split_item
-from fedskew.inputs.tables import as_table
-from fedskew.partitions.binding import bind_data
-from fedskew.partitions.partition import Partition
-from fedskew.partitions.reader import Reader
-from fedskew.shifts.shifter import Shifter
+from fedskew.core.errors import missing_extra
+from fedskew.core.types import Array, Cells, Rows
+from fedskew.data.adapters.datasets import is_dataset, item_features, item_label
+from fedskew.data.arguments import unwrapped
+from fedskew.data.cells import decoded, is_a, to_arrow
+from fedskew.data.schema import Column
+from fedskew.data.sparse import is_sparse
+from fedskew.federation.binding import Binding
+from fedskew.federation.views import Partition, state_of
+from fedskew.partitions.matching import matched
 
 try:
     import torch
@@ -28,103 +31,135 @@ __all__ = ["ClientDataset", "client_datasets"]
 class ClientDataset(Dataset[Any]):
     """One client's items, with its shifts applied. `indices` are their rows in the whole dataset.
 
-    An item keeps its form: a tensor stays a tensor, and a PIL image a PIL image.
+    A dataset's item keeps its form: a tensor stays a tensor, and a PIL image a PIL image.
     """
 
-    def __init__(
-        self, whole: Any, client: int, indices: Array, shifter: Shifter, before: Array, after: Any
-    ) -> None:
-        self._whole, self._shifter, self._before = whole, shifter, before
-        self.client, self.indices, self._after = client, indices, after
+    def __init__(self, items: "_Items", client: int, indices: Rows, targets: Array | None) -> None:
+        self._items, self.client, self.indices, self._targets = items, client, indices, targets
 
     @property
     def targets(self) -> Any:
         """The labels after the shifts, or None for unlabelled data."""
-        return self._after
+        return self._targets
 
     def __len__(self) -> int:
         return len(self.indices)
 
     def __getitem__(self, index: int) -> Any:
-        place = range(len(self))[operator.index(index)]
-        item = self._whole[int(self.indices[place])]
-        if not self._shifter.shifts:
+        return self.__getitems__([index])[0]
+
+    def __getitems__(self, indices: Sequence[int]) -> list[Any]:
+        """A DataLoader's batch, read together."""
+        places = [range(len(self))[operator.index(index)] for index in indices]
+        labels = None if self._targets is None else self._targets[places]
+        return self._items.read(self.client, self.indices[places], labels)
+
+
+class _Items(ABC):
+    """Makes items of some rows, given their shifted labels."""
+
+    def __init__(self, binding: Binding) -> None:
+        self._binding = binding
+
+    @abstractmethod
+    def read(self, client: int, rows: Rows, labels: Array | None) -> list[Any]: ...
+
+
+class _OwnItems(_Items):
+    """The items of a PyTorch-style dataset, in their own form."""
+
+    def __init__(self, binding: Binding, dataset: Any) -> None:
+        super().__init__(binding)
+        self._dataset = dataset
+
+    def read(self, client: int, rows: Rows, labels: Array | None) -> list[Any]:
+        return [
+            self._item(client, rows[i : i + 1], None if labels is None else labels[i])
+            for i in range(len(rows))
+        ]
+
+    def _item(self, client: int, row: Rows, label: Any) -> Any:
+        item, shifter = self._dataset[int(row[0])], self._binding.state.shifter
+        if not shifter.shifts:
             return item
-        if self._after is None:
-            return (
-                (self._shift(item[0], place), *item[1:])
-                if isinstance(item, tuple | list)
-                else self._shift(item, place)
-            )
-        x, y = split_item(item)
-        if self._shifter.changes_y:
-            label = self._after[place]
-            y = (
-                torch.tensor(label, dtype=y.dtype).reshape(y.shape)
-                if isinstance(y, torch.Tensor)
-                else _like(y, label)
-            )
-        return (self._shift(x, place), y, *item[2:])
-
-    def _shift(self, x: Any, place: int) -> Any:
-        if not self._shifter.changes_x:
-            return x
-        one = slice(place, place + 1)
-        values = np.array(as_column(x, "features") if isinstance(x, torch.Tensor) else x)
-        shifted = self._shifter.features(self.client, self.indices[one], values[None], self._before[one])[
-            0
-        ].copy()
-        if isinstance(x, torch.Tensor):
-            return torch.as_tensor(shifted).to(x.device, x.dtype)
-        if is_a(x, "PIL.Image", "Image"):
-            from PIL import Image
-
-            return Image.fromarray(shifted)
-        return shifted
+        parts = list(item) if isinstance(item, tuple | list) else [item]
+        if shifter.changes_y and label is not None:
+            parts[1] = _label_like(item_label(item), label)
+        if shifter.changes_x:
+            batch = {"x": np.array(item_features(item))[None]}
+            x = self._binding.reader.features(client, row, self._binding.plain_y(row), batch)["x"][0]
+            parts[0] = _features_like(parts[0], x.copy())
+        return tuple(parts) if isinstance(item, tuple | list) else parts[0]
 
 
-def _like(old: Any, label: Any) -> Any:
+def _features_like(old: Any, x: Array) -> Any:
+    if isinstance(old, torch.Tensor):
+        return torch.as_tensor(x).to(old.device, old.dtype)
+    if is_a(old, "PIL.Image", "Image"):
+        from PIL import Image
+
+        return Image.fromarray(x)
+    return x
+
+
+def _label_like(old: Any, label: Any) -> Any:
+    if isinstance(old, torch.Tensor):
+        return torch.tensor(label, dtype=old.dtype).reshape(old.shape)
+    if isinstance(old, np.number | np.ndarray):
+        return np.asarray(label, old.dtype).reshape(old.shape)[() if isinstance(old, np.number) else ...]
     return label.item() if isinstance(label, np.generic) and not isinstance(old, np.generic) else label
 
 
-class _Pairs:
-    """Arrays as a dataset."""
+class _TableItems(_Items):
+    """Items of arrays, tables and sources, which a DataLoader can collate."""
 
-    def __init__(self, x: Any, y: Any) -> None:
-        self._x, self.targets = x, y
+    def read(self, client: int, rows: Rows, labels: Array | None) -> list[Any]:
+        data = self._binding.data
+        ascending, places = np.unique(rows, return_inverse=True)
+        columns = [data.lone_column] if data.lone_column else data.shown
+        cells = self._binding.changed(ascending, decode=True)
+        cells |= data.take(ascending, [column for column in columns if column.name not in cells])
+        values = {column.name: _values(cells[column.name], column) for column in columns}
+        x = [{name: column[place] for name, column in values.items()} for place in places]
+        x = [next(iter(row.values())) for row in x] if data.lone_column else x
+        return x if labels is None else list(zip(x, labels, strict=True))
 
-    def __len__(self) -> int:
-        return len(self._x)
 
-    def __getitem__(self, row: int) -> Any:
-        return torch.tensor(np.asarray(self._x[row])), self.targets[row]
+def _values(cells: Cells, column: Column) -> list[Any]:
+    """A tensor for each image or vector, and otherwise numbers and text. Gaps are NaN, or empty text."""
+    if column.is_array:
+        x = decoded(cells, column)
+        # One batch of sparse rows is small, and the usual collation takes only dense tensors.
+        return [row if row is None else torch.tensor(row) for row in (x.toarray() if is_sparse(x) else x)]
+    import pyarrow as pa
+
+    from fedskew.data.arrow_types import is_number, is_text, plain_values
+
+    cells = plain_values(to_arrow(cells))
+    cells = cells.cast(pa.string()) if pa.types.is_temporal(cells.type) else cells
+    gap = (
+        "" if is_text(cells.type) else math.nan if is_number(cells.type) or cells.type == pa.bool_() else None
+    )
+    return [gap if value is None else value for value in cells.to_pylist()]
 
 
 def client_datasets(dataset: Any, part: Partition) -> Mapping[int, ClientDataset]:
     """A map-style dataset for each client, with the same values as `part.bind(dataset)`.
 
-    Items are read and shifted one at a time, after the dataset's own transform. The datasets can be
-    pickled whenever `dataset` can, so they work with spawned DataLoader workers.
+    Items are read and shifted when they are asked for, after a dataset's own transform. The datasets can
+    be pickled whenever `dataset` can, so they work with spawned DataLoader workers.
 
     Parameters
     ----------
     dataset
-        The dataset of (x, y) items that was split, or a pair of arrays (x, y).
+        What was split: a dataset of (x, y) items, a pair of arrays (x, y), a table, or what `read` gave.
+        A table's x is a dictionary of its columns.
     part : Partition
         The split, or its `train` or `test` part.
     """
-    if isinstance(dataset, tuple) and len(dataset) == 2:
-        data = bind_data(part._state, *dataset)
-        dataset = _Pairs(dataset[0], np.asarray(data.labels))
-    elif as_table(dataset) is not None or not is_dataset(dataset):
-        raise FedSkewError(
-            "client_datasets takes a PyTorch-style dataset, or a pair of arrays (x, y). For a Hugging Face "
-            "dataset, use fedskew.integrations.huggingface."
-        )
-    else:
-        data = bind_data(part._state, dataset, None)
-    reader = Reader(part._state, data)
-    return {
-        k: ClientDataset(dataset, k, rows, reader.shifter, reader.plain_y(rows), reader.y(k, rows))
-        for k, rows in part.items()
-    }
+    state, pair = state_of(part), isinstance(dataset, tuple) and len(dataset) == 2
+    own = not pair and unwrapped(dataset) is None and is_dataset(dataset)
+    binding = Binding(state, matched(state, *dataset) if pair else matched(state, dataset))
+    binding.data.features("client_datasets")
+    items = _OwnItems(binding, dataset) if own else _TableItems(binding)
+    return {k: ClientDataset(items, k, rows, binding.y(rows)) for k, rows in part.items()}

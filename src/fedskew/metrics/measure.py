@@ -7,13 +7,10 @@ import numpy as np
 
 from fedskew.core import distances
 from fedskew.core.arrays import crosstab
-from fedskew.core.errors import FedSkewError
 from fedskew.core.streams import stream
 from fedskew.core.text import html_card
-from fedskew.core.types import Array
-from fedskew.partitions.federation import Federation
-from fedskew.partitions.partition import Partition
-from fedskew.partitions.reader import shifted_codes
+from fedskew.core.types import Array, Counts
+from fedskew.federation.views import Federation, Partition, state_of
 
 _BASELINE_WORK = 2_000_000
 
@@ -69,21 +66,10 @@ class Measures(Scores):
         return html_card("Skew", ["measure", "this split", "IID baseline"], self._rows(), [])
 
 
-def label_counts(split: Partition | Federation) -> tuple[Partition, Array]:
-    """The partition and its clients x classes table. A federation's is counted after the label shifts."""
-    if isinstance(split, Federation):
-        return split.partition, shifted_counts(split.partition)
-    if not isinstance(split, Partition):
-        raise FedSkewError(
-            f"This needs a Partition or a Federation, not a {type(split).__name__}. For a split made "
-            "elsewhere, use fs.Partition.from_indices(mapping, labels)."
-        )
-    return split, split.counts
-
-
-def shifted_counts(part: Partition) -> Array:
-    """The clients x classes table after the label shifts."""
-    return crosstab(part.owner, len(part), shifted_codes(part._state, part), len(part.classes))
+def label_counts(split: Partition | Federation) -> Counts:
+    """The clients x classes table. A federation's is counted after the label shifts."""
+    state = state_of(split)
+    return state.count(state.shifted_codes()) if isinstance(split, Federation) else state.counts
 
 
 def measure(split: Partition | Federation) -> Measures:
@@ -97,7 +83,7 @@ def measure(split: Partition | Federation) -> Measures:
     >>> m.total_variation, m.labels_per_client, m.baseline.total_variation < 0.05
     (0.5, 1.0, True)
     """
-    return measure_counts(label_counts(split)[1])
+    return measure_counts(label_counts(split))
 
 
 def measure_counts(counts: Array) -> Measures:

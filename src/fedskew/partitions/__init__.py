@@ -1,1 +1,1 @@
-"""Recipes, partitions, federations and the pipeline that makes them."""
+"""Recipes, the pipeline that runs them, the state that it gives, and the saved file."""

@@ -1,16 +1,15 @@
 """From a scheme's plan to each row's client."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from fedskew.core.arrays import crosstab, tally
 from fedskew.core.deal import deal, draw_quota
-from fedskew.core.encode import Coded
 from fedskew.core.fit import fit
 from fedskew.core.streams import stream
-from fedskew.core.types import Array, Rng
-from fedskew.schemes.base import Plan, Request, Scheme
+from fedskew.core.types import Counts, Owner
+from fedskew.schemes.base import CountPlan, OwnerPlan, Request, Scheme, WeightPlan
 
 
 @dataclass(frozen=True)
@@ -18,26 +17,28 @@ class Assignment:
     """A scheme, run on a request. `lifted` counts the clients that were raised to `min_size`."""
 
     request: Request
-    plan: Plan
+    plan: CountPlan | OwnerPlan
     lifted: int
     iid_share: float
     seed: int
 
-    def owner(self) -> Array:
+    def owner(self) -> Owner:
         """Deal the rows."""
-        owner = self.plan.owner
-        if owner is None:
-            assert self.plan.counts is not None
-            owner = deal(
-                (self.plan.pools or self.request.strata).codes, self.plan.counts, stream(self.seed, "deal")
-            )
+        if isinstance(self.plan, OwnerPlan):
+            owner = self.plan.owner
+        else:
+            strata = self.plan.pools or self.request.strata
+            owner = deal(strata.codes, self.plan.counts, stream(self.seed, "deal"))
         if self.iid_share:
-            _blend(owner, self.request.clients, self.iid_share, stream(self.seed, "iid-share"))
+            # Every client puts that share of its rows in one pool, and draws as many back.
+            rng = stream(self.seed, "iid-share")
+            pooled = draw_quota(owner, pooled_rows(tally(owner, self.request.clients), self.iid_share), rng)
+            owner[pooled] = rng.permutation(owner[pooled])
         return owner
 
-    def counts(self) -> Array:
+    def counts(self) -> Counts:
         """The clients x strata table, without dealing where that can be avoided."""
-        if self.plan.counts is not None and self.plan.pools is None and not self.iid_share:
+        if isinstance(self.plan, CountPlan) and self.plan.pools is None and not self.iid_share:
             return self.plan.counts.T
         strata = self.request.strata
         return crosstab(self.owner(), self.request.clients, strata.codes, len(strata.values))
@@ -45,45 +46,21 @@ class Assignment:
 
 def assign(scheme: Scheme, request: Request, iid_share: float, seed: int) -> Assignment:
     """Ask the scheme for its plan, and make the counts exact."""
-    plan, lifted = scheme._plan(request, stream(seed, "scheme")), 0
-    if plan.weights is not None:
-        fitted = fit(
-            plan.weights,
-            (plan.pools or request.strata).totals,
-            stream(seed, "fit"),
-            sizes=request.sizes if plan.sizes is None else plan.sizes,
-            min_size=request.min_size,
-            hold=plan.hold,
-        )
-        plan, lifted = replace(plan, weights=None, counts=fitted.counts), fitted.lifted
-    return Assignment(request, plan, lifted, iid_share, seed)
-
-
-def _blend(owner: Array, clients: int, share: float, rng: Rng) -> None:
-    """Every client puts that share of its rows in one pool, and draws as many back."""
-    pooled = draw_quota(owner, np.rint(share * tally(owner, clients)).astype(np.int64), rng)
-    owner[pooled] = rng.permutation(owner[pooled])
-
-
-def hold_out(owner: Array, clients: int, labels: Coded, share: float, rng: Rng) -> Array:
-    """A mask of test rows: that share of every client, stratified by label.
-
-    A client's only row of a label trains. A client of two rows or more has both parts.
-    """
-    classes = len(labels.values)
-    counts = crosstab(owner, clients, labels.codes, classes)
-    sizes = counts.sum(axis=1)
-    most = np.maximum(counts - 1, 0)
-    all_single = ~most.any(axis=1)
-    most[all_single] = counts[all_single]
-    wanted = np.minimum(np.maximum(np.rint(share * sizes), 1), np.maximum(sizes - 1, 0))
-    real = share * counts
-    quota = np.minimum(np.floor(real + 1e-9).astype(np.int64), most)
-    # An exponential race: the larger a cell's remainder, the likelier it is to be rounded up.
-    race = np.where(
-        quota < most, rng.standard_exponential(counts.shape) / (np.abs(real - quota) + 1e-9), np.inf
+    plan = scheme._plan(request, stream(seed, "scheme"))
+    if not isinstance(plan, WeightPlan):
+        return Assignment(request, plan, 0, iid_share, seed)
+    fitted = fit(
+        plan.weights,
+        (plan.pools or request.strata).totals,
+        stream(seed, "fit"),
+        sizes=request.sizes if plan.sizes is None else plan.sizes,
+        min_size=request.min_size,
+        one_each=plan.one_each,
     )
-    place = np.argsort(np.argsort(race, axis=1, kind="stable"), axis=1, kind="stable")
-    quota += (place < (wanted - quota.sum(axis=1))[:, None]) & (quota < most)
-    cells = (owner + 1) * np.int32(classes) + labels.codes.astype(np.int32)
-    return draw_quota(cells, np.concatenate([np.zeros(classes, np.int64), quota.ravel()]), rng)
+    exact = CountPlan(fitted.counts, plan.pools, truth=plan.truth, names=plan.names)
+    return Assignment(request, exact, fitted.lifted, iid_share, seed)
+
+
+def pooled_rows(sizes: Counts, iid_share: float) -> Counts:
+    """How many of each client's rows are dealt IID."""
+    return np.asarray(np.rint(iid_share * sizes), np.int64)

@@ -1,6 +1,5 @@
 """Splits made elsewhere, as {client: rows}."""
 
-import json
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -10,12 +9,20 @@ import numpy as np
 
 from fedskew.core.encode import encode
 from fedskew.core.errors import FedSkewError
+from fedskew.core.files import read_json
 from fedskew.core.limits import MAX_ROWS, check_size
-from fedskew.core.types import Array
-from fedskew.inputs.arrays import flat_column
-from fedskew.inputs.data import Data, read_data
-from fedskew.partitions.state import State
-from fedskew.partitions.target import read_target
+from fedskew.core.notes import Notes
+from fedskew.core.text import plural
+from fedskew.core.types import Array, Rows
+from fedskew.data.arguments import open_data
+from fedskew.data.columns import flat_column
+from fedskew.data.schema import Schema
+from fedskew.partitions.state import State, described_by
+from fedskew.partitions.target import no_target, read_target
+
+# Without labels, a split may name as little as one row in this many, unless the data is short anyway.
+_MOST_UNNAMED = 1000
+_FEW_ROWS = 50_000_000
 
 
 def state_from_indices(mapping: Mapping[Any, Any] | Sequence[Any], labels: Any, label: str | None) -> State:
@@ -30,13 +37,14 @@ def state_from_indices(mapping: Mapping[Any, Any] | Sequence[Any], labels: Any, 
     lists = [_rows(key, given[key]) for key in keys]
     rows = np.concatenate(lists)
     clients = np.repeat(names.codes.astype(np.int32), [len(part) for part in lists])
-    data = Data(int(rows.max(initial=0)) + 1) if labels is None else read_data(labels, label)
-    check_size(data.rows, len(keys), 1)
-    if (outside := (rows < 0) | (rows >= data.rows)).any():
+    data = None if labels is None else open_data(labels, label)
+    length = _implied_length(rows) if data is None else data.rows
+    check_size(length, len(keys), 1)
+    if (outside := (rows < 0) | (rows >= length)).any():
         first = int(outside.argmax())
         raise FedSkewError(
             f"{int(outside.sum()):,} rows are out of range: client {names.values[clients[first]]} has row "
-            f"{rows[first]:,}, but the data has the rows 0 to {data.rows - 1:,}."
+            f"{rows[first]:,}, but the data has the rows 0 to {length - 1:,}."
         )
     if (twice := np.bincount(rows) > 1).any():
         first = int(twice.argmax())
@@ -45,12 +53,26 @@ def state_from_indices(mapping: Mapping[Any, Any] | Sequence[Any], labels: Any, 
             f"{int(twice.sum()):,} rows are given out more than once, so the clients overlap: row {first:,} "
             f"goes to client {a} and to client {b}. Each row can have one client."
         )
-    owner = np.full(data.rows, -1, np.int32)
+    owner, notes = np.full(length, -1, np.int32), Notes()
     owner[rows] = clients
-    target = read_target(data)
-    check_size(data.rows, len(keys), len(target.coded.values))
+    target = no_target(length) if data is None else read_target(data, notes)
+    check_size(length, len(keys), len(target.coded.values))
     numbered = np.array_equal(names.values, np.arange(len(keys)))
-    return State(owner, len(keys), target, names=None if numbered else names.values, label=label)
+    schema = Schema() if data is None else described_by(data)
+    return State(
+        owner, len(keys), target, names=None if numbered else names.values, schema=schema, notes=tuple(notes)
+    )
+
+
+def _implied_length(rows: Rows) -> int:
+    """Without labels, the data is taken to end at the last row that is named."""
+    length = int(rows.max(initial=0)) + 1
+    if length > max(_FEW_ROWS, _MOST_UNNAMED * len(rows)):
+        raise FedSkewError(
+            f"The split names row {length - 1:,}, but only {plural(len(rows), 'row')} in all. Are those "
+            "ids, not row numbers? If the data really is that long, pass its labels."
+        )
+    return length
 
 
 def _rows(client: Any, given: Any) -> Array:
@@ -63,14 +85,6 @@ def _rows(client: Any, given: Any) -> Array:
     ):
         raise FedSkewError(f"The rows of client {client} must be whole numbers from 0 to {MAX_ROWS:,}.")
     return rows.astype(np.int64)
-
-
-def read_json(path: Path) -> Any:
-    """The content of a JSON file."""
-    try:
-        return json.loads(path.read_bytes())
-    except (ValueError, RecursionError) as error:
-        raise FedSkewError(f"{path} is not JSON: {error}") from None
 
 
 def read_indices(path: Path) -> Any:

@@ -7,12 +7,12 @@ from typing import Any
 from fedskew.core.checks import check_number, check_whole
 from fedskew.core.errors import FedSkewError
 from fedskew.core.values import Unknown, Value, from_plain, to_plain, value
-from fedskew.inputs.data import names_columns
+from fedskew.core.wording import either, option
+from fedskew.data.arguments import is_text_list
 from fedskew.schemes.base import Scheme
-from fedskew.schemes.by_column import ByColumn
 from fedskew.schemes.iid import IID
-from fedskew.schemes.sizes import as_sizes
-from fedskew.schemes.strata import as_strata
+from fedskew.schemes.sizes import Sizes, as_sizes
+from fedskew.schemes.strata import StrataLike, as_strata
 from fedskew.schemes.subclasses import Subclasses
 from fedskew.shifts.base import Shift
 
@@ -38,10 +38,10 @@ class Recipe(Value):
     clients: int | None = None
     label: str | None = None
     x: str | Sequence[str] | None = None
-    sizes: Any = None
+    sizes: Sizes | None = None
     min_size: int = 1
     iid_share: float = 0.0
-    over: Any = None
+    over: StrataLike | None = None
     within: Subclasses | None = None
     shifts: Sequence[Shift] = ()
     test: float = 0.0
@@ -69,15 +69,22 @@ class Recipe(Value):
         check_whole("seed", self.seed, 0)
         check_number("iid_share", self.iid_share, 0, 1)
         if check_number("test", self.test, 0, 1) == 1:
-            raise FedSkewError("test=1 would leave nothing to train on. Give a share below 1, such as 0.2.")
-        if self.x is not None and not names_columns(self.x):
-            raise FedSkewError("A recipe's x names columns. Pass the features themselves to partition().")
-        if self.over is not None and isinstance(self.scheme, ByColumn):
             raise FedSkewError(
-                f"{type(self.scheme).__name__} places rows by its own column, so leave `over` out."
+                f"{option('test', 1)} would leave nothing to train on. Give a share below 1, such as 0.2."
             )
-        if self.sizes is not None and getattr(self.scheme, "drop_remainder", False):
-            raise FedSkewError("drop_remainder makes shares equal, which contradicts `sizes`. Leave one out.")
+        if self.x is not None and not is_text_list(self.x):
+            raise FedSkewError("A recipe's x names columns. Pass the features themselves to partition().")
+        if isinstance(self.scheme, Unknown):
+            return
+        if self.over is not None and self.scheme._places_rows():
+            raise FedSkewError(
+                f"{type(self.scheme).__name__} places rows by its own column, so leave "
+                f"{either('`over`', '--over')} out."
+            )
+        if self.sizes is not None and (rival := self.scheme._fixes_sizes()):
+            raise FedSkewError(
+                f"{rival} makes shares equal, which contradicts {option('sizes')}. Leave one out."
+            )
 
     def to_json(self) -> str:
         """The recipe as JSON. Arrays in it are written out in full."""

@@ -8,69 +8,67 @@ from fedskew.core.deal import draw_quota
 from fedskew.core.encode import Coded
 from fedskew.core.errors import FedSkewError
 from fedskew.core.limits import check_size
+from fedskew.core.notes import Notes
 from fedskew.core.streams import stream
 from fedskew.core.text import listed, plural
 from fedskew.core.types import Array
-from fedskew.inputs.data import Data
+from fedskew.core.wording import either, option
+from fedskew.data.data import Data
 from fedskew.partitions.recipe import Recipe
 from fedskew.partitions.target import Target, read_target
 from fedskew.schemes.base import Request
-from fedskew.schemes.by_column import ByColumn
-from fedskew.schemes.iid import IID
-from fedskew.schemes.sizes import draw_sizes
-from fedskew.schemes.strata import Bins, find_strata
+from fedskew.schemes.sizes import as_sizes, draw_sizes
+from fedskew.schemes.strata import Strata, find_strata
 
 
-def target_and_strata(data: Data, recipe: Recipe) -> tuple[Target, Coded]:
+def target_and_strata(data: Data, recipe: Recipe, notes: Notes) -> tuple[Target, Coded]:
     """The classes that the partition counts, and the strata that the scheme spreads."""
-    if isinstance(recipe.scheme, ByColumn):
-        return read_target(data), recipe.scheme._strata(data)
+    if (own := recipe.scheme._own_strata(data)) is not None:
+        return read_target(data, notes), own
     if recipe.over is not None:
         strata = find_strata(recipe.over, data, stream(recipe.seed, "over"), "over")
-        bins = recipe.over.n if isinstance(recipe.over, Bins) and recipe.over._cuts_target(data) else None
-        return read_target(data, bins, strata), strata
-    target = read_target(data)
+        bins = recipe.over._target_bins(data) if isinstance(recipe.over, Strata) else None
+        return read_target(data, notes, bins, strata), strata
+    target = read_target(data, notes)
     if target.kind == "numbers":
         raise FedSkewError(
             "The labels are continuous numbers, not classes. For a regression target, split over bins of it: "
-            "over=fs.Bins(y, 10) (--over bins:n=10)."
+            + either("over=fs.Bins(y, 10).", "--over bins:n=10.")
         )
     if target.kind == "sets":
         raise FedSkewError(
             "Some rows have several labels, or none. For multi-label or detection data, split with "
-            "over=fs.RarestLabel() (--over rarest-label)."
+            + either("over=fs.RarestLabel().", "--over rarest-label.")
         )
-    if target.kind == "none" and (data.table is not None or recipe.scheme != IID()):
+    if target.kind == "none" and recipe.scheme._needs_strata():
         columns = (
             f" The columns are {listed(data.table.names, 20)}."
-            if data.table is not None
+            if data.table.named
             else " A matrix counts as labels only if it holds zeros and ones."
         )
         raise FedSkewError(
-            "The data has no labels. Name a table's label column with label= (--label), or split unlabelled "
-            f"data with over= (--over).{columns}"
+            f"The data has no labels. Name a table's label column with {option('label')}, or split "
+            f"unlabelled data with {option('over')}.{columns}"
         )
     return target, target.coded
 
 
 def make_request(
-    data: Data, recipe: Recipe, target: Target, strata: Coded, notes: list[str]
+    data: Data, recipe: Recipe, target: Target, strata: Coded, notes: Notes
 ) -> tuple[Request, Array | None]:
     """What to ask of the scheme, and the rows to use if not all."""
     clients = recipe.clients or (len(recipe.sizes) if isinstance(recipe.sizes, tuple) else None)
     clients = clients or recipe.scheme._own_clients(strata)
     if clients is None:
-        raise FedSkewError("Say how many clients there are, with clients= (--clients).")
-    width = 1 if isinstance(recipe.scheme, ByColumn) else len(strata.values)
+        raise FedSkewError(f"Say how many clients there are, with {option('clients')}.")
+    width = 1 if recipe.scheme._places_rows() else len(strata.values)
     _check_room(data.rows, clients, recipe.min_size)
     check_size(data.rows, clients, max(width, len(target.coded.values)))
     sizes = None
-    if recipe.sizes is not None:
-        sizes, lifted = draw_sizes(
-            recipe.sizes, data.rows, clients, recipe.min_size, stream(recipe.seed, "sizes")
-        )
+    if (asked := as_sizes(recipe.sizes)) is not None:
+        sizes, lifted = draw_sizes(asked, data.rows, clients, recipe.min_size, stream(recipe.seed, "sizes"))
         if lifted:
-            notes.append(lift_note(lifted, recipe))
+            notes.keep(lift_note(lifted, recipe))
     request = Request(
         strata, target.names if strata is target.coded else None, clients, sizes, recipe.min_size
     )
@@ -86,15 +84,16 @@ def make_request(
 
 def _check_room(rows: int, clients: int, min_size: int) -> None:
     if clients * min_size > rows:
+        lower = f", or lower {either('min_size', '--min-size')}" if min_size > 1 else ""
         raise FedSkewError(
             f"{clients:,} clients with at least {plural(min_size, 'row')} each need {clients * min_size:,} "
-            f"rows, but there are {rows:,}. Use fewer clients{', or lower min_size' if min_size > 1 else ''}."
+            f"rows, but there are {rows:,}. Use fewer clients{lower}."
         )
 
 
 def lift_note(lifted: int, recipe: Recipe) -> str:
     """The note that reports a lift to `min_size`."""
     return (
-        f"Lifted {plural(lifted, 'client')} to min_size={recipe.min_size:,} with rows from the larger ones, "
-        "without drawing again."
+        f"Lifted {plural(lifted, 'client')} to {option('min_size', recipe.min_size)} with rows from the "
+        "larger ones, without drawing again."
     )

@@ -2,7 +2,6 @@
 
 import json
 import zipfile
-import zlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -11,18 +10,22 @@ import numpy as np
 
 from fedskew.core.encode import Coded
 from fedskew.core.errors import FedSkewError
+from fedskew.core.files import reading
 from fedskew.core.limits import check_size
+from fedskew.core.text import listed
 from fedskew.core.types import Array
 from fedskew.core.values import from_plain, to_plain
 from fedskew.core.version import __version__
+from fedskew.data.schema import Schema
+from fedskew.partitions.parts import PARTS
 from fedskew.partitions.recipe import Recipe
 from fedskew.partitions.state import State
 from fedskew.partitions.target import Target
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
-def write_npz(state: State, path: Path) -> None:
+def write_split(state: State, path: Path) -> None:
     """Write a partition as arrays that NumPy opens without pickle."""
     target = state.target
     arrays: dict[str, Any] = {
@@ -30,7 +33,10 @@ def write_npz(state: State, path: Path) -> None:
         "owner": state.owner.astype(np.min_scalar_type(-state.clients)),
         "label_codes": target.coded.codes,
         "classes": target.coded.values,
-        "test": state.held,
+        "part": state.part,
+        "test": None if state.part is None else state.part == PARTS.index("test"),
+        "strata": state.strata and state.strata.values,
+        "strata_codes": state.strata and state.strata.codes,
         "client_names": state.names,
         "bin_edges": target.edges,
     }
@@ -46,8 +52,14 @@ def write_npz(state: State, path: Path) -> None:
         "target": target.kind,
         "fingerprint": target.fingerprint,
         "class_names": target.names,
-        "label": state.label,
-        "other_columns": state.apart,
+        "unlabelled": target.unlabelled,
+        "parts": state.parts,
+        "label": state.schema.label,
+        "other_columns": sorted(c.name for c in state.schema.columns if c.role not in (None, "feature")),
+        "schema": state.schema.to_plain(),
+        "column_fingerprints": dict(state.fingerprints),
+        "order": state.order,
+        "needs": [],
         "recipe": to_plain(state.recipe, store),
         "truth": {name: {key: store(a) for key, a in drawn.items()} for name, drawn in state.truth.items()},
         "shift_seed": state.shift_seed,
@@ -60,73 +72,67 @@ def write_npz(state: State, path: Path) -> None:
         np.savez(file, **plain)
 
 
-def read_npz(path: Path) -> State:
+def read_split(path: Path) -> State:
     """Read a saved partition, and check that it is whole."""
-    try:
-        with path.open("rb") as file:
-            if not zipfile.is_zipfile(file):
-                raise FedSkewError(f"{path} is not a saved split, or it is cut short.")
-            file.seek(0)
-            with np.load(file, allow_pickle=False) as arrays:
-                if "format_version" not in arrays:
-                    raise FedSkewError(
-                        f"{path} holds arrays, but no saved split. Make one with `fedskew split`."
-                    )
-                if (version := int(arrays["format_version"])) > FORMAT_VERSION:
-                    raise FedSkewError(
-                        f"{path} has format version {version}, and this fedskew reads up to "
-                        f"{FORMAT_VERSION}. Upgrade fedskew."
-                    )
-                return _state(arrays)
-    except FedSkewError:
-        raise
-    except (
-        ValueError,
-        KeyError,
-        TypeError,
-        AttributeError,
-        EOFError,
-        zipfile.BadZipFile,
-        zlib.error,
-    ) as error:
-        raise FedSkewError(f"{path} is damaged: {error}") from None
+    if not zipfile.is_zipfile(path):
+        raise FedSkewError(f"{path} is not a saved split, or it is cut short.")
+    with reading(path, "a split, since it is damaged"), np.load(path, allow_pickle=False) as saved:
+        if "format_version" not in saved:
+            raise FedSkewError(f"{path} holds arrays, but no saved split. Make one with `fedskew split`.")
+        if (version := int(saved["format_version"])) > FORMAT_VERSION:
+            raise FedSkewError(
+                f"{path} has format version {version}, and this fedskew reads up to {FORMAT_VERSION}. "
+                "Upgrade fedskew."
+            )
+        arrays, meta = dict(saved), json.loads(str(saved["meta"]))
+        if version == 1:
+            _upgrade(arrays, meta)
+        if unknown := [*meta["needs"], *(name for name in meta["parts"] if name not in PARTS)]:
+            raise FedSkewError(f"{path} uses {listed(unknown)}, which this fedskew lacks. Upgrade fedskew.")
+        return _state(arrays, meta)
 
 
-def _state(arrays: Mapping[str, Array]) -> State:
-    meta = json.loads(str(arrays["meta"]))
-    owner, codes, classes, held = (
-        arrays["owner"],
-        arrays["label_codes"],
-        arrays["classes"],
-        arrays.get("test"),
-    )
-    clients = meta["clients"]
-    check_size(len(owner), clients, len(classes))
-    if (owner.dtype.kind, codes.dtype.kind) != ("i", "u") or owner.ndim != 1:
-        raise ValueError("its arrays have the wrong types")
-    if codes.shape != owner.shape or (held is not None and held.shape != owner.shape):
-        raise ValueError("its arrays differ in length")
-    if owner.min() < -1 or owner.max() >= clients or codes.max() >= len(classes):
-        raise ValueError("it names a client or a class that it does not have")
+def _upgrade(arrays: dict[str, Array], meta: dict[str, Any]) -> None:
+    """Bring version 1 to version 2, in place. It knew only the label and the columns that are no features."""
+    schema = Schema(version_1=True).saying(meta["other_columns"], role="ignored")
+    schema = schema.saying([] if meta["label"] is None else [meta["label"]], role="label")
+    meta |= {"schema": schema.to_plain(), "unlabelled": False, "column_fingerprints": {}, "order": None}
+    meta |= {"parts": ["train", "test"], "needs": []}
+    if "test" in arrays:
+        arrays["part"] = arrays["test"].astype(np.uint8)
+
+
+def _state(arrays: Mapping[str, Array], meta: Mapping[str, Any]) -> State:
+    owner, clients, part = arrays["owner"], meta["clients"], arrays.get("part")
+    labels = Coded(arrays["classes"], arrays["label_codes"])
+    strata = Coded(arrays["strata"], arrays["strata_codes"]) if "strata" in arrays else None
+    check_size(len(owner), clients, len(labels.values))
+    if owner.dtype.kind != "i" or owner.ndim != 1 or owner.min() < -1 or owner.max() >= clients:
+        raise ValueError("it names a client that it does not have")
+    for coded in (labels, strata, None if part is None else Coded(np.array(meta["parts"]), part)):
+        if coded and (coded.codes.dtype.kind != "u" or coded.codes.shape != owner.shape):
+            raise ValueError("its arrays differ in length or have the wrong types")
+        if coded and coded.codes.max() >= len(coded.values):
+            raise ValueError("it names a class or a part that it does not have")
     recipe = from_plain(meta["recipe"], arrays.__getitem__)
     if not isinstance(recipe, Recipe | None):
         raise ValueError("its recipe is none")
-    names = from_plain(meta["class_names"])
+    names, edges = from_plain(meta["class_names"]), arrays.get("bin_edges")
     return State(
         owner=owner.astype(np.int32),
         clients=clients,
-        target=Target(
-            meta["target"], Coded(classes, codes), meta["fingerprint"], names, arrays.get("bin_edges")
-        ),
+        target=Target(meta["target"], labels, meta["fingerprint"], names, edges, meta["unlabelled"]),
         recipe=recipe,
-        held=held,
+        part=None if part is None else np.array(list(map(PARTS.index, meta["parts"])), np.uint8)[part],
         names=arrays.get("client_names"),
         truth={
             name: {key: arrays[a["entry"]] for key, a in drawn.items()}
             for name, drawn in meta["truth"].items()
         },
-        label=meta["label"],
-        apart=tuple(meta["other_columns"]),
+        schema=Schema.from_plain(meta["schema"]),
+        fingerprints=dict(meta["column_fingerprints"]),
+        order=meta["order"],
+        strata=strata,
         shift_seed=meta["shift_seed"],
         notes=tuple(meta["notes"]),
     )

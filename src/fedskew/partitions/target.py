@@ -1,5 +1,6 @@
 """The labels that a partition was made from, as the classes that it counts."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -8,50 +9,57 @@ import numpy as np
 from fedskew.core.arrays import code_type
 from fedskew.core.encode import Coded
 from fedskew.core.errors import FedSkewError
+from fedskew.core.notes import Notes
 from fedskew.core.text import listed
-from fedskew.core.types import Array
-from fedskew.inputs.data import Data
-from fedskew.inputs.labels import LabelSets, fingerprint, is_continuous, need_single, read_labels
+from fedskew.core.types import Array, Cells
+from fedskew.data.data import Data
+from fedskew.data.labels import (
+    LabelSets,
+    fingerprint,
+    has_unlabelled,
+    is_continuous,
+    need_single,
+    read_labels,
+)
 from fedskew.numerics.bins import bin_edges
 from fedskew.schemes.strata import rarest
 
-Kind = Literal["classes", "numbers", "sets", "none"]
+TargetKind = Literal["classes", "numbers", "sets", "none"]
 
 
 @dataclass(frozen=True)
 class Target:
-    """Each row's class. Numbers count by their bin, sets by their rarest label, and no labels by stratum."""
+    """Each row's class. Numbers count by their bin, sets by their rarest label, and no labels by stratum.
 
-    kind: Kind
+    With `unlabelled`, the first of the coded values is -1: a stratum like the others, but no class.
+    """
+
+    kind: TargetKind
     coded: Coded
     fingerprint: str | None = None
     names: tuple[str, ...] | None = None
     edges: Array | None = None
+    unlabelled: bool = False
+
+    @property
+    def values(self) -> Array:
+        """What the columns of `counts` stand for."""
+        return self.coded.values[int(self.unlabelled) :]
 
     @property
     def classes(self) -> Array | None:
-        """The classes, if every row really has one."""
-        return self.coded.values if self.kind == "classes" else None
+        """The classes, if the labels really are classes."""
+        return self.values if self.kind == "classes" else None
 
-    def check(self, labels: Any, rows: int) -> None:
-        """Fail unless these are the labels that the partition was made from, in the same order."""
-        if rows != len(self.coded.codes):
-            raise FedSkewError(
-                f"The split was made from {len(self.coded.codes):,} rows, but this data has {rows:,}. For a "
-                "separate test set use part.like(labels)."
-            )
-        if self.fingerprint is None:
-            return
-        if labels is None:
-            raise FedSkewError(
-                "The split was made from labels, so pass them too: y, or the label column's name."
-            )
+    @property
+    def class_names(self) -> tuple[str, ...] | None:
+        """The names of `values`, if they have any."""
+        return self.names and self.names[int(self.unlabelled) :]
+
+    def fits(self, labels: Cells) -> bool:
+        """Whether these are the labels that the partition was made from, in the same order."""
         given = read_labels(labels)
-        if fingerprint(given) != self.fingerprint or not self._same_classes(given):
-            raise FedSkewError(
-                "These are not the labels that the split was made from, or not in the same order: their "
-                "fingerprint differs. Pass the same data, unshuffled, or make a new split."
-            )
+        return fingerprint(given) == self.fingerprint and self._same_classes(given)
 
     def _same_classes(self, given: Coded | LabelSets) -> bool:
         """Text labels also match their ranks, which is how ImageFolder numbers its folders."""
@@ -86,17 +94,20 @@ class Target:
         return replace(self, coded=Coded(classes, codes), fingerprint=fingerprint(given))
 
 
-def read_target(data: Data, bins: int | None = None, strata: Coded | None = None) -> Target:
+def read_target(data: Data, notes: Notes, bins: int | None = None, strata: Coded | None = None) -> Target:
     """The target of the data. `bins` says that it is a number, and `strata` stand in for missing labels."""
-    if data.labels is None:
-        return Target("none", strata or Coded(np.zeros(1, np.int64), np.zeros(data.rows, np.uint8)))
-    labels = read_labels(data.labels)
+    if data.label is None:
+        return no_target(data.rows, strata)
+    labels, class_names = read_labels(data.labels()), data.label.class_names
     mark = fingerprint(labels)
     if isinstance(labels, LabelSets):
         coded = rarest(labels)
-        return Target("sets", coded, mark, _names(coded.values, data))
+        return Target("sets", coded, mark, _names(coded.values, class_names))
     if bins is None and not is_continuous(labels):
-        return Target("classes", labels, mark, _names(labels.values, data))
+        unlabelled = has_unlabelled(labels, data.label, notes)
+        if unlabelled and len(labels.values) == 1:
+            return replace(no_target(data.rows, strata), fingerprint=mark)
+        return Target("classes", labels, mark, _names(labels.values, class_names), unlabelled=unlabelled)
     edges = bin_edges(labels.values[labels.codes], bins or 10)
     place = np.searchsorted(edges, labels.values).astype(code_type(len(edges) + 1))
     firsts = np.searchsorted(place, np.arange(len(edges) + 1))
@@ -107,8 +118,13 @@ def read_target(data: Data, bins: int | None = None, strata: Coded | None = None
     return Target("numbers", Coded(np.arange(len(names)), place[labels.codes]), mark, names, edges)
 
 
-def _names(values: Array, data: Data) -> tuple[str, ...] | None:
-    if data.class_names is None:
+def no_target(rows: int, strata: Coded | None = None) -> Target:
+    """The target of rows without labels."""
+    return Target("none", strata or Coded(np.zeros(1, np.int64), np.zeros(rows, np.uint8)))
+
+
+def _names(values: Array, class_names: Sequence[str] | None) -> tuple[str, ...] | None:
+    if class_names is None:
         return None
-    known = dict(enumerate(data.class_names))
+    known = dict(enumerate(class_names))
     return tuple(known.get(value, str(value)) for value in values.tolist())

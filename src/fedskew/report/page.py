@@ -8,7 +8,8 @@ import numpy as np
 from fedskew.core.files import PathLike, atomic
 from fedskew.core.text import printable, short
 from fedskew.core.version import __version__
-from fedskew.diagnosis.result import LEVEL, Details, Diagnosis
+from fedskew.diagnosis.result import LEVEL, Details
+from fedskew.report.diagnosis import Diagnosis
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -9,10 +9,8 @@ import numpy as np
 from fedskew.core.checks import check_whole
 from fedskew.core.errors import FedSkewError
 from fedskew.core.text import printable, short
+from fedskew.federation.views import Federation, Partition, binding_of, state_of
 from fedskew.metrics.measure import label_counts
-from fedskew.partitions.federation import Federation
-from fedskew.partitions.partition import Partition
-from fedskew.partitions.reader import shifted_codes
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -24,7 +22,7 @@ if TYPE_CHECKING:
 def _counts(split: Partition | Federation) -> "ShownCounts":
     from fedskew.report.counts import arrange
 
-    part, table = label_counts(split)
+    table, part = label_counts(split), split.partition if isinstance(split, Federation) else split
     return arrange(table, part.names.tolist(), part.class_names)
 
 
@@ -105,19 +103,20 @@ def plot_samples(
 
     if not isinstance(fed, Federation):
         raise FedSkewError("plot_samples needs the images. Pass part.bind(x, y).")
-    part, target = fed.partition, fed.partition._state.target
-    codes = shifted_codes(part._state, part)
-    wanted = None if labels is None else locate(labels, part.classes, "plot_samples", target.names)
+    part, state = fed.partition, state_of(fed)
+    target, codes = state.target, state.shifted_codes()
+    names = ("",) * target.unlabelled + part.class_names
+    wanted = None if labels is None else locate(labels, target.coded.values, "plot_samples", target.names)
     lines = {}
     for k in spread(len(part), check_whole("clients", clients)).tolist():
         mine = part[k] if wanted is None else part[k][np.isin(target.coded.codes[part[k]], wanted)]
         mine = mine[np.argsort(target.coded.codes[mine], kind="stable")][
             spread(len(mine), check_whole("rows", rows))
         ]
-        images = fed._read_x(np.sort(mine))
+        images = binding_of(fed).x(np.sort(mine))
         if not isinstance(images, np.ndarray):
             raise FedSkewError("plot_samples needs images, but x is a table.")
-        captions = [short(part.class_names[c], 9) * (target.kind != "none") for c in codes[mine]]
-        name = f"client {k}" if part._state.names is None else short(part.names[k], 14)
+        captions = [short(names[c], 9) * (target.kind != "none") for c in codes[mine]]
+        name = f"client {k}" if state.names is None else short(part.names[k], 14)
         lines[name] = list(zip(images[np.argsort(np.argsort(mine))], captions, strict=True))
     return image_grid(lines, printable(title))

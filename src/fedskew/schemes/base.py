@@ -1,7 +1,8 @@
 """What a scheme is asked, and what it answers."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -9,9 +10,11 @@ from numpy.typing import ArrayLike
 from fedskew.core.encode import Coded
 from fedskew.core.errors import FedSkewError
 from fedskew.core.fit import apportion
+from fedskew.core.notes import Notes
 from fedskew.core.text import listed
-from fedskew.core.types import Array, Rng
+from fedskew.core.types import Array, Counts, Owner, Rng
 from fedskew.core.values import Value
+from fedskew.data.data import Data
 
 
 @dataclass(frozen=True)
@@ -31,21 +34,44 @@ class Request:
         return apportion(np.ones(self.clients), len(self.strata.codes))
 
 
-@dataclass(frozen=True)
-class Plan:
-    """A scheme's proposal: strata x clients log `weights` or exact `counts`, or else each row's `owner`.
+@dataclass(frozen=True, kw_only=True)
+class _Proposal:
+    """`truth` has an entry for each client, and so has `names`, if the clients have ids."""
 
-    `pools` merges strata before dealing. `sizes` are the scheme's own. With `hold`, every cell that has
-    a weight gets a row.
+    truth: Mapping[str, Array] = field(default_factory=dict)
+    names: Array | None = None
+
+
+@dataclass(frozen=True)
+class WeightPlan(_Proposal):
+    """Strata x clients log `weights`, still to be made exact.
+
+    `pools` replaces the strata, and `sizes` are the scheme's own. With `one_each`, every cell that has a
+    weight gets a row.
     """
 
-    weights: Array | None = None
-    counts: Array | None = None
-    owner: Array | None = None
+    weights: Array
     pools: Coded | None = None
-    sizes: Array | None = None
-    hold: bool = False
-    truth: Mapping[str, Array] = field(default_factory=dict)
+    sizes: Counts | None = None
+    one_each: bool = False
+
+
+@dataclass(frozen=True)
+class CountPlan(_Proposal):
+    """Exact strata x clients `counts`, still to be dealt. `pools` replaces the strata."""
+
+    counts: Counts
+    pools: Coded | None = None
+
+
+@dataclass(frozen=True)
+class OwnerPlan(_Proposal):
+    """Each row's client."""
+
+    owner: Owner
+
+
+Plan: TypeAlias = WeightPlan | CountPlan | OwnerPlan
 
 
 class Scheme(Value):
@@ -66,12 +92,46 @@ class Scheme(Value):
     [[40, 10], [10, 40]]
     """
 
-    def weights(self, totals: Array, clients: int, rng: Rng) -> ArrayLike:
+    def weights(self, totals: Counts, clients: int, rng: Rng) -> ArrayLike:
         """A clients x strata table of weights. Each stratum is shared out in proportion to its column.
 
         `totals` holds the rows of each stratum, in sorted order. A weight of zero forbids the cell.
         """
         raise NotImplementedError(f"{type(self).__name__} must define weights(self, totals, clients, rng).")
+
+    # The pipeline knows a scheme only by the hooks from here on.
+
+    def _places_rows(self) -> bool:
+        """Whether it places each row by `_own_strata`, so that `over` and `within` have no say."""
+        return False
+
+    def _own_strata(self, data: Data) -> Coded | None:
+        """What it spreads in place of the labels."""
+        return None
+
+    def _columns(self) -> tuple[str, ...]:
+        """The table's columns that it reads."""
+        return ()
+
+    def _id_column(self) -> str | None:
+        """The column that names each row's client, and so is no feature."""
+        return None
+
+    def _needs_strata(self) -> bool:
+        """Whether it makes no sense without labels or `over`."""
+        return True
+
+    def _fixes_sizes(self) -> str | None:
+        """The option of its own that contradicts `sizes`, if one is set."""
+        return None
+
+    def _pins(self) -> str:
+        """What it ties to clients, if it cannot meet the sizes."""
+        return "labels"
+
+    def _prepared(self, request: Request, score: Callable[["Scheme"], float], notes: Notes) -> "Scheme":
+        """The scheme to run. `score` gives the mean Hellinger distance that any scheme would reach."""
+        return self
 
     def _own_clients(self, strata: Coded) -> int | None:
         """The number of clients, if the scheme implies one."""
@@ -97,4 +157,4 @@ class Scheme(Value):
                 "rows would be lost. Give them a weight, or drop them from the data."
             )
         with np.errstate(divide="ignore"):
-            return Plan(weights=np.log(table.T, order="C"))
+            return WeightPlan(np.log(table.T, order="C"))

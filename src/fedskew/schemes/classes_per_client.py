@@ -9,7 +9,7 @@ from fedskew.core.errors import FedSkewError
 from fedskew.core.streams import log_gamma
 from fedskew.core.types import Array, Rng
 from fedskew.core.values import value
-from fedskew.schemes.base import Plan, Request, Scheme
+from fedskew.schemes.base import Plan, Request, Scheme, WeightPlan
 
 
 @value
@@ -39,16 +39,16 @@ class ClassesPerClient(Scheme):
 
     def _plan(self, request: Request, rng: Rng) -> Plan:
         holders = self._holders(request.strata.totals, request.clients, rng)
-        held = np.zeros((len(holders), request.clients), bool)
+        holds = np.zeros((len(holders), request.clients), bool)
         free = np.full(request.clients, self.k)
         # Taking the clients with the most free places never runs into a dead end (Ryser 1957).
         for label in rng.permutation(len(holders)):
             order = np.argpartition(-(free + rng.random(request.clients)), holders[label] - 1)
-            held[label, order[: holders[label]]] = True
-            free -= held[label]
-        weights = np.full(held.shape, -np.inf)
-        weights[held] = 0 if self.alpha is None else log_gamma(self.alpha, (1, int(holders.sum())), rng)[0]
-        return Plan(weights=weights, hold=True)
+            holds[label, order[: holders[label]]] = True
+            free -= holds[label]
+        weights = np.full(holds.shape, -np.inf)
+        weights[holds] = 0 if self.alpha is None else log_gamma(self.alpha, (1, int(holders.sum())), rng)[0]
+        return WeightPlan(weights, one_each=True)
 
     def _holders(self, totals: Array, clients: int, rng: Rng) -> Array:
         places, classes = clients * self.k, len(totals)

@@ -1,15 +1,23 @@
 """The four samplers that go by the name Dirichlet."""
 
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
 
-from fedskew.core.checks import check_choice, check_number, check_positive
+from fedskew.core.checks import check_choice, check_flag, check_number, check_positive
 from fedskew.core.errors import FedSkewError
+from fedskew.core.notes import Notes
 from fedskew.core.streams import log_gamma
-from fedskew.core.types import Array, Rng
+from fedskew.core.types import Array, Counts, Rng
 from fedskew.core.values import value
-from fedskew.schemes.base import Plan, Request, Scheme
+from fedskew.core.wording import either
+from fedskew.schemes.aim import find_alpha
+from fedskew.schemes.base import Plan, Request, Scheme, WeightPlan
+
+# Above this alpha, whoever asks for a Dirichlet split expects it to be close to IID.
+_MEANT_AS_SKEW = 10
 
 
 def check_alpha(alpha: Any) -> None:
@@ -17,7 +25,7 @@ def check_alpha(alpha: Any) -> None:
     if isinstance(alpha, int | float) and alpha == 0:
         raise FedSkewError(
             "alpha must be above 0. For one label a client, which alpha=0 stands for in papers, use "
-            "ClassesPerClient(1) (classes-per-client:k=1)."
+            + either("ClassesPerClient(1).", "classes-per-client:k=1.")
         )
     check_positive("alpha", alpha)
 
@@ -39,6 +47,9 @@ class Dirichlet(Scheme):
     hellinger : float
         In place of alpha: find the alpha at which this very split has this mean Hellinger distance,
         within 0.01. The partition's recipe records the alpha.
+    sampled : bool
+        Draw each row's label or client from the shares, as Hsu and Acar do. By default the counts are the
+        rounded shares, as in Flower. The two differ where a client has few rows for each class.
 
     Examples
     --------
@@ -50,9 +61,11 @@ class Dirichlet(Scheme):
     alpha: float | None = None
     variant: Literal["per-class", "capped", "per-client", "prior"] = "per-class"
     hellinger: float | None = None
+    sampled: bool = False
 
     def _check(self) -> None:
         check_choice("variant", self.variant, ("per-class", "capped", "per-client", "prior"))
+        check_flag("sampled", self.sampled)
         if (self.alpha is None) == (self.hellinger is None):
             raise FedSkewError("Dirichlet needs either alpha, such as alpha=0.5, or hellinger, but not both.")
         if self.alpha is None:
@@ -60,15 +73,54 @@ class Dirichlet(Scheme):
         else:
             check_alpha(self.alpha)
 
+    def _prepared(self, request: Request, score: Callable[[Scheme], float], notes: Notes) -> Scheme:
+        if self.hellinger is None:
+            self._say_if_milder_than_chance(request, notes)
+            return self
+        alpha = find_alpha(lambda alpha: score(replace(self, alpha=alpha, hellinger=None)), self.hellinger)
+        notes.keep(f"Aimed at hellinger={self.hellinger:g}, and found alpha={alpha:g}.")
+        return replace(self, alpha=alpha, hellinger=None)
+
+    def _say_if_milder_than_chance(self, request: Request, notes: Notes) -> None:
+        """A cell of m rows on average varies by m * m / alpha between clients, and by m if they are IID."""
+        assert self.alpha is not None
+        classes = len(request.strata.values)
+        alpha = self.alpha / classes if self.variant == "prior" else self.alpha
+        cell = len(request.strata.codes) / request.clients / classes
+        if not self.sampled and min(classes, request.clients) > 1 and cell <= alpha <= _MEANT_AS_SKEW:
+            # The papers behind these two variants draw rows. Those behind the others round, as this does.
+            (notes.warn if self._equal_sizes else notes.keep)(
+                f"With {cell:.2g} rows for each client and class, rounding the shares at "
+                f"alpha={self.alpha:g} leaves the clients no more skewed than IID ones. To draw each row "
+                f"from the shares, give Dirichlet {either('sampled=True', 'sampled=true')}."
+            )
+
+    @property
+    def _equal_sizes(self) -> bool:
+        return self.variant in ("per-client", "prior")
+
     def _plan(self, request: Request, rng: Rng) -> Plan:
-        assert self.alpha is not None, "partition() turns hellinger into alpha first"
+        assert self.alpha is not None, "_prepared turns hellinger into alpha"
         totals = request.strata.totals
         alpha = self.alpha * (totals / totals.sum())[:, None] if self.variant == "prior" else self.alpha
         weights = log_gamma(alpha, (len(totals), request.clients), rng)
         if self.variant == "capped":
             _cap(weights, totals)
-        equal = self.variant in ("per-client", "prior")
-        return Plan(weights=weights, sizes=request.sizes_or_equal() if equal else None)
+        sizes = request.sizes_or_equal() if self._equal_sizes else None
+        if self.sampled:
+            weights = _sampled(weights, totals, rng) if sizes is None else _sampled(weights.T, sizes, rng).T
+        return WeightPlan(np.ascontiguousarray(weights), sizes=sizes)
+
+
+def _sampled(weights: Array, draws: Counts, rng: Rng) -> Array:
+    """The logarithms of a multinomial draw from each line's shares.
+
+    A trace of the shares stays, so that the fit can still meet the sizes and the class totals.
+    """
+    logs = weights - weights.max(axis=1, keepdims=True)
+    shares = np.exp(np.maximum(logs, -200))
+    counts = rng.multinomial(draws, shares / shares.sum(axis=1, keepdims=True))
+    return np.where(counts > 0, np.log(np.maximum(counts, 1)), logs - 14)
 
 
 def _cap(weights: Array, totals: Array) -> None:
@@ -76,10 +128,10 @@ def _cap(weights: Array, totals: Array) -> None:
 
     They stay finite, so that `sizes` and `min_size` can always be met.
     """
-    held = np.zeros(weights.shape[1])
+    filled = np.zeros(weights.shape[1])
     for row, total in zip(weights, totals, strict=True):
-        full = held >= totals.sum() / len(held) - 1e-6
+        full = filled >= totals.sum() / len(filled) - 1e-6
         if not full.all():
             row[full] = np.minimum(row[full], row[~full].max() - 40)
         shares = np.exp(np.maximum(row - row.max(), -200))
-        held += shares * (total / shares.sum())
+        filled += shares * (total / shares.sum())

@@ -6,7 +6,7 @@ from fedskew.core.checks import check_flag
 from fedskew.core.encode import Coded
 from fedskew.core.types import Rng
 from fedskew.core.values import value
-from fedskew.schemes.base import Plan, Request, Scheme
+from fedskew.schemes.base import Plan, Request, Scheme, WeightPlan
 
 
 @value
@@ -29,9 +29,12 @@ class IID(Scheme):
     def _check(self) -> None:
         check_flag("stratified", self.stratified)
 
+    def _needs_strata(self) -> bool:
+        return self.stratified
+
     def _plan(self, request: Request, rng: Rng) -> Plan:
         pools = request.strata
         if not self.stratified:
             pools = Coded(np.zeros(1), np.zeros(len(pools.codes), np.uint8))
         weights = np.zeros((len(pools.values), request.clients))
-        return Plan(weights=weights, pools=pools, sizes=request.sizes_or_equal())
+        return WeightPlan(weights, pools=pools, sizes=request.sizes_or_equal())

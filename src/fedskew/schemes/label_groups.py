@@ -13,7 +13,7 @@ from fedskew.core.fit import apportion
 from fedskew.core.text import listed
 from fedskew.core.types import Array, Rng
 from fedskew.core.values import value
-from fedskew.schemes.base import Plan, Request, Scheme
+from fedskew.schemes.base import Plan, Request, Scheme, WeightPlan
 
 
 @value
@@ -96,6 +96,9 @@ class LabelGroups(Scheme):
         pools = Coded(np.arange(count), group.astype(code_type(count))[request.strata.codes])
         return pools, _runs(request.clients, count)
 
+    def _fixes_sizes(self) -> str | None:
+        return "drop_remainder" if self.drop_remainder else None
+
     def _quota(self, request: Request) -> tuple[Array, Array] | None:
         if not self.drop_remainder:
             return None
@@ -105,7 +108,7 @@ class LabelGroups(Scheme):
     def _plan(self, request: Request, rng: Rng) -> Plan:
         pools, block = self._layout(request)
         weights = np.where(pools.values[:, None] == block, 0.0, -np.inf)
-        return Plan(weights=weights, pools=pools, truth={"group": block})
+        return WeightPlan(weights, pools=pools, truth={"group": block})
 
 
 def _runs(length: int, count: int) -> Array:

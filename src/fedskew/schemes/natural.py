@@ -9,8 +9,10 @@ from fedskew.core.errors import FedSkewError
 from fedskew.core.text import listed
 from fedskew.core.types import Array, Rng
 from fedskew.core.values import value
-from fedskew.inputs.data import Data, describe
-from fedskew.schemes.base import Plan, Request
+from fedskew.core.wording import option
+from fedskew.data.columns import values_in
+from fedskew.data.data import Data
+from fedskew.schemes.base import OwnerPlan, Plan, Request
 from fedskew.schemes.by_column import ByColumn
 
 
@@ -33,8 +35,14 @@ class Natural(ByColumn):
     (['Basel', 'Zurich'], [0, 2])
     """
 
-    def _strata(self, data: Data) -> Coded:
-        return encode(data.column(self.by, "Natural"), describe(self.by, "Natural"))
+    def _own_strata(self, data: Data) -> Coded:
+        return encode(data.values(self._by, "Natural"), values_in(self._by, "Natural"))
+
+    def _id_column(self) -> str | None:
+        return next(iter(self._columns()), None)
+
+    def _pins(self) -> str:
+        return "ids"
 
     def _own_clients(self, strata: Coded) -> int:
         return len(strata.values)
@@ -44,7 +52,7 @@ class Natural(ByColumn):
         if clients > len(ids.values):
             raise FedSkewError(
                 f"{len(ids.values):,} ids cannot fill {clients:,} clients, since an id is never split. "
-                "Leave `clients` out for one client an id."
+                f"Leave {option('clients')} out for one client an id."
             )
         packed = clients < len(ids.values)
         client = _pack(ids.totals, request, rng) if packed else np.arange(clients, dtype=np.int32)
@@ -52,11 +60,13 @@ class Natural(ByColumn):
         if sizes.min() < request.min_size:
             few = sizes < request.min_size
             raise FedSkewError(
-                f"min_size={request.min_size:,} cannot be met with whole ids: {few.sum():,} clients have "
-                f"fewer rows, down to {sizes.min():,} (ids {listed(ids.values[few[client]], 5)}). Lower "
-                "min_size, or pack the ids into fewer clients."
+                f"{option('min_size', request.min_size)} cannot be met with whole ids: {few.sum():,} "
+                f"clients have fewer rows, down to {sizes.min():,} (ids "
+                f"{listed(ids.values[few[client]], 5)}). Lower it, or pack the ids into fewer clients."
             )
-        return Plan(owner=client[ids.codes], truth={} if packed else {"id": ids.values})
+        if packed:
+            return OwnerPlan(client[ids.codes])
+        return OwnerPlan(client[ids.codes], truth={"id": ids.values}, names=ids.values)
 
 
 def _pack(totals: Array, request: Request, rng: Rng) -> Array:
@@ -67,7 +77,7 @@ def _pack(totals: Array, request: Request, rng: Rng) -> Array:
     heapq.heapify(heap)
     client = np.empty(len(totals), np.int32)
     for place, size in zip(order.tolist(), totals[order].tolist(), strict=True):
-        _, over, k, held = heap[0]
+        _, over, k, rows = heap[0]
         client[place] = k
-        heapq.heapreplace(heap, (held + size >= max(request.min_size, 1), over + size, k, held + size))
+        heapq.heapreplace(heap, (rows + size >= max(request.min_size, 1), over + size, k, rows + size))
     return client

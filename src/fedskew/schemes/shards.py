@@ -6,7 +6,7 @@ from fedskew.core.checks import check_flag, check_whole
 from fedskew.core.errors import FedSkewError
 from fedskew.core.types import Array, Rng
 from fedskew.core.values import value
-from fedskew.schemes.base import Plan, Request, Scheme
+from fedskew.schemes.base import CountPlan, Plan, Request, Scheme
 
 
 @value
@@ -46,6 +46,9 @@ class Shards(Scheme):
             )
         return shards
 
+    def _fixes_sizes(self) -> str | None:
+        return "drop_remainder" if self.drop_remainder else None
+
     def _quota(self, request: Request) -> tuple[Array, Array] | None:
         if not self.drop_remainder:
             return None
@@ -61,4 +64,4 @@ class Shards(Scheme):
         counts = np.zeros((len(label_ends), request.clients), np.int64)
         cells = np.searchsorted(label_ends, cuts), client[np.searchsorted(shard_ends, cuts)]
         np.add.at(counts, cells, np.diff(cuts, prepend=0))
-        return Plan(counts=counts)
+        return CountPlan(counts)

@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
+from typing import Protocol, TypeAlias
 
 import numpy as np
 
@@ -11,10 +12,11 @@ from fedskew.core.fit import apportion
 from fedskew.core.streams import log_gamma
 from fedskew.core.types import Array, Rng
 from fedskew.core.values import Value, value
+from fedskew.core.wording import option
 
 
 class SizeLaw(Value):
-    """A law that client sizes follow."""
+    """A law that client sizes follow: `Equal`, `DirichletSizes`, `LogNormal` or `PowerLaw`."""
 
     @abstractmethod
     def _log_shares(self, clients: int, rng: Rng) -> Array: ...
@@ -67,26 +69,34 @@ class PowerLaw(SizeLaw):
         return -self.exponent * np.log(1 + rng.permutation(clients))
 
 
+class _HasArray(Protocol):
+    def __array__(self) -> Array: ...
+
+
+# A law, or a count or a share for each client.
+Sizes: TypeAlias = SizeLaw | Sequence[float] | _HasArray
+
+
 def as_sizes(sizes: object) -> SizeLaw | tuple[float, ...] | None:
     """Check the `sizes` argument. Whole numbers are counts, and anything else is shares."""
     if sizes is None or isinstance(sizes, SizeLaw):
         return sizes
-    listed = np.asarray(sizes if not isinstance(sizes, Value) else None)
-    if listed.ndim != 1 or not listed.size or listed.dtype.kind not in "iuf":
+    given = np.asarray(sizes if not isinstance(sizes, Value) else None)
+    if given.ndim != 1 or not given.size or given.dtype.kind not in "iuf":
         raise FedSkewError(
             "sizes must be Equal(), DirichletSizes(alpha), LogNormal(sigma), PowerLaw(exponent) or a list of "
             f"counts or shares, not {sizes!r}."
         )
-    if not (np.isfinite(listed) & (listed >= 0)).all() or not listed.any():
+    if not (np.isfinite(given) & (given >= 0)).all() or not given.any():
         raise FedSkewError("sizes must be finite, not negative, and not all zero.")
-    if (listed % 1 == 0).all() and (listed.dtype.kind != "f" or listed.sum() > 1):
-        return tuple(listed.astype(np.int64).tolist())
-    if abs(listed.sum() - 1) > 0.02:
+    if (given % 1 == 0).all() and (given.dtype.kind != "f" or given.sum() > 1):
+        return tuple(given.astype(np.int64).tolist())
+    if abs(given.sum() - 1) > 0.02:
         raise FedSkewError(
-            f"The shares in sizes add up to {listed.sum():g}, not 1. Divide them by their sum, or give whole "
+            f"The shares in sizes add up to {given.sum():g}, not 1. Divide them by their sum, or give whole "
             "numbers of rows."
         )
-    return tuple(listed.astype(np.float64).tolist())
+    return tuple(given.astype(np.float64).tolist())
 
 
 def draw_sizes(
@@ -108,6 +118,6 @@ def draw_sizes(
         )
     if shares.min() < min_size:
         raise FedSkewError(
-            f"sizes gives a client {shares.min():,} rows, below min_size={min_size:,}. Change one."
+            f"sizes gives a client {shares.min():,} rows, below {option('min_size', min_size)}. Change one."
         )
     return shares, 0

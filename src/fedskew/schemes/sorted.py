@@ -6,8 +6,9 @@ from fedskew.core.checks import check_number
 from fedskew.core.encode import Coded, encode
 from fedskew.core.types import Rng
 from fedskew.core.values import value
-from fedskew.inputs.data import Data, describe
-from fedskew.schemes.base import Plan, Request
+from fedskew.data.columns import values_in
+from fedskew.data.data import Data
+from fedskew.schemes.base import OwnerPlan, Plan, Request
 from fedskew.schemes.by_column import ByColumn
 
 
@@ -33,8 +34,8 @@ class Sorted(ByColumn):
     def _check(self) -> None:
         check_number("strictness", self.strictness, 0, 1)
 
-    def _strata(self, data: Data) -> Coded:
-        return encode(data.column(self.by, "Sorted", numbers=True), describe(self.by, "Sorted"))
+    def _own_strata(self, data: Data) -> Coded:
+        return encode(data.numbers(self._by, "Sorted"), values_in(self._by, "Sorted"))
 
     def _plan(self, request: Request, rng: Rng) -> Plan:
         shuffled = rng.permutation(len(request.strata.codes))
@@ -46,4 +47,4 @@ class Sorted(ByColumn):
         owner[shuffled[np.argsort(score, kind="stable")]] = np.repeat(
             np.arange(request.clients), request.sizes_or_equal()
         )
-        return Plan(owner=owner)
+        return OwnerPlan(owner)

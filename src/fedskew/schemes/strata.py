@@ -1,9 +1,10 @@
 """What the strata are, if not the labels."""
 
 from abc import abstractmethod
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from fedskew.core.arrays import group, pieces
 from fedskew.core.checks import check_whole
@@ -11,14 +12,13 @@ from fedskew.core.encode import Coded, encode
 from fedskew.core.errors import FedSkewError
 from fedskew.core.types import Array, Rng
 from fedskew.core.values import Value, value
-from fedskew.inputs.arrays import as_numbers, flat_column
-from fedskew.inputs.data import Data, describe, name_or_values
-from fedskew.inputs.features import Features
-from fedskew.inputs.labels import LabelSets, is_continuous, read_labels
-from fedskew.inputs.matrix import embed, table_rows, variables
+from fedskew.core.wording import either
+from fedskew.data.columns import as_numbers, flat_column, name_or_values, values_in
+from fedskew.data.data import Data
+from fedskew.data.labels import LabelSets, is_continuous, read_labels
 from fedskew.numerics.bins import bin_edges
+from fedskew.numerics.embedding import principal_components
 from fedskew.numerics.kmeans import k_means
-from fedskew.numerics.scores import z_scores
 
 
 class Strata(Value):
@@ -28,6 +28,23 @@ class Strata(Value):
     def _find(self, data: Data, rng: Rng, inside: Coded | None) -> Coded:
         """Each row's stratum. With `inside`, strata need only be distinct among the rows of one code."""
 
+    def _columns(self) -> tuple[str, ...]:
+        """The table's columns that it reads by name."""
+        return ()
+
+    def _target_bins(self, data: Data) -> int | None:
+        """The number of bins, if these strata are bins of the target."""
+        return None
+
+
+# Strata, the name of a column, or one value a row.
+StrataLike: TypeAlias = Strata | str | ArrayLike
+
+
+def strata_columns(given: StrataLike | None) -> tuple[str, ...]:
+    """The table's columns that an `over` or a `by` names."""
+    return given._columns() if isinstance(given, Strata) else (given,) if isinstance(given, str) else ()
+
 
 def as_strata(given: Any, who: str) -> Strata | str | Array:
     """Check an argument that is strata, a column's name, or values."""
@@ -36,17 +53,16 @@ def as_strata(given: Any, who: str) -> Strata | str | Array:
     return given if isinstance(given, Strata) else name_or_values(given, who)
 
 
-def find_strata(
-    given: Strata | str | Array, data: Data, rng: Rng, who: str, inside: Coded | None = None
-) -> Coded:
+def find_strata(given: StrataLike, data: Data, rng: Rng, who: str, inside: Coded | None = None) -> Coded:
     """Each row's stratum."""
     if isinstance(given, Strata):
         return given._find(data, rng, inside)
-    strata = encode(data.column(given, who), describe(given, who))
+    given = given if isinstance(given, str) else np.asarray(given)
+    strata = encode(data.values(given, who), values_in(given, who))
     if is_continuous(strata):
         raise FedSkewError(
-            f"The {describe(given, who)} are continuous: {len(strata.values):,} distinct numbers in "
-            f"{data.rows:,} rows. Cut them up with Bins(column, n) (bins:by=COLUMN,n=5)."
+            f"The {values_in(given, who)} are continuous: {len(strata.values):,} distinct numbers in "
+            f"{data.rows:,} rows. Cut them up with {either('Bins(column, n)', 'bins:by=COLUMN,n=5')}."
         )
     return strata
 
@@ -69,7 +85,7 @@ class Bins(Strata):
     [25, 25, 25, 25]
     """
 
-    by: Any = None
+    by: str | ArrayLike | None = None
     n: int = 10
 
     def __post_init__(self) -> None:
@@ -79,15 +95,19 @@ class Bins(Strata):
 
     def _numbers(self, data: Data) -> Array:
         if self.by is not None:
-            return np.asarray(data.column(self.by, "Bins", numbers=True))
-        if data.labels is None:
+            return data.numbers(self.by if isinstance(self.by, str) else np.asarray(self.by), "Bins")
+        if (labels := data.labels()) is None:
             raise FedSkewError("Bins needs a column or values, since the data has no target.")
-        return as_numbers(flat_column(data.labels, "targets"), "targets")
+        return as_numbers(flat_column(labels, "targets"), "targets")
 
-    def _cuts_target(self, data: Data) -> bool:
-        labels = data.labels
-        numeric = isinstance(labels, np.ndarray) and labels.dtype.kind in "iuf"
-        return numeric and np.array_equal(labels.ravel(), self._numbers(data))
+    def _columns(self) -> tuple[str, ...]:
+        return strata_columns(self.by)
+
+    def _target_bins(self, data: Data) -> int | None:
+        labels = data.labels()
+        if not isinstance(labels, np.ndarray) or labels.dtype.kind not in "iuf":
+            return None
+        return self.n if np.array_equal(labels.ravel(), self._numbers(data)) else None
 
     def _find(self, data: Data, rng: Rng, inside: Coded | None) -> Coded:
         numbers = self._numbers(data)
@@ -98,7 +118,7 @@ class Bins(Strata):
 class Clusters(Strata):
     """k-means clusters of x, on its first 32 principal components. The label plays no part.
 
-    x may be pixels, embeddings, or a table with categories and gaps. In `Subclasses`, n clusters are
+    x may be images, embeddings, texts, sparse rows, or a table of any of these. In `Subclasses`, n clusters are
     found inside each label.
 
     Parameters
@@ -115,20 +135,13 @@ class Clusters(Strata):
     def _find(self, data: Data, rng: Rng, inside: Coded | None) -> Coded:
         if self.n > data.rows:
             raise FedSkewError(f"{data.rows:,} rows cannot form {self.n:,} clusters. Ask for fewer.")
-        points = principal_components(data.features("Clusters"), 32, rng)
+        points = principal_components(data, 32, rng, "Clusters")
         if inside is None:
             return encode(k_means(points, self.n, rng), "clusters")
         clusters = np.empty(data.rows, np.int32)
         for rows in pieces(group(inside.codes), inside.totals):
             clusters[rows] = k_means(points[rows], self.n, rng)
         return encode(clusters, "clusters")
-
-
-def principal_components(x: Features, width: int, rng: Rng) -> Array:
-    """All rows of x as points. A table's columns are standardised first."""
-    rows = np.arange(len(x))
-    columns = variables(x, rows)
-    return embed(x if columns is None else table_rows(columns, z_scores), rows, width, rng)[0]
 
 
 @value
@@ -145,9 +158,9 @@ class RarestLabel(Strata):
     """
 
     def _find(self, data: Data, rng: Rng, inside: Coded | None) -> Coded:
-        if data.labels is None:
+        if (given := data.labels()) is None:
             raise FedSkewError("RarestLabel needs labels, but the data has none.")
-        labels = read_labels(data.labels)
+        labels = read_labels(given)
         return rarest(labels) if isinstance(labels, LabelSets) else labels
 
 

@@ -1,7 +1,5 @@
 """Same label, different features: which rows of a label a client gets."""
 
-from typing import Any
-
 from fedskew.core.arrays import group, pieces
 from fedskew.core.checks import check_positive
 from fedskew.core.deal import deal
@@ -11,7 +9,7 @@ from fedskew.core.limits import check_size
 from fedskew.core.streams import log_gamma
 from fedskew.core.types import Array, Rng
 from fedskew.core.values import Value, value
-from fedskew.schemes.strata import as_strata
+from fedskew.schemes.strata import StrataLike, as_strata
 
 
 @value
@@ -33,7 +31,7 @@ class Subclasses(Value):
     [[250, 250], [250, 250]]
     """
 
-    by: Any
+    by: StrataLike
     alpha: float = 0.1
 
     def __post_init__(self) -> None:
@@ -48,9 +46,9 @@ class Subclasses(Value):
             shape = len(kinds.values), len(holders.values)
             if min(shape) > 1:
                 check_size(len(rows), shape[1], shape[0])
-                counts = fit(
-                    log_gamma(self.alpha, shape, rng), kinds.totals, rng, sizes=holders.totals
-                ).counts
+                # Published seeds rest on rounding the subclasses in the clients' order.
+                weights = log_gamma(self.alpha, shape, rng)
+                counts = fit(weights, kinds.totals, rng, sizes=holders.totals, scatter_rare=False).counts
                 owner[rows] = holders.values[deal(kinds.codes, counts, rng)]
                 moved = True
         return moved

@@ -4,7 +4,7 @@ import dataclasses
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,16 +12,36 @@ from numpy.typing import ArrayLike
 from fedskew.core.checks import check_number
 from fedskew.core.errors import FedSkewError
 from fedskew.core.streams import normal_at, uniform_at
-from fedskew.core.types import Array, Rng
+from fedskew.core.types import Array, Rng, Rows
 from fedskew.core.values import Value, value
 
 
 @dataclass(frozen=True)
-class Setting:
-    """What a shift may draw its parameters from.
+class Block:
+    """Features that a shift gets as one array: an image or vector column, or a table's numbers together.
 
-    `classes` is None unless every row has one class. `columns` names the numeric columns of a table or
-    matrix, and is None for images or if x was not given.
+    The numbers have no `name`. Their `columns` are in the order of their places, with "" for those absent.
+    """
+
+    kind: Literal["numbers", "image", "vector"]
+    name: str | None = None
+    columns: tuple[str, ...] | None = None
+
+
+@dataclass(frozen=True)
+class Setting:
+    """What `Shift.draw` may draw its parameters from.
+
+    Attributes
+    ----------
+    clients : int
+        The number of clients.
+    classes, class_names : array and tuple of str, or None
+        The sorted classes, unless the labels are numbers or sets; and their names, if they have any.
+    columns : tuple of str or None
+        The numeric columns of a table or matrix. None for images, or if x was not given.
+    rng : numpy.random.Generator
+        This shift's own generator.
     """
 
     clients: int
@@ -33,10 +53,22 @@ class Setting:
 
 @dataclass(frozen=True)
 class Batch:
-    """Some rows of one client. `params` holds this client's entry of everything that the shift drew."""
+    """Some rows of one client, as `Shift.change_x` and `Shift.change_y` get them.
+
+    Attributes
+    ----------
+    client : int
+        The client's number.
+    rows : array of int
+        The rows' numbers in the whole data.
+    params : mapping
+        This client's entry of everything that the shift drew.
+    classes, columns
+        As in `Setting`.
+    """
 
     client: int
-    rows: Array
+    rows: Rows
     params: Mapping[str, Any]
     classes: Array | None
     columns: tuple[str, ...] | None
@@ -89,13 +121,38 @@ class Shift(Value):
     def change_x(self, x: Array, batch: Batch) -> Array:
         """The shifted features, in the same shape. fedskew rounds and clips them back to x's type.
 
-        Of a table, x holds the numeric columns, as float64 with NaN for gaps.
+        A table's numeric columns come as one matrix of float64, with NaN for gaps. Each of its image or
+        vector columns comes in a call of its own.
         """
         return x
 
     def change_y(self, y: Array, batch: Batch) -> Array:
         """The shifted labels. Class labels must stay among `batch.classes`."""
         return y
+
+    def _aim(self, blocks: Sequence[Block]) -> list[tuple[Block, "Shift"]]:
+        """The blocks that this shift touches, each with the shift as it applies there."""
+        return [(block, self) for block in blocks]
+
+    def _touches(self, block: Block) -> Sequence[str]:
+        """The columns of a table's numbers that it may change."""
+        return block.columns or ()
+
+
+def changes(shift: Shift, method: str) -> bool:
+    """Whether a shift has a `change_x` or a `change_y` of its own."""
+    return getattr(type(shift), method) is not getattr(Shift, method)
+
+
+def check_methods(shift: Shift) -> None:
+    """Refuse a shift whose method is misspelt, since it would quietly do nothing."""
+    who, hooks = type(shift).__name__, ("change_x", "change_y")
+    for name in dir(shift):
+        meant = [hook for hook in hooks if name.lower().replace("_", "") == hook.replace("_", "")]
+        if meant and not name.startswith("_") and name != meant[0] and not changes(shift, meant[0]):
+            raise FedSkewError(f"{who} has a method {name}, which fedskew never calls. Name it {meant[0]}.")
+    if not any(changes(shift, hook) for hook in hooks):
+        raise FedSkewError(f"{who} changes nothing. A shift needs a method change_x or change_y.")
 
 
 def as_list(given: Any) -> tuple[Any, ...]:

@@ -1,6 +1,7 @@
 """Shifts of any numeric features."""
 
 from collections.abc import Mapping, Sequence
+from copy import copy
 from functools import lru_cache
 from typing import Any
 
@@ -12,31 +13,69 @@ from fedskew.core.streams import key, normal_at
 from fedskew.core.text import listed
 from fedskew.core.types import Array
 from fedskew.core.values import value
-from fedskew.shifts.base import Batch, Setting, Shift, as_list, check_levels, levels
+from fedskew.shifts.base import Batch, Block, Setting, Shift, as_list, check_levels, levels
 
 
-def _chosen(wanted: Sequence[Any] | None, names: tuple[str, ...] | None, who: str) -> Array:
-    """1 for each numeric column that a shift touches, else 0."""
-    if wanted is None:
-        return np.ones(1 if names is None else len(names))
+@lru_cache(maxsize=8)
+def _places(wanted: tuple[Any, ...], names: tuple[str, ...] | None, who: str) -> list[int]:
+    """The places of the columns that a shift names, by name in any letter case or by position."""
     if names is None:
         raise FedSkewError(
             f"{who} names columns, but x is neither a table nor a matrix. Leave `columns` out."
         )
-    folded = [name.strip().casefold() for name in names]
-    mask = np.zeros(len(names))
+    known = {name.strip().casefold(): place for place, name in reversed(list(enumerate(names))) if name}
+    known |= {name: place for place, name in enumerate(names) if name}
+    places = []
     for column in wanted:
-        spellings = [s for s in (str(column).casefold(), f"x{column}") if s in folded]
-        if not spellings:
+        spellings = [known[s] for s in (str(column), str(column).casefold(), f"x{column}") if s in known]
+        by_position = isinstance(column, int) and 0 <= column < len(names) and names[column]
+        if not spellings and not by_position:
             raise FedSkewError(
-                f"{who} names {column!r}, but the numeric feature columns are {listed(names, 20)}."
+                f"{who} names {column!r}, but the numeric feature columns are "
+                f"{listed(filter(None, names), 20)}."
             )
-        mask[names.index(column) if column in names else folded.index(spellings[0])] = 1
-    return mask
+        places.append(spellings[0] if spellings else column)
+    return places
+
+
+class _ByColumn(Shift):
+    """A shift that `columns` can keep to some of the numbers, and to some image or vector columns."""
+
+    columns: Sequence[str | int] | None
+
+    def _chosen(self, names: tuple[str, ...] | None) -> Array:
+        """1 for each numeric column that it touches, else 0."""
+        mask = np.full(1 if names is None else len(names), float(self.columns is None))
+        if self.columns is not None:
+            mask[_places(tuple(self.columns), names, type(self).__name__)] = 1
+        return mask
+
+    def _aim(self, blocks: Sequence[Block]) -> list[tuple[Block, Shift]]:
+        if self.columns is None:
+            return super()._aim(blocks)
+        arrays = {block.name.casefold(): block for block in blocks if block.name is not None}
+        whole = [arrays[str(name).casefold()] for name in self.columns if str(name).casefold() in arrays]
+        aimed = [(block, self._on(None)) for block in blocks if block in whole]
+        rest = tuple(name for name in self.columns if str(name).casefold() not in arrays)
+        for block in sorted(blocks, key=lambda block: block.kind != "numbers")[: bool(rest)]:
+            if block.columns is not None:
+                rest = tuple(
+                    block.columns[place] for place in _places(rest, block.columns, type(self).__name__)
+                )
+            aimed += [] if block in whole else [(block, self._on(rest))]
+        return sorted(aimed, key=lambda entry: blocks.index(entry[0]))
+
+    def _on(self, columns: tuple[str | int, ...] | None) -> Shift:
+        narrowed = copy(self)
+        narrowed._set("columns", columns)
+        return narrowed
+
+    def _touches(self, block: Block) -> Sequence[str]:
+        return super()._touches(block) if self.columns is None else list(map(str, self.columns))
 
 
 @value
-class Noise(Shift):
+class Noise(_ByColumn):
     """Gaussian noise. Client k of K gets the deviation sigma * k / (K - 1), as in NIID-Bench.
 
     Parameters
@@ -45,7 +84,8 @@ class Noise(Shift):
         In the data's own units: 25 on bytes is 0.1 on pixels from 0 to 1. A list's values go to the
         clients in turn.
     columns : list, optional
-        The names or positions of the columns to touch. By default all numeric ones.
+        The columns to touch, by name or by position among the numeric ones. By default all numeric, image
+        and vector features.
     """
 
     sigma: float | Sequence[float]
@@ -58,7 +98,7 @@ class Noise(Shift):
     def draw(self, setting: Setting) -> Mapping[str, Array]:
         """Each client's `sigma`."""
         if setting.columns is not None:
-            _chosen(self.columns, setting.columns, "Noise")
+            self._chosen(setting.columns)
         return {"sigma": levels(self.sigma, setting.clients)}
 
     def change_x(self, x: Array, batch: Batch) -> Array:
@@ -66,15 +106,13 @@ class Noise(Shift):
         if not batch.params["sigma"]:
             return x
         noise = batch.normal(*x.shape[1:])
-        noise *= batch.params["sigma"] * (
-            1 if self.columns is None else _chosen(self.columns, batch.columns, "Noise")
-        )
+        noise *= batch.params["sigma"] * (1 if self.columns is None else self._chosen(batch.columns))
         noise += x
         return noise
 
 
 @value
-class Rescale(Shift):
+class Rescale(_ByColumn):
     """A gain and an offset for each client and numeric column, like differently calibrated instruments.
 
     An image gets one gain and one offset for all its values.
@@ -86,7 +124,8 @@ class Rescale(Shift):
     offset : float
         The deviation of the offsets, in the data's own units.
     columns : list, optional
-        The names or positions of the columns to touch. By default all numeric ones.
+        The columns to touch, by name or by position among the numeric ones. By default all numeric, image
+        and vector features.
     """
 
     gain: float = 0.2
@@ -109,10 +148,7 @@ class Rescale(Shift):
     def _calibration(self, keys: Array, names: tuple[str, ...] | None) -> tuple[Array, Array]:
         """Gains and offsets, clients x columns. They follow a column's name, not its place."""
         cells = keys.astype(np.uint64)[:, None] ^ _name_keys(names or ("",))
-        draws = (
-            normal_at(0, cells.ravel(), 2).reshape(*cells.shape, 2)
-            * _chosen(self.columns, names, "Rescale")[:, None]
-        )
+        draws = normal_at(0, cells.ravel(), 2).reshape(*cells.shape, 2) * self._chosen(names)[:, None]
         return np.exp(self.gain * draws[..., 0]), self.offset * draws[..., 1]
 
     def change_x(self, x: Array, batch: Batch) -> Array:

@@ -13,7 +13,7 @@ from fedskew.core.checks import check_choice, check_number, check_whole
 from fedskew.core.errors import FedSkewError
 from fedskew.core.types import Array
 from fedskew.core.values import value
-from fedskew.shifts.base import Batch, Setting, Shift, as_list, check_levels, levels
+from fedskew.shifts.base import Batch, Block, Setting, Shift, as_list, check_levels, levels
 
 
 def channel_axis(shape: tuple[int, ...], layout: str | None, who: str) -> int | None:
@@ -49,6 +49,13 @@ class ImageShift(Shift):
         if self.shape is not None:
             self._set("shape", tuple(check_whole("shape", side) for side in as_list(self.shape)))
         super().__post_init__()
+
+    def _aim(self, blocks: Sequence[Block]) -> list[tuple[Block, Shift]]:
+        # Failing images, flat rows of pixels will do, in a vector or in a column each.
+        by_kind = (
+            [block for block in blocks if block.kind == kind] for kind in ("image", "vector", "numbers")
+        )
+        return super()._aim(next(filter(None, by_kind), []))
 
     def change_x(self, x: Array, batch: Batch) -> Array:
         """The shifted images."""

@@ -1,24 +1,30 @@
 """A partition's shifts with their drawn parameters, applied in order."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from typing import Any
 
 import numpy as np
 
-from fedskew.core.arrays import chunks
+from fedskew.core.arrays import cast_back, chunks
 from fedskew.core.encode import locate
 from fedskew.core.errors import FedSkewError
 from fedskew.core.streams import key
-from fedskew.core.types import Array
+from fedskew.core.text import listed
+from fedskew.core.types import Array, Cells, Rows
 from fedskew.core.values import Unknown, spelling
-from fedskew.shifts.base import Batch, Shift
+from fedskew.core.wording import option
+from fedskew.data.cells import concat, holds_arrays
+from fedskew.data.schema import Schema
+from fedskew.data.sparse import is_sparse
+from fedskew.shifts.base import Batch, Block, Shift, changes
 from fedskew.shifts.images import Blur, Rotate
 
 # Rows pass through in blocks of about this many values, which stay in the processor's cache.
 BLOCK_VALUES = 1 << 19
+# A shift such as noise fills a sparse matrix. One read may give this many values: 1.2 GB.
+_MOST_FILLED = 100_000_000
 
 
 def truth_names(shifts: Sequence[Shift | Unknown]) -> list[str]:
@@ -33,27 +39,43 @@ def matrix_columns(shape: tuple[int, ...]) -> tuple[str, ...] | None:
     return tuple(f"x{j}" for j in range(math.prod(shape))) if len(shape) <= 1 else None
 
 
-def cast_back(values: Array, dtype: np.dtype[Any]) -> Array:
-    """Values in the type that they came in. Integers round and clip, and never wrap."""
-    if values.dtype == dtype or dtype.kind not in "biu":
-        return values.astype(dtype, copy=False)
-    low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
-    if values.dtype.kind == "f" and dtype.itemsize > 2:
-        values = values.astype(np.float64, copy=False)
-    # The largest 64-bit integers round up as floats, and would wrap.
-    rounded = np.rint(values, dtype=np.result_type(values.dtype, np.float32))
-    return np.asarray(np.clip(rounded, low, high - (high >> 53), out=rounded).astype(dtype))
+def blocks_of(schema: Schema) -> tuple[Block, ...]:
+    """What feature shifts may touch. The first block that a shift touches gets its main random stream."""
+    columns = [column for column in schema.features if column.is_array and column.shifted]
+    arrays = [Block("image" if column.kind == "image" else "vector", column.name) for column in columns]
+    if len(guessed := [c.name for c in columns if c.kind == "image" and c.guessed]) > 1:
+        raise FedSkewError(
+            f"The columns {listed(guessed)} all hold images, and one may be a mask. Name those that the "
+            f"shifts should change with {option('x')}."
+        )
+    places = {c.place: c.name for c in schema.features if c.place is not None and c.shifted}
+    if not places:
+        return tuple(arrays)
+    numbers = Block("numbers", columns=tuple(places.get(place, "") for place in range(max(places) + 1)))
+    return (*arrays, numbers) if len(arrays) == 1 else (numbers, *arrays)
+
+
+@dataclass(frozen=True)
+class _Step:
+    """A shift, its key in `truth`, the labels that it is kept to, and its form in each block that it touches."""
+
+    shift: Shift
+    name: str
+    labels: Array | None
+    in_block: Mapping[str | None, Shift]
 
 
 @dataclass(frozen=True)
 class Shifter:
-    """Small and free of the data, so that it can travel to workers."""
+    """Small and free of the data, so that it can travel to workers. Labels alone need no `blocks`."""
 
     shifts: Sequence[Shift]
     truth: Mapping[str, Mapping[str, Array]]
     classes: Array | None
     class_names: tuple[str, ...] | None
     seed: int
+    unlabelled: bool = False
+    blocks: tuple[Block, ...] = ()
 
     def __post_init__(self) -> None:
         for shift in self.shifts:
@@ -63,12 +85,12 @@ class Shifter:
     @cached_property
     def changes_x(self) -> bool:
         """Whether any shift touches the features."""
-        return any(type(shift).change_x is not Shift.change_x for shift in self.shifts)
+        return any(changes(shift, "change_x") for shift in self.shifts)
 
     @cached_property
     def changes_y(self) -> bool:
         """Whether any shift touches the labels."""
-        return any(type(shift).change_y is not Shift.change_y for shift in self.shifts)
+        return any(changes(shift, "change_y") for shift in self.shifts)
 
     @cached_property
     def alike_clients(self) -> Array | None:
@@ -79,19 +101,23 @@ class Shifter:
         _, firsts, which = np.unique(drawn, axis=0, return_index=True, return_inverse=True)
         return np.asarray(firsts[which.ravel()], np.int32)
 
-    def may_touch(self, column: str) -> bool:
-        """Whether any shift may change a table's column."""
-        lists = [getattr(s, "columns", None) for s in self.shifts if type(s).change_x is not Shift.change_x]
-        return any(
-            names is None or column.casefold() in (str(n).casefold() for n in names) for names in lists
-        )
+    @cached_property
+    def touched(self) -> dict[Block, list[str]]:
+        """The blocks that some shift touches, each with the columns that may change."""
+        found = {}
+        for block in self.blocks:
+            if shifts := [step.in_block[block.name] for step in self._steps if block.name in step.in_block]:
+                names = {name for shift in shifts for name in shift._touches(block)} - {""}
+                found[block] = sorted(names) if block.name is None else [block.name]
+        return found
 
     @cached_property
-    def _steps(self) -> list[tuple[Shift, str, Array | None]]:
-        return [
-            (shift, name, self._scope(shift))
-            for shift, name in zip(self.shifts, truth_names(self.shifts), strict=True)
-        ]
+    def _steps(self) -> list[_Step]:
+        steps = []
+        for shift, name in zip(self.shifts, truth_names(self.shifts), strict=True):
+            aimed = shift._aim(self.blocks) if changes(shift, "change_x") else []
+            steps.append(_Step(shift, name, self._scope(shift), {block.name: form for block, form in aimed}))
+        return steps
 
     def _scope(self, shift: Shift) -> Array | None:
         if shift.labels is None:
@@ -106,89 +132,86 @@ class Shifter:
         for shift in self.shifts:
             self._scope(shift)
 
-    def _turns(
-        self, client: int, rows: Array, y: Any, columns: tuple[str, ...] | None
-    ) -> Iterator[tuple[Shift, Any, Batch]]:
-        """Each shift with the rows that it touches. `y` is updated in place after each turn."""
-        for shift, name, scope in self._steps:
-            where = slice(None) if scope is None else np.flatnonzero(np.isin(y, scope))
-            params = {label: drawn[client] for label, drawn in self.truth.get(name, {}).items()}
-            batch = Batch(client, rows[where], params, self.classes, columns, key(self.seed, name, client))
-            if len(batch.rows):
-                yield shift, where, batch
-                if type(shift).change_y is not Shift.change_y:
-                    y[where] = self._checked(shift, np.asarray(shift.change_y(y[where], batch)))
+    def _batch(
+        self, step: _Step, client: int, rows: Rows, columns: tuple[str, ...] | None, *stream: str | None
+    ) -> Batch:
+        params = {name: drawn[client] for name, drawn in self.truth.get(step.name, {}).items()}
+        return Batch(client, rows, params, self.classes, columns, key(self.seed, step.name, client, *stream))
 
-    def _checked(self, shift: Shift, y: Array) -> Array:
-        if self.classes is not None and not np.isin(y, self.classes).all():
-            raise FedSkewError(
-                f"{type(shift).__name__} made a label that is not one of the partition's classes."
-            )
-        return y
+    def _relabel(
+        self, step: _Step, client: int, rows: Rows, y: Array, columns: tuple[str, ...] | None
+    ) -> None:
+        """Apply one shift to y, in place. Unlabelled rows stay so."""
+        if not changes(step.shift, "change_y"):
+            return
+        where = _rows_with(y, self.classes if step.labels is None and self.unlabelled else step.labels)
+        if len(rows[where]):
+            new = np.asarray(step.shift.change_y(y[where], self._batch(step, client, rows[where], columns)))
+            if self.classes is not None and not np.isin(new, self.classes).all():
+                who = type(step.shift).__name__
+                raise FedSkewError(f"{who} made a label that is not one of the partition's classes.")
+            y[where] = new
 
-    def labels(self, client: int, rows: Array, y: Array) -> Array:
+    def labels(self, client: int, rows: Rows, y: Array) -> Array:
         """One client's labels after the shifts."""
         y = y.copy()
-        for _ in self._turns(client, rows, y, None):
-            pass
+        for step in self._steps:
+            self._relabel(step, client, rows, y, None)
         return y
 
-    def features(self, client: int, rows: Array, x: Any, y: Array) -> Any:
-        """One client's features after the shifts, given its labels before them. An array may be reused."""
-        if not self.changes_x or not len(rows):
-            return x
-        if not isinstance(x, np.ndarray):
-            return self._table(client, rows, x, y)
-        if x.dtype == object and isinstance(x[0], np.ndarray):
+    def features(self, client: int, rows: Rows, x: Cells, y: Array, block: Block) -> Cells:
+        """One block of a client's features after the shifts, given its labels before them. x may be reused."""
+        if is_sparse(x):
+            return self._sparse(client, rows, x, y, block)
+        if holds_arrays(x):
             # Images of different sizes cannot be stacked.
             for i, image in enumerate(x):
-                x[i] = self.features(client, rows[i : i + 1], image[None].copy(), y[i : i + 1])[0]
+                if image is not None:
+                    x[i] = self.features(client, rows[i : i + 1], image[None].copy(), y[i : i + 1], block)[0]
             return x
         if x.dtype.kind not in "biuf":
             raise FedSkewError(
                 f"Feature shifts need numbers, but x holds {x.dtype}. Pass a table if it has text."
             )
-        return self._array(client, rows, x, y, matrix_columns(x.shape[1:]))
-
-    def _array(self, client: int, rows: Array, x: Array, y: Array, columns: tuple[str, ...] | None) -> Array:
         parts = list(chunks(len(rows), max(1, BLOCK_VALUES // max(x[0].size, 1))))
+        if len(parts) == 1:
+            return self._dense(client, rows, x, y.copy(), block)
         for part in parts:
-            block = x[part]
-            for shift, where, batch in self._turns(client, rows[part], y[part].copy(), columns):
-                given = block[where]
-                changed = np.asarray(shift.change_x(given, batch))
-                if changed.shape != given.shape:
-                    raise FedSkewError(
-                        f"{type(shift).__name__} changed the shape {given.shape} to {changed.shape}."
-                    )
-                if isinstance(where, slice):
-                    block = cast_back(changed, x.dtype)
-                else:
-                    block[where] = cast_back(changed, x.dtype)
-            if len(parts) == 1:
-                return block
-            x[part] = block
+            x[part] = self._dense(client, rows[part], x[part], y[part].copy(), block)
         return x
 
-    def _table(self, client: int, rows: Array, table: Any, y: Array) -> Any:
-        """Shift the numeric columns, and write back only the cells that changed."""
-        import narwhals as nw
+    def _dense(self, client: int, rows: Rows, x: Array, y: Array, block: Block) -> Array:
+        columns = block.columns or matrix_columns(x.shape[1:])
+        for step in self._steps:
+            where = _rows_with(y, step.labels)
+            if block.name in step.in_block and len(rows[where]):
+                stream = () if block.name == next(iter(step.in_block)) else (block.name,)
+                batch, given = self._batch(step, client, rows[where], columns, *stream), x[where]
+                changed = np.asarray(step.in_block[block.name].change_x(given, batch))
+                if changed.shape != given.shape:
+                    who = type(step.shift).__name__
+                    raise FedSkewError(f"{who} changed the shape {given.shape} to {changed.shape}.")
+                if isinstance(where, slice):
+                    x = cast_back(changed, x.dtype)
+                else:
+                    x[where] = cast_back(changed, x.dtype)
+            self._relabel(step, client, rows, y, columns)
+        return x
 
-        frame = nw.from_native(table, eager_only=True)
-        numeric = [
-            frame.get_column(n) for n, kind in frame.schema.items() if kind.is_integer() or kind.is_float()
-        ]
-        if not numeric:
-            raise FedSkewError("Feature shifts need numbers, but the table has no numeric feature column.")
-        arrows = [series.to_arrow() for series in numeric]
-        before = np.column_stack(
-            [column.to_numpy(zero_copy_only=False).astype(np.float64) for column in arrows]
-        )
-        after = self._array(client, rows, before.copy(), y, tuple(str(series.name) for series in numeric))
-        touched = (after != before) & ~np.isnan(before) & ~np.isnan(after)
-        changed = []
-        for j in np.flatnonzero(touched.any(axis=0)):
-            places = np.flatnonzero(touched[:, j])
-            dtype = arrows[j].slice(0, 0).to_numpy(zero_copy_only=False).dtype
-            changed.append(numeric[j].scatter(places, cast_back(after[places, j], dtype)))
-        return frame.with_columns(changed).to_native() if changed else table
+    def _sparse(self, client: int, rows: Rows, x: Cells, y: Array, block: Block) -> Cells:
+        """The values that the dense matrix would get, a few rows at a time."""
+        parts, filled = [], 0
+        for part in chunks(len(rows), max(1, BLOCK_VALUES // max(x.shape[1], 1))):
+            parts.append(type(x)(self._dense(client, rows[part], x[part].toarray(), y[part].copy(), block)))
+            filled += parts[-1].nnz - x[part].nnz
+            if filled * len(rows) / part.stop > _MOST_FILLED:
+                raise FedSkewError(
+                    f"The shifts would fill the sparse x with more than {_MOST_FILLED:,} values for one "
+                    "client. Keep them to some columns, or use Rescale with offset=0, which leaves zeros "
+                    "as they are."
+                )
+        return concat(parts)
+
+
+def _rows_with(y: Array, labels: Array | None) -> slice | Rows:
+    return slice(None) if labels is None else np.flatnonzero(np.isin(y, labels))

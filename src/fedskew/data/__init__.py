@@ -1,0 +1,1 @@
+"""One description of the data, whatever holds it: a table, and a schema of its columns."""

@@ -1,0 +1,1 @@
+"""A `Table` for each kind of container. `registry.py` lists them."""

@@ -1,0 +1,105 @@
+"""pandas data frames."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from fedskew.core.arrays import as_objects
+from fedskew.core.types import Cells, Rows
+from fedskew.data.adapters.arrow import ArrowTable
+from fedskew.data.arrow_types import without_views
+from fedskew.data.cells import take, to_arrow
+from fedskew.data.metadata import declared_columns
+from fedskew.data.schema import Column
+from fedskew.data.table import Table
+from fedskew.data.tensors import to_tensor
+
+
+class PandasTable(Table):
+    """A frame, whose index goes with its rows and is no column."""
+
+    gives_arrays = False
+
+    def __init__(self, frame: Any) -> None:
+        self._frame, self.names = frame, list(map(str, frame.columns))
+        self._places = {name: place for place, name in enumerate(self.names)}
+
+    def __len__(self) -> int:
+        return len(self._frame)
+
+    def _series(self, name: str) -> Any:
+        return self._frame.iloc[:, self._places[name]]
+
+    def column(self, name: str) -> Cells:
+        return _cells(self._series(name))
+
+    def take(self, rows: Rows, names: Sequence[str]) -> dict[str, Cells]:
+        # What objects become in Arrow depends on all of them.
+        return {
+            name: take(self._objects(name), rows) if series.dtype == object else _cells(series.iloc[rows])
+            for name in names
+            for series in [self._series(name)]
+        }
+
+    @cached_property
+    def _converted(self) -> dict[str, Cells]:
+        return {}
+
+    def _objects(self, name: str) -> Cells:
+        if name not in self._converted:
+            self._converted[name] = self.column(name)
+        return self._converted[name]
+
+    def declared(self, name: str) -> Column:
+        kind = self.take(np.arange(0), [name])[name].type
+        return declared_columns(pa.schema({name: kind}))[name]
+
+    def frame(self, rows: Rows, names: Sequence[str], changed: Mapping[str, Cells]) -> Any:
+        import pandas as pd
+
+        some = self._frame.iloc[rows, [self._places[name] for name in names]]
+        if not changed:
+            return some
+        columns = [
+            _like(series, changed[name]) if name in changed else series
+            for name, (_, series) in zip(names, some.items(), strict=True)
+        ]
+        return pd.concat(columns, axis=1).set_axis(some.columns, axis=1)
+
+    def for_export(self) -> Table:
+        import pandas as pd
+
+        # pandas is left to describe its index and its own types, but cannot convert every sort of object.
+        objects = [name for name in self.names if self._series(name).dtype == object]
+        frame = self._frame.set_axis(self.names, axis=1).assign(**dict.fromkeys(objects))
+        numbered = frame.index.name is None and frame.index.equals(pd.RangeIndex(len(frame)))
+        table = pa.Table.from_pandas(frame, preserve_index=not numbered)
+        columns = dict(zip(table.column_names, table.columns, strict=True))
+        columns |= {name: self._objects(name) for name in objects}
+        return ArrowTable(pa.table(columns, metadata=table.schema.metadata), gives_arrays=False)
+
+
+def _cells(series: Any) -> Cells:
+    if series.dtype == object:
+        return to_arrow(series.to_numpy())
+    return without_views(pa.array(series.sparse.to_dense() if hasattr(series, "sparse") else series))
+
+
+def _like(series: Any, cells: Cells) -> Any:
+    """A series with the index and the type of this one, and these cells."""
+    first = next(iter(series.dropna()), None) if series.dtype == object else None
+    if hasattr(series.dtype, "__from_arrow__"):
+        values = series.dtype.__from_arrow__(cells)
+    elif isinstance(first, np.ndarray):
+        values = as_objects(list(to_tensor(cells, series.name)))
+    else:
+        values = cells.to_numpy(zero_copy_only=False) if first is None else as_objects(cells.to_pylist())
+    return type(series)(values, series.index, series.dtype, series.name)
+
+
+def adapt(container: Any) -> Table:
+    """A `DataFrame`."""
+    return PandasTable(container)

@@ -1,0 +1,148 @@
+"""Questions about Arrow types, and the plainer types that computations need."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fedskew.core.errors import FedSkewError
+from fedskew.core.types import Array, Cells
+
+
+def is_number(kind: Any) -> bool:
+    """Whether a type is an integer or a float."""
+    return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind))
+
+
+def is_text(kind: Any) -> bool:
+    """Whether a type is a string."""
+    return kind in (pa.string(), pa.large_string(), pa.string_view())
+
+
+def is_bytes(kind: Any) -> bool:
+    """Whether a type is binary."""
+    return kind in (pa.binary(), pa.large_binary(), pa.binary_view()) or pa.types.is_fixed_size_binary(kind)
+
+
+def is_list(kind: Any) -> bool:
+    """Whether a type is any sort of list."""
+    return hasattr(kind, "value_field") and not pa.types.is_map(kind)
+
+
+def storage(kind: Any) -> Any:
+    """The type that holds an extension type's values."""
+    return getattr(kind, "storage_type", kind)
+
+
+def innermost(kind: Any) -> tuple[Any, int]:
+    """The type inside nested lists, and how deep it lies."""
+    inner, depth = storage(kind), 0
+    while is_list(inner):
+        inner, depth = inner.value_type, depth + 1
+    return inner, len(kind.shape) if isinstance(kind, pa.FixedShapeTensorType) else depth
+
+
+def is_tensor(kind: Any) -> bool:
+    """Whether a type is nested lists of numbers."""
+    inner, depth = innermost(kind)
+    return depth > 0 and is_number(inner)
+
+
+def field_names(kind: Any) -> list[str]:
+    """The fields of a struct. Other types have none."""
+    return [entry.name for entry in kind] if pa.types.is_struct(kind) else []
+
+
+def holds(kind: Any, wanted: Callable[[Any], bool]) -> bool:
+    """Whether a type, or any type inside it, is a wanted one."""
+    kind = kind.value_type if pa.types.is_dictionary(kind) else storage(kind)
+    return wanted(kind) or any(holds(kind.field(j).type, wanted) for j in range(kind.num_fields))
+
+
+def mapped_type(kind: Any, change: Callable[[Any], Any]) -> Any:
+    """A type with `change` applied to it and to every type inside it."""
+
+    def inner(entry: Any) -> Any:
+        return entry.with_type(mapped_type(entry.type, change))
+
+    kind = change(kind)
+    if pa.types.is_map(kind):
+        return pa.map_(inner(kind.key_field), inner(kind.item_field), kind.keys_sorted)
+    if pa.types.is_struct(kind):
+        return pa.struct(list(map(inner, kind)))
+    if pa.types.is_large_list(kind):
+        return pa.large_list(inner(kind.value_field))
+    if pa.types.is_list(kind) or pa.types.is_fixed_size_list(kind):
+        return pa.list_(inner(kind.value_field), getattr(kind, "list_size", -1))
+    return kind
+
+
+def _unviewed(kind: Any) -> Any:
+    if pa.types.is_dictionary(kind):
+        return pa.dictionary(kind.index_type, _unviewed(kind.value_type), kind.ordered)
+    if pa.types.is_binary_view(kind):
+        return pa.large_binary()
+    return pa.large_string() if pa.types.is_string_view(kind) else kind
+
+
+def as_type(cells: Cells, kind: Any) -> Cells:
+    """The cells in this type."""
+    return cells if cells.type == kind else cells.cast(kind)
+
+
+def without_views(cells: Cells) -> Cells:
+    """The cells with plain strings in place of views, from which Arrow cannot take rows."""
+    return as_type(cells, mapped_type(cells.type, _unviewed))
+
+
+def without_dictionaries(cells: Cells) -> Cells:
+    """The cells with values in place of dictionary codes and views."""
+    cells = without_views(cells)
+    return as_type(cells, mapped_type(cells.type, lambda k: k.value_type if pa.types.is_dictionary(k) else k))
+
+
+def plain_values(cells: Cells) -> Cells:
+    """The cells without dictionaries, views, extension types or decimals."""
+    cells = without_dictionaries(as_type(cells, storage(cells.type)))
+    if pa.types.is_decimal(cells.type):
+        return cells.cast(pa.int64() if cells.type.scale == 0 else pa.float64())
+    return cells
+
+
+def row_bytes(cells: Cells) -> Array | float:
+    """About how much memory each row takes, or one number if all take the same."""
+    kind = cells.type
+    if is_text(kind) or is_bytes(kind):
+        return 4.0 + np.asarray(pc.binary_length(without_views(cells)).fill_null(0))
+    if pa.types.is_struct(kind):
+        return np.asarray(sum(row_bytes(pc.struct_field(cells, [j])) for j in range(kind.num_fields)))
+    if pa.types.is_dictionary(kind):
+        # An export spells the values out.
+        one = one_array(cells)
+        sizes = np.append(np.broadcast_to(row_bytes(one.dictionary), len(one.dictionary)), 0)
+        return np.asarray(sizes[np.asarray(one.indices.cast(pa.int64()).fill_null(-1))])
+    if pa.types.is_list(kind) or pa.types.is_large_list(kind):
+        lengths = np.asarray(pc.list_value_length(cells).fill_null(0))
+        return np.asarray(4 + lengths * (cells.nbytes / max(lengths.sum(), 1)))
+    return float(cells.nbytes / max(len(cells), 1))
+
+
+def one_array(cells: Cells) -> Cells:
+    """Arrow cells in one piece."""
+    if not isinstance(cells, pa.ChunkedArray):
+        return cells
+    return cells.chunk(0) if cells.num_chunks == 1 else cells.combine_chunks()
+
+
+@contextmanager
+def carrying(name: str, kind: Any) -> Iterator[None]:
+    """Refuse a column by its name if Arrow cannot take its rows or give them their type back."""
+    try:
+        yield
+    except (pa.ArrowNotImplementedError, pa.ArrowInvalid, pa.ArrowTypeError) as error:
+        raise FedSkewError(
+            f"Column {name!r}, of the type {kind}, cannot be carried through: {error}"
+        ) from None

@@ -1,0 +1,173 @@
+"""Data: a table with its schema. Nothing downstream asks what container the table came from."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fedskew.core.errors import FedSkewError
+from fedskew.core.notes import Notes
+from fedskew.core.types import Array, Cells, Rows
+from fedskew.core.wording import either
+from fedskew.data.cells import decoded, to_arrow
+from fedskew.data.columns import as_column, as_numbers, as_numpy, encode_with_gaps, flat_column, values_in
+from fedskew.data.infer import settle
+from fedskew.data.labels import fingerprint
+from fedskew.data.schema import Column, Schema
+from fedskew.data.sparse import is_sparse
+from fedskew.data.table import Table
+
+if TYPE_CHECKING:
+    from fedskew.data.spelling import Reading
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where data on disk came from: its `format`, and each file's size and time when it was opened.
+
+    `clients` gives each row's client, if the rows came in a file or an entry for each.
+    """
+
+    format: str | None = None
+    stamps: Mapping[Path, tuple[int, int]] = field(default_factory=dict)
+    clients: Callable[[], Array] | None = None
+
+    @staticmethod
+    def stamp(path: Path) -> tuple[int, int]:
+        """What changes when a file is written."""
+        status = path.stat()
+        return status.st_size, status.st_mtime_ns
+
+    def check_unchanged(self) -> None:
+        """Fail if a file has been written since it was opened."""
+        for path, stamp in self.stamps.items():
+            if not path.exists() or self.stamp(path) != stamp:
+                raise FedSkewError(
+                    f"{path} changed while it was being read. Run this again once it is at rest."
+                )
+
+
+@dataclass(frozen=True, eq=False)
+class Data:
+    """`known` is what the user or a saved split says of the columns. The rest is settled on first need."""
+
+    table: Table
+    known: Schema = field(default_factory=Schema)
+    notes: Notes = field(default_factory=Notes)
+    origin: Origin = field(default_factory=Origin)
+    settled: bool = False
+
+    @property
+    def rows(self) -> int:
+        """The number of rows."""
+        return len(self.table)
+
+    @cached_property
+    def schema(self) -> Schema:
+        """Every column's role, and every feature's kind."""
+        return self.known if self.settled else settle(self.table, self.known, self.notes)
+
+    @property
+    def schema_so_far(self) -> Schema:
+        """The schema if anything has needed it, or else what was said."""
+        return self.schema if "schema" in vars(self) else self.known
+
+    @cached_property
+    def label(self) -> Column | None:
+        """The label column."""
+        if (name := self.known.label) is None:
+            return None
+        reading = self._reading(name) if self.table.untyped else None
+        said, declared = self.known.by_name[name], self.table.declared(name)
+        names = declared.class_names or said.class_names
+        return replace(declared, role="label", unlabelled=said.unlabelled, class_names=names, reading=reading)
+
+    def labels(self) -> Cells | None:
+        """Every row's label, as NumPy or Arrow values."""
+        return None if self.label is None else self.values(self.label.name, "label")
+
+    def _reading(self, name: str) -> "Reading | None":
+        from fedskew.data.arrow_types import is_text
+
+        return self.table.reading(name) if is_text(to_arrow(self.table.head([name])[name]).type) else None
+
+    def values(self, by: str | Array, who: str) -> Cells:
+        """The values that a recipe names or carries, one a row."""
+        if not isinstance(by, str):
+            if len(by) != self.rows:
+                raise FedSkewError(f"{who} has {len(by):,} values, but the data has {self.rows:,} rows.")
+            return by
+        return self._read(self._find(by, who), typed=self.table.untyped)
+
+    def numbers(self, by: str | Array, who: str) -> Array:
+        """`values` that must be numbers or dates, even if they are held as text."""
+        values = self._read(self._find(by, who), typed=True) if isinstance(by, str) else self.values(by, who)
+        return as_numbers(values, values_in(by, who))
+
+    def _find(self, name: str, who: str) -> str:
+        if self.table.lookup(name) is None and not self.table.named:
+            raise FedSkewError(
+                f"{who} names the column {name!r}, but the data is not a table. Pass a table, or the "
+                "values themselves in place of the name."
+            )
+        return self.table.find(name)
+
+    def _read(self, name: str, typed: bool) -> Cells:
+        cells = self.table.column(name)
+        if typed and (reading := self._reading(name)) is not None:
+            reading.say(self.notes)
+            cells = reading.typed(cells)
+        return as_column(cells, f"values of column {name!r}")
+
+    def fingerprint(self, name: str) -> str:
+        """A mark of which rows share a value and how the values rank, whatever holds or spells them."""
+        cells, reading = self.table.column(name), self._reading(name)
+        values = flat_column(cells if reading is None else reading.typed(cells), f"values of column {name!r}")
+        return fingerprint(encode_with_gaps(values))
+
+    def features(self, who: str) -> tuple[Column, ...]:
+        """The feature columns, which `who` needs."""
+        if not self.schema.features:
+            advice = either("Pass them as x=, or pass a table or a dataset.", "The source has only labels.")
+            if (
+                any(column.role in ("id", "index", "ignored") for column in self.schema.columns)
+                and self.table.named
+            ):
+                advice = "No feature column is left. Ignore fewer columns."
+            raise FedSkewError(f"{who} needs the features. {advice}")
+        return self.schema.features
+
+    def take(self, rows: Rows, columns: Sequence[Column]) -> dict[str, Cells]:
+        """Some cells. Those of a table that holds only text get their types."""
+        cells = self.table.take(rows, [column.name for column in columns])
+        return {c.name: c.typed(cells[c.name]) for c in columns} if self.table.untyped else cells
+
+    @cached_property
+    def lone_column(self) -> Column | None:
+        """The column that is handed back as x, if x is an array and not a table."""
+        features = self.schema.features
+        as_array = len(features) == 1 and (
+            not self.table.named or (features[0].is_array and self.table.gives_arrays)
+        )
+        return features[0] if as_array else None
+
+    @cached_property
+    def shown(self) -> list[Column]:
+        """The columns of x as a table. What only a guess kept from the features is carried along."""
+        columns = (self.schema.by_name[name] for name in self.table.names)
+        return [c for c in columns if c.role == "feature" or (c.guessed and c.role != "index")]
+
+    def as_x(self, rows: Rows, changed: Mapping[str, Cells]) -> Any:
+        """The features of ascending rows as the user gets them, with the changed cells put in."""
+        if (column := self.lone_column) is not None:
+            cells = (changed or self.take(rows, [column]))[column.name]
+            x = decoded(cells, column) if column.is_array else as_numpy(cells)
+            return x if is_sparse(x) else np.ascontiguousarray(x)
+        if not self.table.untyped:
+            return self.table.frame(rows, [column.name for column in self.shown], changed)
+        import pyarrow as pa
+
+        return pa.table({**self.take(rows, self.shown), **changed})

@@ -1,0 +1,179 @@
+"""Numbers, dates and truth values in columns that are held as text."""
+
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fedskew.core.errors import FedSkewError
+from fedskew.core.notes import Notes
+from fedskew.core.text import listed
+from fedskew.core.types import Array, Cells
+from fedskew.data.arrow_types import is_text, without_views
+from fedskew.data.cells import to_arrow
+from fedskew.data.schema import Kind
+
+_GAPS = ["na", "n/a", "n.a.", "#n/a", "nan", "null", "none", "?", "-", "--", ".", "missing", "\\n"]
+_POINT = r"^[-+]?((\d+\.?\d*|\.\d+)([eE][-+]?\d+)?|[Ii]nf(inity)?)$"
+_COMMA = r"^[-+]?(\d+|[1-9]\d{0,2}(\.\d{3})+)(,\d+)?$"
+_GROUPED = r"^[-+]?(\d+|[1-9]\d{0,2}(,\d{3})+)(\.\d+)?$"
+_DAYS = ["%Y-%m-%d", "%Y/%m/%d", "%d.%m.%Y", "%d/%m/%Y", "%m/%d/%Y", "%d-%m-%Y", "%m-%d-%Y", "%d-%b-%Y"]
+_DAYS += ["%d %b %Y", "%b %d, %Y"]
+
+
+_NUMBER_FORMS = ("whole", "point", "comma", "grouped")
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How a whole column spells its values, so that any of its cells can be read alone.
+
+    `form` is "text", "truth", a form of numbers, or "date" with its `pattern`: strptime's, or a time zone
+    for ISO 8601. `remark` is what a user should know, and `problem` why the values cannot be read.
+    """
+
+    form: str = "text"
+    pattern: str | None = None
+    remark: str | None = None
+    problem: str | None = None
+
+    @property
+    def kind(self) -> Kind | None:
+        """The kind of column, unless it stays text."""
+        others: dict[str, Kind] = {"truth": "category", "date": "date"}
+        return "number" if self.form in _NUMBER_FORMS else others.get(self.form)
+
+    def say(self, notes: Notes) -> None:
+        """Tell a user who is about to rely on the values."""
+        if self.problem:
+            raise FedSkewError(self.problem)
+        if self.remark:
+            notes.warn(self.remark)
+
+    def typed(self, cells: Cells) -> Cells:
+        """The values that the cells spell. Text loses its outer spaces, and cells that are no text stay."""
+        cells = to_arrow(cells)
+        if not is_text(cells.type):
+            return cells
+        text = _trimmed(cells)
+        if self.form == "text":
+            return text
+        text = _blank(text, _gaps(text))
+        if self.form == "truth":
+            return pc.equal(pc.utf8_lower(text), "true")
+        if self.form == "date" and "%" in (self.pattern or ""):
+            return pc.strptime(text, self.pattern, "us")
+        if self.form == "date":
+            return text.cast(pa.timestamp("us", self.pattern))
+        text = pc.replace_substring(text, "\N{MINUS SIGN}", "-")
+        if self.form == "whole":
+            return pc.utf8_ltrim(text, "+").cast(pa.int64())
+        if self.form == "comma":
+            text = pc.replace_substring(pc.replace_substring(text, ".", ""), ",", ".")
+        return (pc.replace_substring(text, ",", "") if self.form == "grouped" else text).cast(pa.float64())
+
+    def spelled(self, numbers: Array) -> Cells:
+        """Numbers as this column would write them."""
+        text = pa.array(numbers).cast(pa.string())
+        return pc.replace_substring(text, ".", ",") if self.form == "comma" else text
+
+
+def read_text(cells: Cells, name: str) -> Reading:
+    """Find how a column of text is to be read. Codes with leading zeros, and true text, stay text."""
+    counted = pc.value_counts(without_views(cells))
+    text, rows = _trimmed(counted.field("values")), counted.field("counts")
+    gaps = _gaps(text)
+    distinct = pc.unique(_blank(text, gaps)).drop_null()
+    if not len(distinct):
+        return Reading()
+    if _all(distinct, r"(?i)^(true|false)$"):
+        found: Reading | None = Reading("truth")
+    else:
+        found = _numbers(pc.replace_substring(distinct, "\N{MINUS SIGN}", "-"), name) or _dates(
+            distinct, name
+        )
+    if found is None:
+        return Reading(remark=_doubt(text, rows, distinct, name))
+    if not (count := pc.sum(rows.filter(gaps)).as_py()):
+        return found
+    words = listed(pc.unique(text.filter(gaps)).to_pylist())
+    remark = f"Column {name!r} has {words} in {count:,} of its rows, which were read as missing."
+    return replace(found, remark=" ".join(filter(None, [found.remark, remark])))
+
+
+def _trimmed(cells: Cells) -> Cells:
+    text = pc.utf8_trim_whitespace(cells.cast(pa.string()))
+    return _blank(text, pc.equal(text, ""))
+
+
+def _gaps(text: Cells) -> Cells:
+    return pc.is_in(pc.utf8_lower(text), pa.array(_GAPS))
+
+
+def _blank(column: Cells, mask: Cells) -> Cells:
+    return pc.if_else(mask, pa.scalar(None, column.type), column)
+
+
+def _all(distinct: Cells, pattern: str) -> bool:
+    return bool(pc.all(pc.match_substring_regex(distinct, pattern)).as_py())
+
+
+def _numbers(distinct: Cells, name: str) -> Reading | None:
+    if pc.any(pc.match_substring_regex(distinct, r"^(0\d+|\d{19,})$")).as_py():
+        return None
+    if _all(distinct, r"^[-+]?\d{1,18}$"):
+        return Reading("whole")
+    if _all(distinct, _POINT):
+        return Reading("point")
+    comma, grouped = _all(distinct, _COMMA), _all(distinct, _GROUPED)
+    if comma and grouped:
+        example = distinct.filter(pc.match_substring(distinct, ","))[0].as_py()
+        return Reading(
+            problem=f"Column {name!r} has numbers such as {example!r}, where the comma may mark decimals or "
+            "thousands. Save them with a decimal point and no thousands separator, or ignore the column."
+        )
+    if comma:
+        return Reading("comma", remark=f"Column {name!r} was read as numbers with decimal commas.")
+    if grouped:
+        return Reading("grouped", remark=f"Column {name!r} was read as numbers with thousands commas.")
+    return None
+
+
+def _dates(distinct: Cells, name: str) -> Reading | None:
+    if not _all(distinct, r"^(\d{4}[-/]\d\d?[-/]\d|[\w]{1,9}[-/. ]\w{1,9},?[-/. ]\d{4})"):
+        return None
+    for zone in (None, "UTC"):
+        with suppress(pa.ArrowInvalid):
+            distinct.cast(pa.timestamp("us", zone))
+            return Reading("date", zone)
+    forms = [day + time for day in _DAYS for time in ("", " %H:%M", " %H:%M:%S")]
+    fits = [f for f in forms if not pc.strptime(distinct, f, "us", error_is_null=True).null_count]
+    if len(fits) > 1:
+        return Reading(
+            problem=f"Column {name!r} has dates such as {distinct[0].as_py()!r}, where the day or the month may "
+            "come first. Save them as year-month-day, or ignore the column."
+        )
+    return Reading("date", fits[0]) if fits else None
+
+
+def _doubt(text: Cells, rows: Cells, distinct: Cells, name: str) -> str | None:
+    """Why a column that stays text may not be meant as one."""
+    numeric = pc.match_substring_regex(text, r"^\W{0,2}\d[\d.,'\s\x{a0}\x{202f}]*\W{0,2}$")
+    if (pc.sum(rows.filter(numeric)).as_py() or 0) > pc.sum(rows.filter(text.is_valid())).as_py() / 2:
+        odd = pc.unique(text.filter(pc.invert(numeric))).to_pylist()
+        cause = (
+            f"it also holds {listed(odd, 3)}"
+            if odd
+            else f"of values such as {listed(distinct[:3].to_pylist())}"
+        )
+        return (
+            f"Column {name!r} looks like numbers but is read as categories, because {cause}. "
+            "If it is a measurement, write plain numbers and leave gaps empty."
+        )
+    folded = pc.value_counts(pc.utf8_lower(distinct))
+    twins = folded.field("values").filter(pc.greater(folded.field("counts"), 1))
+    if len(twins) and len(distinct) <= 1000 and pc.max(pc.utf8_length(twins)).as_py() > 1:
+        both = distinct.filter(pc.equal(pc.utf8_lower(distinct), twins[0])).to_pylist()
+        return f"Column {name!r} has {listed(both)}, which differ only in letter case and count as different."
+    return None

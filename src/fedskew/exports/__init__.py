@@ -1,0 +1,1 @@
+"""Write every client's rows to files, at any size."""

@@ -1,0 +1,76 @@
+"""export()."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from fedskew.core.checks import check_choice
+from fedskew.core.files import PathLike
+from fedskew.core.wording import option
+from fedskew.entry.read import read
+from fedskew.federation.views import Partition, state_of
+from fedskew.partitions.matching import matched
+
+
+def export(
+    part: Partition,
+    data: Any,
+    folder: PathLike,
+    format: str = "parquet",
+    *,
+    overwrite: bool = False,
+    scheduler: str | None = None,
+    progress: bool | None = None,
+) -> None:
+    """Write each client's parts to files, with its shifts applied.
+
+    Parameters
+    ----------
+    part : Partition
+        The split.
+    data
+        What was split: a source's name, what `read` gave, a table, a dataset, or a pair of arrays (x, y).
+    folder : str or path
+        The folder to make. It appears only once it is complete.
+    format : "parquet", "csv", "npz" or "leaf"
+        Only Parquet holds every type of column.
+    overwrite : bool
+        Replace an earlier export. A folder that holds anything else is never replaced.
+    scheduler : str, optional
+        The address of a Dask cluster to run on.
+    progress : bool, optional
+        Show a progress bar. By default only in a terminal.
+
+    Raises
+    ------
+    FedSkewError
+        If the data is not what was split, the format cannot hold it, or the folder is taken.
+
+    Examples
+    --------
+    >>> import os, tempfile
+    >>> data = fs.read("digits")
+    >>> with tempfile.TemporaryDirectory() as scratch:
+    ...     fs.export(fs.partition(data, clients=2), data, f"{scratch}/clients", format="npz")
+    ...     sorted(os.listdir(f"{scratch}/clients"))
+    ['client_0', 'client_1', 'manifest.json']
+    """
+    from fedskew.core.progress import progress_bar
+    from fedskew.core.workers import local_workers
+    from fedskew.exports.folder import check_folder
+    from fedskew.exports.run import run_export
+    from fedskew.formats.registry import WRITERS
+
+    state, form, target = state_of(part), str(format).lower(), Path(folder)
+    check_choice(option("format").rstrip("="), form, sorted(WRITERS))
+    check_folder(target, overwrite)
+    if scheduler is None:
+        workers = local_workers()
+    else:
+        from fedskew.integrations.dask import cluster_workers
+
+        workers = cluster_workers(scheduler)
+    data = read(data) if isinstance(data, str | os.PathLike) else data
+    opened = matched(state, *data) if isinstance(data, tuple) and len(data) == 2 else matched(state, data)
+    with progress_bar("Exporting", progress) as advance:
+        run_export(state, opened, form, target, overwrite, workers, advance)

@@ -1,0 +1,95 @@
+"""The output folder: built under a hidden name, and put in place only if nothing is lost by that."""
+
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from fedskew.core.errors import FedSkewError
+from fedskew.core.files import sibling
+from fedskew.core.wording import force
+from fedskew.formats.manifest import MANIFEST, read_manifest
+
+
+def check_folder(folder: Path, overwrite: bool, name: Path | None = None) -> None:
+    """Fail unless the folder is new, empty, or nothing but an export that may be replaced.
+
+    `name` is what messages call it.
+    """
+    if not folder.exists() or (folder.is_dir() and not any(folder.iterdir())):
+        return
+    manifest = read_manifest(folder) if folder.is_dir() else None
+    if manifest is None:
+        raise FedSkewError(
+            f"{name or folder} already exists and is not an export, so even {force()} leaves it alone. "
+            "Choose a new folder."
+        )
+    if not overwrite:
+        raise FedSkewError(
+            f"{name or folder} already exists. Choose another name, or replace the export with {force()}."
+        )
+    ours = {
+        MANIFEST,
+        ".DS_Store",
+        *(file for client in manifest["clients"] for file in client["files"].values()),
+    }
+    found = (path.relative_to(folder).as_posix() for path in folder.rglob("*") if not path.is_dir())
+    if other := next((name for name in found if name not in ours), None):
+        raise FedSkewError(
+            f"{name or folder} holds {other}, which is not part of the export and would be lost. Move it "
+            "away first."
+        )
+
+
+@contextmanager
+def staged(folder: Path, overwrite: bool) -> Iterator[Path]:
+    """A hidden folder to fill. It takes the place of `folder` only if the block succeeds."""
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    draft, before = sibling(folder, "partial"), _identity(folder)
+    draft.mkdir()
+    try:
+        yield draft
+        _put_in_place(draft, folder, overwrite, before)
+    finally:
+        _discard(draft)
+
+
+def _identity(folder: Path) -> tuple[int, int] | None:
+    """What tells one export in a folder from the next."""
+    with suppress(OSError):
+        status = (folder / MANIFEST).stat()
+        return status.st_ino, status.st_mtime_ns
+    return None
+
+
+def _put_in_place(draft: Path, folder: Path, overwrite: bool, before: tuple[int, int] | None) -> None:
+    """The folder is checked again once it has been moved aside, where nobody else can add to it."""
+    old = sibling(folder, "old")
+    check_folder(folder, overwrite)
+    try:
+        if before is not None and folder.exists():
+            folder.rename(old)
+            check_folder(old, overwrite, folder)
+        elif folder.is_dir():
+            # This fails unless the folder is empty.
+            with suppress(OSError):
+                folder.rmdir()
+        if folder.exists() or (old.exists() and _identity(old) != before):
+            raise FedSkewError(
+                f"{folder} was written by something else during the export, and is left as it is."
+            )
+        draft.rename(folder)
+    except BaseException:
+        if old.exists() and not folder.exists():
+            old.rename(folder)
+        raise
+    _discard(old)
+
+
+def _discard(folder: Path) -> None:
+    """Remove a folder of ours. Tasks that still run on a cluster cannot write to it once it has another name."""
+    if folder.exists():
+        gone = sibling(folder, "gone")
+        with suppress(OSError):
+            folder = folder.rename(gone)
+        shutil.rmtree(folder, ignore_errors=True)

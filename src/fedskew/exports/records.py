@@ -1,0 +1,48 @@
+"""What an export reads, shifts and writes."""
+
+from dataclasses import replace
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fedskew.core.types import Cells
+from fedskew.data.adapters.arrow import ArrowTable
+from fedskew.data.arrow_types import is_text
+from fedskew.data.cells import to_arrow
+from fedskew.data.data import Data
+from fedskew.data.table import Records, Table
+from fedskew.federation.reader import Reader
+from fedskew.formats.base import Layout, Writer
+from fedskew.partitions.state import State
+
+
+def open_records(state: State, data: Data, writer: Writer) -> tuple[Records, Reader, Layout]:
+    """The rows as Arrow tables, the reader that shifts them, and the layout that the writer needs."""
+    data = replace(data, table=data.table.for_export())
+    table, label = data.table, data.known.label
+    if table.untyped and not writer.is_text:
+        reader = Reader.of(state, data, lambda: table.column(str(label)))
+        touched = {name for names in reader.shifter.touched.values() for name in names}
+        columns = {
+            name: reader.columns[name].typed(table.column(name))
+            if name in touched
+            else _faithful(data.table, name)
+            for name in table.names
+        }
+        table = ArrowTable(pa.table(columns))
+    reader = Reader.of(state, data, lambda: table.column(str(label)))
+    arrays = {c.name: c for c in data.schema.features if c.is_array} if writer.decodes else {}
+    records = table.records()
+    return records, reader, Layout(records.schema, label, arrays, data.origin.format)
+
+
+def _faithful(table: Table, name: str) -> Cells:
+    """A text table's column as numbers or truth values if that loses nothing, or else as its text."""
+    text = to_arrow(table.column(name))
+    if not is_text(text.type):
+        return text
+    reading = table.reading(name)
+    if reading.remark or reading.kind in (None, "date") or pc.any(pc.starts_with(text, "+")).as_py():
+        return text
+    typed = reading.typed(text)
+    return text if typed.null_count > text.null_count else typed

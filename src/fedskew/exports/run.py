@@ -1,0 +1,114 @@
+"""An export, from start to finish."""
+
+import shutil
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
+from pathlib import Path
+
+import numpy as np
+
+from fedskew.core.arrays import runs_within
+from fedskew.core.errors import FedSkewError
+from fedskew.core.notes import Notes
+from fedskew.core.types import Array
+from fedskew.core.workers import Workers
+from fedskew.data.data import Data
+from fedskew.data.table import Records
+from fedskew.exports.folder import staged
+from fedskew.exports.records import open_records
+from fedskew.exports.tasks import Gather, Output, Scatter, Scattered, add_categories, gather, scatter
+from fedskew.formats.base import Writer
+from fedskew.formats.manifest import build_manifest, write_manifest
+from fedskew.formats.registry import WRITERS
+from fedskew.partitions.state import State
+
+# A task that writes clients holds about this much of their rows, and writes at most this many files.
+BUCKET_BYTES = 64 << 20
+_BUCKET_FILES = 200
+
+
+def run_export(
+    state: State,
+    data: Data,
+    form: str,
+    folder: Path,
+    overwrite: bool,
+    pool: AbstractContextManager[Workers],
+    advance: Callable[[float], None],
+) -> None:
+    """Export matched data. `advance` is told each share of the work as it is done."""
+    writer, manifest = WRITERS[form], build_manifest(state, form, data.known.label)
+    records, reader, layout = open_records(state, data, writer)
+    sizes = np.array([rows for client in manifest["clients"] for rows in client["rows"].values()])
+    # Buckets are planned on the mean row. Those that turn out heavier are written in several tasks.
+    buckets = runs_within(sizes * records.row_bytes, BUCKET_BYTES, _BUCKET_FILES)
+    starts = np.array([*(bucket.start for bucket in buckets), len(sizes)])
+    with staged(folder.resolve(), overwrite) as draft:
+        files = [
+            (c["client"], str(c["name"]), draft / f) for c in manifest["clients"] for f in c["files"].values()
+        ]
+        outputs, scratch = [Output(slot, *file) for slot, file in enumerate(files)], draft / "scratch"
+        scratch.mkdir()
+        batches: list[dict[Path, list[int]]] = [defaultdict(list) for _ in buckets]
+        seen = Scattered(np.zeros(len(sizes)))
+        with pool as workers:
+            try:
+                for task, found in workers.run(scatter, _scatters(state, records, starts, scratch, writer)):
+                    if not task.path.exists():
+                        raise FedSkewError(
+                            f"The workers do not share {folder.parent} with this machine. Export to a "
+                            "shared disk."
+                        )
+                    for number, bucket in enumerate(found.buckets):
+                        batches[bucket][task.path].append(number)
+                    _add_up(seen, found, data.notes)
+                    advance(len(task.slots) / data.rows / 2)
+            except FedSkewError:
+                # A file that is being rewritten looks damaged.
+                data.origin.check_unchanged()
+                raise
+            data.origin.check_unchanged()
+            gathers = (
+                Gather(
+                    outputs[bucket][run],
+                    list(where.items()),
+                    seen.categories,
+                    reader,
+                    layout,
+                    writer,
+                    scratch,
+                )
+                for bucket, where in zip(buckets, batches, strict=True)
+                for run in runs_within(seen.slot_bytes[bucket], 1.5 * BUCKET_BYTES)
+            )
+            for done, written in workers.run(gather, gathers):
+                if written != sum(sizes[output.slot] for output in done.outputs):
+                    raise RuntimeError("A task wrote another number of rows than its clients have.")
+                advance(len(done.outputs) / len(outputs) / 2)
+        shutil.rmtree(scratch)
+        write_manifest(draft, manifest)
+
+
+def _add_up(seen: Scattered, found: Scattered, notes: Notes) -> None:
+    seen.slot_bytes += found.slot_bytes
+    for name, categories in found.categories.items():
+        add_categories(seen.categories, name, categories)
+    for name in sorted(found.formulas):
+        notes.warn(
+            f"Column {name!r} has text that a spreadsheet would run as a formula. It is exported unchanged, "
+            "so import that column as text."
+        )
+
+
+def _scatters(
+    state: State, records: Records, starts: Array, scratch: Path, writer: Writer
+) -> Iterator[Scatter]:
+    start = 0
+    for number, (length, tables) in enumerate(records.stretches):
+        rows = slice(start, start := start + length)
+        slots = state.owner[rows]
+        if state.part is not None:
+            slots = np.where(slots < 0, -1, len(state.parts) * slots + state.part[rows])
+        codes = state.target.coded.codes[rows]
+        yield Scatter(tables, rows.start, slots, codes, starts, scratch / f"{number}.arrow", writer.is_text)

@@ -1,0 +1,42 @@
+"""A JSON array of records, or JSON Lines in a file named .json."""
+
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from fedskew.core.errors import FedSkewError
+from fedskew.core.files import reading
+from fedskew.formats.base import Content, Files, Format, stacked
+from fedskew.formats.json_lines import parse_lines
+from fedskew.formats.parts import Steps
+
+# What Hugging Face's save_to_disk and the like put beside the data.
+_SETTINGS = ("dataset_info.json", "dataset_infos.json", "dataset_dict.json", "state.json", "config.json")
+
+
+def _select(folder: Path, files: list[Steps]) -> list[Steps]:
+    return [steps for steps in files if steps[-1] not in _SETTINGS] or files
+
+
+def _table(path: Path, files: Files) -> Any:
+    content = files.text(path)
+    if re.match(rb"\s*\{[^\n]*\}\s*\n\s*\{", content):
+        return parse_lines(content, path)
+    with reading(path, "a JSON array of records, with one type a key"):
+        records = json.loads(content)
+        if not isinstance(records, list) or set(map(type, records)) != {dict}:
+            raise FedSkewError(
+                f'{path} is neither an array of records, as in [{{"x": 1, "y": 0}}], nor in LEAF\'s layout, with '
+                "`users` and `user_data`."
+            )
+        return pa.Table.from_struct_array(pa.array(records))
+
+
+def _read(files: Files) -> Content:
+    return stacked([_table(path, files) for path in files.paths], "JSON")
+
+
+FORMAT = Format("json", "JSON records", r"\.json(\.gz)?", 6, _read, select=_select)

@@ -1,0 +1,143 @@
+"""From a source's name to its data."""
+
+import glob
+import os
+from collections.abc import Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fedskew.core.errors import FedSkewError
+from fedskew.core.files import PathLike
+from fedskew.core.notes import Notes
+from fedskew.core.text import listed
+from fedskew.data.adapters.arrays import labelled
+from fedskew.data.arguments import with_label
+from fedskew.data.data import Data, Origin
+from fedskew.data.table import Table
+from fedskew.formats.base import Files, Format, Options
+from fedskew.formats.downloads import REMOTES, fetch
+from fedskew.formats.listing import OVERRULE, choose_format, known_formats, list_folder, named, warn_of_copies
+from fedskew.formats.manifest import read_manifest
+from fedskew.formats.parts import BY_PATH, SOURCE_PARTS, Steps, files_by_part, split_off_part, wanted_parts
+from fedskew.formats.registry import FORMATS, format_of
+
+
+def open_source(source: PathLike, options: Options, part: str | None = None) -> Data:
+    """Open a file, a folder, a glob or a named data set. `part` is used unless the name ends in one."""
+    name, asked = split_off_part(os.fspath(source))
+    path, part, notes = Path(name), asked or part, Notes()
+    if path.is_dir() and (manifest := read_manifest(path)) is not None:
+        return _export(path, manifest, part, options, notes)
+    if path.is_dir():
+        form, files = choose_format(path, list_folder(path), notes)
+        return _chosen(name, path, form, files, part, options, notes)
+    if path.exists():
+        paths = [path]
+    elif name.lower() == "digits":
+        from sklearn.datasets import load_digits
+
+        wanted_parts(name, (), None if part == BY_PATH else part, notes)
+        digits = load_digits()
+        return _data(labelled(digits.images.astype(np.float32), digits.target), notes, Origin())
+    elif name.lower() in REMOTES:
+        paths = fetch(name.lower())
+    elif not (
+        paths := sorted(Path(match) for match in glob.glob(name, recursive=True) if os.path.isfile(match))
+    ):
+        raise FedSkewError(
+            f"There is no file or folder {name}. The data sets known by name are "
+            f"{listed(['digits', *REMOTES])}."
+        )
+    folder = Path(os.path.commonpath([file.parent for file in paths]))
+    files = [file.relative_to(folder).parts for file in paths]
+    forms = {format_of(folder, steps) for steps in files}
+    if len(forms) > 1 or (form_or_none := forms.pop()) is None:
+        raise FedSkewError(
+            f"fedskew cannot tell the format of {listed(map(str, paths), 3)} by the name. It reads one "
+            f"format at a time, out of {known_formats()}."
+        )
+    return _chosen(name, folder, form_or_none, files, part, options, notes)
+
+
+def _chosen(
+    name: str,
+    folder: Path,
+    form: Format,
+    files: list[Steps],
+    part: str | None,
+    options: Options,
+    notes: Notes,
+) -> Data:
+    """Of a source's files, read those of the wanted part."""
+    if form.select is not None:
+        kept = form.select(folder, files)
+        if left := sorted(set(files) - set(kept)):
+            notes.tell(f"Left out {named(left)} in {name}, as work files or copies. {OVERRULE}")
+        files = kept
+    by_part, inside = files_by_part(files, form.parts_in_names), ["train"]
+    present = [key for key in by_part if key is not None]
+    if part == BY_PATH:
+        chosen = [(steps, steps) for steps in files]
+    elif (
+        len(present) < 2
+        and form.parts_inside
+        and (found_inside := form.parts_inside([folder.joinpath(*steps) for steps in files]))
+    ):
+        chosen, inside = (
+            [pair for pairs in by_part.values() for pair in pairs],
+            wanted_parts(name, found_inside, part, notes),
+        )
+    else:
+        wanted = wanted_parts(name, present, part, notes)
+        chosen = [pair for key in wanted for pair in by_part[key]] if present else by_part[None]
+        if present and None in by_part:
+            notes.warn(
+                f"Left out {named(steps for steps, _ in by_part[None])} in {name}, as in no part. {OVERRULE}"
+            )
+    paths = [folder.joinpath(*steps) for steps, _ in chosen]
+    runs = {steps: SOURCE_PARTS.index(key or "train") for key, pairs in by_part.items() for steps, _ in pairs}
+    found = Files(
+        paths, [rest for _, rest in chosen], [runs[steps] for steps, _ in chosen], inside, options, notes
+    )
+    # A file's client is the first step of its path.
+    clients = [rest[0] if len(rest) > 1 else Path(rest[0].removesuffix(".gz")).stem for rest in found.steps]
+    data = _read(form, found, clients)
+    if data.origin.clients is not None and len(paths) > 1:
+        notes.tell(f"Read {len(paths):,} {form.title} files as one table: {named(found.steps)}. {OVERRULE}")
+        warn_of_copies(paths, notes)
+    return data
+
+
+def _export(
+    folder: Path, manifest: Mapping[str, Any], part: str | None, options: Options, notes: Notes
+) -> Data:
+    """An export's manifest lists its files. All parts count unless one is asked for, since they are one split's."""
+    entries = [(side, c["name"], file) for c in manifest["clients"] for side, file in c["files"].items()]
+    if part not in (None, "all", BY_PATH):
+        wanted = wanted_parts(folder, {side for side, _, _ in entries}, part, notes)
+        entries = [entry for entry in entries if entry[0] in wanted]
+    files = Files(
+        [folder / file for _, _, file in entries],
+        [Path(f).parts for _, _, f in entries],
+        [0] * len(entries),
+        ["train"],
+        options,
+        notes,
+    )
+    data = _read(FORMATS[manifest["format"]], files, [client for _, client, _ in entries])
+    return data if data.known.label else with_label(data, manifest["label"])
+
+
+def _read(form: Format, files: Files, clients: Sequence[Any]) -> Data:
+    stamps = {path.absolute(): Origin.stamp(path) for path in files.paths}
+    content = form.read(files)
+    names = content.clients if content.clients is not None else clients if len(content.lengths) > 1 else None
+    of_rows = None if names is None else partial(np.repeat, np.array(names), content.lengths)
+    return _data(content.table, files.notes, Origin(form.name, stamps, of_rows))
+
+
+def _data(table: Table, notes: Notes, origin: Origin) -> Data:
+    return with_label(Data(table, notes=notes, origin=origin), table.label)

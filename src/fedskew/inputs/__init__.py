@@ -1,1 +1,0 @@
-"""Labels, columns and features out of arrays, datasets and tables in memory."""

@@ -1,1 +1,0 @@
-"""Sources on disk, and exports."""

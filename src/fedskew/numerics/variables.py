@@ -1,0 +1,126 @@
+"""Columns of single values as numbers."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from fedskew.core.encode import encode
+from fedskew.core.errors import FedSkewError
+from fedskew.core.notes import Notes
+from fedskew.core.types import Array, Cells, Rows
+from fedskew.core.wording import option
+from fedskew.data.cells import decoded, holds_arrays, to_arrow
+from fedskew.data.data import Data
+from fedskew.data.schema import Column
+from fedskew.data.sparse import is_sparse
+
+# A category is told apart from this many others. Rarer ones count as one.
+_MOST_CATEGORIES = 30
+# A vector of up to this many values is a few measurements, each with a unit of its own.
+_NARROW = 50
+
+
+@dataclass(frozen=True)
+class Variable:
+    """One value a row. `values` is float64 with NaN for gaps; a category's values are its codes."""
+
+    name: str
+    values: Array
+    categories: Array | None = None
+
+
+def sort_features(data: Data, rows: Rows, who: str) -> tuple[list[Variable], list[Column]]:
+    """The features that are single values, read for these rows; and the images, embeddings and texts."""
+    features, variables, wide = data.features(who), [], []
+    single = [column for column in features if not column.is_array and column.kind != "text"]
+    cells = data.take(rows, single)
+    for column in features:
+        if column.name in cells:
+            if column.reading is not None:
+                column.reading.say(data.notes)
+            variables.append(_variable(column, column.typed(to_arrow(cells[column.name]))))
+        elif column.kind == "vector" and _is_narrow(_numbers(data, column, rows[:1])):
+            prefix = "x" if len(features) == 1 else column.name
+            variables += _spread(prefix, _numbers(data, column, rows), data.notes)
+        else:
+            wide.append(column)
+    return variables, wide
+
+
+def _numbers(data: Data, column: Column, rows: Rows) -> Cells:
+    return decoded(data.take(rows, [column])[column.name], column)
+
+
+def _is_narrow(first: Cells) -> bool:
+    row = first[0] if not is_sparse(first) and holds_arrays(first) else first
+    return math.prod(row.shape) <= _NARROW
+
+
+def _spread(prefix: str, block: Cells, notes: Notes) -> list[Variable]:
+    """A variable for each column of a narrow matrix."""
+    from fedskew.data.spelling import read_text
+
+    block = block.toarray() if is_sparse(block) else block
+    if holds_arrays(block):
+        raise FedSkewError(
+            f"The vectors in {prefix!r} differ in length or are missing. Pad or drop those rows."
+        )
+    variables = []
+    for j, cells in enumerate(block.reshape(len(block), -1).T):
+        name = f"{prefix}{j}"
+        if cells.dtype.kind in "biuf":
+            variables.append(Variable(name, _finite(cells)))
+            continue
+        text = to_arrow(cells.astype(object)).cast("string")
+        reading = read_text(text, name)
+        reading.say(notes)
+        variables.append(_variable(Column(name, kind=reading.kind or "category"), reading.typed(text)))
+    return variables
+
+
+def _finite(column: Array) -> Array:
+    values = column.astype(np.float64)
+    return np.where(np.isfinite(values), values, np.nan)
+
+
+def _variable(column: Column, cells: Cells) -> Variable:
+    import pyarrow as pa
+
+    from fedskew.data.arrow_types import plain_values
+
+    if column.kind == "other":
+        raise FedSkewError(
+            f"Column {column.name!r} holds {cells.type}, which is no number, category, date, text, image or "
+            f"vector. Name the features without it, with {option('x')}."
+        )
+    cells = plain_values(cells)
+    if column.kind == "date":
+        cells = cells.cast(pa.int32() if cells.type.bit_width == 32 else pa.int64())
+    if column.kind != "category":
+        return Variable(column.name, _finite(cells.to_numpy(zero_copy_only=False)))
+    values, known = np.full(len(cells), np.nan), ~np.asarray(cells.is_null(nan_is_null=True))
+    if not known.any():
+        return Variable(column.name, values)
+    coded = encode(cells.filter(known), f"values in column {column.name!r}")
+    values[known] = coded.codes
+    names = dict(enumerate(column.class_names or ()))
+    categories = (
+        np.array([names.get(code, code) for code in coded.values.tolist()]) if names else coded.values
+    )
+    return Variable(column.name, values, categories)
+
+
+def expand(variable: Variable, scale: Callable[[Array], Array]) -> Array:
+    """A column as numbers: scaled values or indicators of its commonest categories, and its gaps."""
+    gaps = np.isnan(variable.values)
+    if variable.categories is None:
+        parts = [scale(variable.values)[:, None]]
+    else:
+        totals = np.bincount(variable.values[~gaps].astype(np.int64))
+        common = np.argsort(-totals, kind="stable")[:_MOST_CATEGORIES]
+        parts = [(variable.values[:, None] == common) * math.sqrt(2)]
+    if gaps.any():
+        parts.append(gaps[:, None] * math.sqrt(2))
+    return np.hstack(parts).astype(np.float32)
