@@ -10,6 +10,7 @@ os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import ndimage
 from sklearn.datasets import load_digits
 from typer.testing import CliRunner
 
@@ -40,12 +41,6 @@ def mnist_y(shared):
     )
 
 
-@pytest.fixture(scope="session")
-def mnist_x(shared):
-    content = gzip.decompress((shared / "mnist/train-images-idx3-ubyte.gz").read_bytes())
-    return np.frombuffer(content, np.uint8, offset=16).reshape(-1, 28, 28)
-
-
 @pytest.fixture
 def heart(shared):
     return pd.read_csv(shared / "heart.csv")
@@ -57,6 +52,62 @@ def digits():
     x, y = (data.images * 15).astype(np.uint8), data.target
     x.flags.writeable = y.flags.writeable = False
     return x, y
+
+
+@pytest.fixture(scope="session")
+def many_y():
+    """60,000 labels in random order, of ten slightly uneven classes."""
+    counts = [5873, 6611, 6042, 6187, 5759, 5468, 5931, 6304, 5816, 6009]
+    y = np.random.default_rng(0).permutation(np.repeat(np.arange(10, dtype=np.uint8), counts))
+    y.flags.writeable = False
+    return y
+
+
+@pytest.fixture(scope="session")
+def many_x(digits, many_y):
+    """An image for each of many_y: one of scikit-learn's digits, enlarged, moved, dimmed and made noisy."""
+    rng = np.random.default_rng(1)
+    large = np.pad(ndimage.zoom(digits[0], (1, 2, 2), order=1), [(0, 0), (1, 1), (1, 1)])
+    crops = np.lib.stride_tricks.sliding_window_view(large, (16, 16), axis=(1, 2))
+    x = np.empty((len(many_y), 16, 16), np.uint8)
+    for label in range(10):
+        n = np.count_nonzero(many_y == label)
+        drawn = crops[rng.choice(np.flatnonzero(digits[1] == label), n), *rng.integers(3, size=(2, n))]
+        drawn = drawn * rng.uniform(0.7, 1, (n, 1, 1)) + rng.normal(0, 8, drawn.shape)
+        x[many_y == label] = drawn.clip(0, 255)
+    x.flags.writeable = False
+    return x
+
+
+@pytest.fixture
+def clinics():
+    """900 invented patients, site by site, with a row id, categories, gaps, and a label `grade` from 0 to 4.
+
+    `chol` is always 0 at south, hardly any site but north records `scan`, and `dose` has 62 gaps.
+    """
+    rng = np.random.default_rng(0)
+    site = np.repeat(np.arange(4), [300, 280, 120, 200])
+    grade = rng.binomial(4, np.array([0.2, 0.1, 0.5, 0.4])[site])
+    n = len(site)
+
+    def gaps(values, shares):
+        return pd.Series(values).mask(rng.random(n) < np.array(shares)[site])
+
+    return pd.DataFrame(
+        {
+            "id": np.arange(1, n + 1),
+            "age": rng.normal(50 + 3 * grade, 9).astype(int),
+            "sex": rng.choice(["female", "male"], n, p=[0.3, 0.7]),
+            "site": np.array(["north", "east", "south", "west"])[site],
+            "pain": np.array(["none", "dull", "sharp", "burning"])[rng.binomial(3, 0.35 + 0.1 * grade)],
+            "chol": gaps(rng.normal(240, 50, n).round() * (site != 2), [0, 0.1, 0, 0.05]),
+            "smokes": gaps(rng.random(n) < 0.3, [0, 0.05, 0.5, 0.05]),
+            "dose": np.where(rng.permutation(n) < 62, np.nan, rng.normal(grade / 2, 1).round(1)),
+            "scan": gaps(rng.binomial(3, 0.1 + 0.15 * grade), [0.01, 0.98, 0.98, 0.98]),
+            "rhythm": gaps(rng.choice(["even", "fast", "uneven"], n), [0, 0.3, 0.1, 0.2]),
+            "grade": grade,
+        }
+    )
 
 
 @pytest.fixture

@@ -11,29 +11,29 @@ def top_share(part):
     return (part.counts.max(axis=1) / part.sizes).mean()
 
 
-def test_a_minimum_that_redrawing_never_reaches(mnist_y):
-    part = fs.partition(mnist_y, fs.Dirichlet(0.1), clients=1000, min_size=40)
+def test_a_minimum_that_redrawing_never_reaches(many_y):
+    part = fs.partition(many_y, fs.Dirichlet(0.1), clients=1000, min_size=40)
     assert part.sizes.min() == 40
     assert fs.measure(part).hellinger > 0.6
     assert "Lifted" in part.notes[0]
 
 
 @pytest.mark.parametrize("alpha", [1e-3, 1e-8, 1e-320])
-def test_tiny_alpha_with_equal_sizes(mnist_y, alpha):
-    part = fs.partition(mnist_y, fs.Dirichlet(alpha), clients=100, sizes=fs.Equal())
+def test_tiny_alpha_with_equal_sizes(many_y, alpha):
+    part = fs.partition(many_y, fs.Dirichlet(alpha), clients=100, sizes=fs.Equal())
     assert set(part.sizes) == {600}
     assert top_share(part) > 0.95
 
 
 @pytest.mark.parametrize("alpha", [100, 1e300])
-def test_two_halves_at_large_alpha(mnist_y, alpha):
-    assert fs.partition(mnist_y, fs.Dirichlet(alpha), sizes=[30_000, 30_000]).sizes.tolist() == [30_000] * 2
+def test_two_halves_at_large_alpha(many_y, alpha):
+    assert fs.partition(many_y, fs.Dirichlet(alpha), sizes=[30_000, 30_000]).sizes.tolist() == [30_000] * 2
 
 
-def test_equal_sizes_stay_skewed(mnist_y):
-    assert top_share(
-        fs.partition(mnist_y, fs.Dirichlet(0.3), clients=100, sizes=fs.Equal())
-    ) == pytest.approx(0.45, abs=0.03)
+def test_equal_sizes_stay_skewed(many_y):
+    assert top_share(fs.partition(many_y, fs.Dirichlet(0.3), clients=100, sizes=fs.Equal())) == pytest.approx(
+        0.45, abs=0.03
+    )
 
 
 @pytest.mark.parametrize(
@@ -52,8 +52,8 @@ def test_too_few_rows(rows, least, words):
 
 
 @pytest.mark.parametrize(("rows", "clients"), [(6199, 100), (60_000, 10), (60_000, 101)])
-def test_shards_use_all_rows(mnist_y, rows, clients):
-    part = fs.partition(mnist_y[:rows], fs.Shards(2), clients=clients)
+def test_shards_use_all_rows(many_y, rows, clients):
+    part = fs.partition(many_y[:rows], fs.Shards(2), clients=clients)
     assert part.sizes.sum() == rows
     assert np.ptp(part.sizes) <= 1
 
@@ -146,8 +146,8 @@ def test_single_rows_train_and_small_clients_have_both_parts(share):
         assert (part.train.sizes[1:].tolist(), part.test.sizes[1:].tolist()) == ([1, 1], [0, 1])
 
 
-def test_test_rows_have_the_clients_label_mix(mnist_y):
-    part = fs.partition(mnist_y, fs.Dirichlet(0.2), clients=100, test=0.2)
+def test_test_rows_have_the_clients_label_mix(many_y):
+    part = fs.partition(many_y, fs.Dirichlet(0.2), clients=100, test=0.2)
     assert np.abs(part.test.counts - 0.2 * part.counts).max() <= 1
     assert np.abs(part.test.sizes - 0.2 * part.sizes).max() <= 1
 
@@ -169,9 +169,9 @@ def test_disjoint_mixes_are_at_the_largest_distance():
     ]
 
 
-def test_small_iid_clients_are_shown_beside_their_baseline(mnist_x, mnist_y):
-    part = fs.partition(mnist_y[:2000], clients=100)
+def test_small_iid_clients_are_shown_beside_their_baseline(many_x, many_y):
+    part = fs.partition(many_y[:2000], clients=100)
     measures = fs.measure(part)
     assert measures.total_variation == pytest.approx(0.26, abs=0.02)
     assert measures.baseline.total_variation == pytest.approx(measures.total_variation, abs=0.02)
-    assert not fs.diagnose(part.bind(mnist_x[:2000], mnist_y[:2000])).kinds
+    assert not fs.diagnose(part.bind(many_x[:2000], many_y[:2000])).kinds

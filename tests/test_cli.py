@@ -17,11 +17,20 @@ def data(shell, table):
     return "t.csv", "--label", "y"
 
 
+def test_the_classic_splits(shell, many_y):
+    np.savez("data.npz", x=many_y[:, None], y=many_y)
+    shell("split", "data.npz", "--scheme", "shards:per_client=2", "--clients", 100, "-o", "split.npz")
+    assert fs.load("split.npz", many_y) == fs.partition(many_y, fs.Shards(2), clients=100)
+    assert "Shards(per_client=2)" in shell("show", "split.npz", "--plot", "split.png").stdout
+    assert Path("split.png").read_bytes().startswith(b"\x89PNG")
+    shell("split", "data.npz", "--scheme", "label-groups:groups=odd-even", "--clients", 10, "-o", "s.json")
+    part = fs.partition(many_y, fs.LabelGroups("odd-even"), clients=10)
+    assert list(json.loads(Path("s.json").read_text()).values()) == [rows.tolist() for rows in part.values()]
+
+
 def test_the_classic_splits_of_mnist(shell, shared, mnist_y):
     shell("split", shared / "mnist", "--scheme", "shards:per_client=2", "--clients", 100, "-o", "split.npz")
     assert fs.load("split.npz", mnist_y) == fs.partition(mnist_y, fs.Shards(2), clients=100)
-    assert "Shards(per_client=2)" in shell("show", "split.npz", "--plot", "split.png").stdout
-    assert Path("split.png").read_bytes().startswith(b"\x89PNG")
     shell(
         "split",
         shared / "mnist",
@@ -159,27 +168,28 @@ def test_labels_stay_text_in_the_terminal(shell):
     assert all(text in output for text in ("[red]x", "[/b]", ":smile:"))
 
 
-def test_diagnose_heart_from_a_table_and_from_a_folder(shell, shared, heart):
-    common = ("--label", "num", "--ignore", "id", "--json")
-    found = json.loads(shell("diagnose", shared / "heart.csv", "--client", "hospital", *common).stdout)
+def test_diagnose_from_a_table_and_from_a_folder(shell, clinics):
+    clinics.to_csv("t.csv", index=False)
+    common = ("--label", "grade", "--ignore", "id", "--json")
+    found = json.loads(shell("diagnose", "t.csv", "--client", "site", *common).stdout)
     assert found["tests"]["P(y)"]["status"] == found["tests"]["P(x|y)"]["status"] == "differs"
-    assert {"chol", "ca"} <= set(found["columns"])
+    assert {"chol", "scan"} <= set(found["columns"])
     Path("sites").mkdir()
-    for name, rows in heart.groupby("hospital"):
-        rows.drop(columns="hospital").to_csv(f"sites/{name}.csv", index=False)
+    for name, rows in clinics.groupby("site"):
+        rows.drop(columns="site").to_csv(f"sites/{name}.csv", index=False)
     by_file = json.loads(shell("diagnose", "sites", *common).stdout)
     assert (by_file["kinds"], by_file["findings"][:2]) == (found["kinds"], found["findings"][:2])
-    heart[heart.hospital == "Hungary"].drop(columns=["hospital", "num"]).to_csv("test.csv", index=False)
-    assert json.loads(shell("diagnose", "sites/Cleveland.csv", "--against", "test.csv", *common).stdout)[
+    clinics[clinics.site == "east"].drop(columns=["site", "grade"]).to_csv("test.csv", index=False)
+    assert json.loads(shell("diagnose", "sites/north.csv", "--against", "test.csv", *common).stdout)[
         "kinds"
     ] == ["covariate"]
 
 
-def test_diagnose_warns_on_stderr_and_keeps_json_clean(shell, heart):
-    heart.to_csv("t.csv", index=False, sep=";", decimal=",", na_rep="?")
-    result = shell("diagnose", "t.csv", "--label", "num", "--client", "hospital", "--json")
+def test_diagnose_warns_on_stderr_and_keeps_json_clean(shell, clinics):
+    clinics.to_csv("t.csv", index=False, sep=";", decimal=",", na_rep="?")
+    result = shell("diagnose", "t.csv", "--label", "grade", "--client", "site", "--json")
     assert "row id" in result.stderr
-    assert "'oldpeak' was read as numbers with decimal commas" in result.stderr
+    assert "'dose' was read as numbers with decimal commas" in result.stderr
     assert len(json.loads(result.stdout)["notes"]) == result.stderr.count("Warning:")
 
 

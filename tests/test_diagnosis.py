@@ -17,11 +17,11 @@ def statuses(result):
 
 
 @pytest.fixture
-def some(mnist_x, mnist_y):
+def some(many_x, many_y):
     """3,000 digits in random order, and five IID clients."""
     rng = np.random.default_rng(0)
     rows = rng.choice(60_000, 3000, replace=False)
-    return mnist_x[rows], mnist_y[rows], rng.integers(5, size=3000)
+    return many_x[rows], many_y[rows], rng.integers(5, size=3000)
 
 
 def test_nothing_is_not_detected_rather_than_proved(some):
@@ -146,25 +146,38 @@ def test_heart(heart):
     assert result.columns[:2] == ("chol", "ca")
     assert "'chol' is constant, always 0, at Switzerland" in result.findings[0]
     assert "'ca' is missing" in result.findings[1]
+    for seed in range(3):
+        shuffled = heart.assign(hospital=np.random.default_rng(seed).permutation(heart.hospital))
+        result = fs.diagnose(shuffled, "num", "hospital", ignore="id")
+        assert statuses(result) == ["same"] * 4
+        assert not result.columns
+
+
+def test_a_messy_table_names_its_constant_and_missing_columns(clinics):
+    result = fs.diagnose(clinics, "grade", "site", ignore=["id"])
+    assert result.tests["P(y)"].status == result.tests["P(x|y)"].status == "differs"
+    assert result.columns[:2] == ("chol", "scan")
+    assert "'chol' is constant, always 0, at south" in result.findings[0]
+    assert "'scan' is missing" in result.findings[1]
     assert json.loads(json.dumps(result.to_dict()))["tests"]["P(y)"]["p_value"] == 0.001
     with threadpool_limits(1):
         assert (
-            fs.diagnose(heart.drop(columns=["id", "num", "hospital"]), heart.num, heart.hospital).tests
+            fs.diagnose(clinics.drop(columns=["id", "grade", "site"]), clinics.grade, clinics.site).tests
             == result.tests
         )
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_heart_with_hospitals_shuffled(heart, seed):
-    heart["hospital"] = np.random.default_rng(seed).permutation(heart.hospital)
-    result = fs.diagnose(heart, "num", "hospital", ignore="id")
+def test_a_messy_table_with_sites_shuffled(clinics, seed):
+    clinics["site"] = np.random.default_rng(seed).permutation(clinics.site)
+    result = fs.diagnose(clinics, "grade", "site", ignore="id")
     assert statuses(result) == ["same"] * 4
     assert not result.columns
 
 
-def test_a_row_id_is_pointed_out(heart):
+def test_a_row_id_is_pointed_out(clinics):
     with pytest.warns(fs.FedSkewWarning, match="'id' looks like a row id"):
-        assert "row id" in fs.diagnose(heart, "num", "hospital").notes[0]
+        assert "row id" in fs.diagnose(clinics, "grade", "site").notes[0]
 
 
 @pytest.mark.parametrize(
@@ -175,17 +188,17 @@ def test_a_row_id_is_pointed_out(heart):
         (lambda v: v.astype(object).fillna("n/a"), "'n/a' in 62"),
     ],
 )
-def test_numbers_held_as_text_are_read_as_numbers_with_a_word(heart, spell, words):
-    clean = fs.diagnose(heart, "num", "hospital", ignore="id")
+def test_numbers_held_as_text_are_read_as_numbers_with_a_word(clinics, spell, words):
+    clean = fs.diagnose(clinics, "grade", "site", ignore="id")
     with pytest.warns(fs.FedSkewWarning, match=words):
-        result = fs.diagnose(heart.assign(oldpeak=spell(heart.oldpeak)), "num", "hospital", ignore="id")
+        result = fs.diagnose(clinics.assign(dose=spell(clinics.dose)), "grade", "site", ignore="id")
     assert result.tests == clean.tests
 
 
-def test_other_stray_text_among_numbers_never_passes_silently(heart):
+def test_other_stray_text_among_numbers_never_passes_silently(clinics):
     with pytest.warns(fs.FedSkewWarning, match="looks like numbers.*'pending'"):
         fs.diagnose(
-            heart.assign(chol=heart.chol.astype(object).fillna("pending")), "num", "hospital", ignore="id"
+            clinics.assign(chol=clinics.chol.astype(object).fillna("pending")), "grade", "site", ignore="id"
         )
 
 
@@ -221,12 +234,12 @@ def test_dataset_shift(some, kind):
     assert kinds <= {kind, "covariate" if kind == "concept-features" else kind}
 
 
-def test_dataset_shift_without_test_labels(heart):
-    x = heart.drop(columns=["id", "num", "hospital"])
-    result = fs.diagnose_shift((x[:303], heart.num[:303]), (x[303:][x.columns[::-1]], None))
+def test_dataset_shift_without_test_labels(clinics):
+    x = clinics.drop(columns=["id", "grade", "site"])
+    result = fs.diagnose_shift((x[:300], clinics.grade[:300]), (x[300:][x.columns[::-1]], None))
     assert result.kinds == {"covariate"}
     assert statuses(result) == ["undetermined", "differs", "undetermined", "undetermined"]
-    assert "ca" in result.columns
+    assert "scan" in result.columns
 
 
 @pytest.mark.parametrize(

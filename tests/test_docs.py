@@ -12,19 +12,32 @@ import fedskew as fs
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+WORKED_EXAMPLE = re.compile(
+    r"^```sh\nfedskew diagnose heart\.csv.*?^```output\n.*?^```", re.DOTALL | re.MULTILINE
+)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_a_page_runs_and_shows_what_it_prints(page, tmp_path, monkeypatch, request):
-    text = page.read_text("utf-8")
-    if "diagnose heart.csv" in text:
-        (tmp_path / "heart.csv").symlink_to(request.getfixturevalue("shared") / "heart.csv")
-    monkeypatch.chdir(tmp_path)
+def check_examples(text, page):
+    page.write_text(text, "utf-8")
     printed = "".join(run_page(page)).split()
     for output in re.findall(r"^```output\n(.*?)^```", text, re.DOTALL | re.MULTILINE):
         assert " ".join(output.split()) in " ".join(printed)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_a_page_runs_and_shows_what_it_prints(page, tmp_path, monkeypatch):
+    text = page.read_text("utf-8")
+    monkeypatch.chdir(tmp_path)
+    check_examples(WORKED_EXAMPLE.sub("", text), tmp_path / page.name)
     for target in re.findall(r"\]\((?!http)([^)#]+)", text):
         assert (page.parent / target).exists()
+
+
+def test_the_worked_example_on_the_heart_table(shared, tmp_path, monkeypatch):
+    (example,) = WORKED_EXAMPLE.findall("\n".join(page.read_text("utf-8") for page in PAGES))
+    (tmp_path / "heart.csv").symlink_to(shared / "heart.csv")
+    monkeypatch.chdir(tmp_path)
+    check_examples(example, tmp_path / "example.md")
 
 
 @pytest.mark.parametrize("name", sorted(set(fs.__all__) - {"__version__"}))

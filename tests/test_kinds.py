@@ -1,4 +1,4 @@
-"""On real data, what should differ does, and what should stay does."""
+"""What should differ does, and what should stay does."""
 
 import numpy as np
 import pytest
@@ -18,17 +18,17 @@ def ink(x):
     return x.reshape(len(x), -1).mean(axis=1)
 
 
-def test_label_skew_moves_labels_and_not_their_look(mnist_x, mnist_y):
-    part = fs.partition(mnist_y, fs.Dirichlet(1.0), clients=10)
-    assert not independent(part.owner, mnist_y)
-    heavy = ink(mnist_x)
+def test_label_skew_moves_labels_and_not_their_look(many_x, many_y):
+    part = fs.partition(many_y, fs.Dirichlet(1.0), clients=10)
+    assert not independent(part.owner, many_y)
+    heavy = ink(many_x)
     for digit in (1, 8):
-        here = mnist_y == digit
+        here = many_y == digit
         assert independent(part.owner[here], heavy[here] > np.median(heavy[here]))
 
 
-def test_feature_skew_by_selection_ignores_the_label(mnist_x, mnist_y):
-    x, y = mnist_x[:8000], mnist_y[:8000]
+def test_feature_skew_by_selection_ignores_the_label(many_x, many_y):
+    x, y = many_x[:8000], many_y[:8000]
     options = {"clients": 5, "x": x, "over": fs.Clusters(10)}
     part = fs.partition(y, fs.Dirichlet(0.2), **options)
     assert part == fs.partition(np.zeros(8000), fs.Dirichlet(0.2), **options)
@@ -36,23 +36,23 @@ def test_feature_skew_by_selection_ignores_the_label(mnist_x, mnist_y):
     assert stats.f_oneway(*(ink(x[rows]) for rows in part.values())).pvalue < 1e-9
 
 
-def test_selection_over_a_column_leaves_the_label_given_that_column(heart):
-    part = fs.partition(heart, fs.Dirichlet(0.5, "per-client"), clients=4, label="num", over="cp")
-    assert not independent(part.owner, heart.cp)
-    for _, rows in heart.groupby("cp"):
-        assert independent(part.owner[rows.index], rows.num > 0)
+def test_selection_over_a_column_leaves_the_label_given_that_column(clinics):
+    part = fs.partition(clinics, fs.Dirichlet(0.5, "per-client"), clients=4, label="grade", over="pain")
+    assert not independent(part.owner, clinics.pain)
+    for _, rows in clinics.groupby("pain"):
+        assert independent(part.owner[rows.index], rows.grade > 0)
 
 
-def test_bins_and_clusters_of_a_table_with_categories_and_gaps(heart):
-    by_age = fs.partition(heart, fs.LabelGroups(4), clients=4, label="num", over=fs.Bins("age", 4))
-    ages = [heart.age[rows] for rows in by_age.values()]
+def test_bins_and_clusters_of_a_table_with_categories_and_gaps(clinics):
+    by_age = fs.partition(clinics, fs.LabelGroups(4), clients=4, label="grade", over=fs.Bins("age", 4))
+    ages = [clinics.age[rows] for rows in by_age.values()]
     assert all(ages[k].max() < ages[k + 1].min() for k in range(3))
     assert by_age.classes.tolist() == [0, 1, 2, 3, 4]
-    features = [name for name in heart if name not in ("id", "hospital", "num")]
+    features = [name for name in clinics if name not in ("id", "site", "grade")]
     clustered = fs.partition(
-        heart, fs.ClassesPerClient(1), clients=4, label="num", x=features, over=fs.Clusters(4)
+        clinics, fs.ClassesPerClient(1), clients=4, label="grade", x=features, over=fs.Clusters(4)
     )
-    assert not independent(clustered.owner, heart.hospital)
+    assert not independent(clustered.owner, clinics.site)
 
 
 def test_clusters_find_blobs_in_embeddings():
@@ -65,12 +65,12 @@ def test_clusters_find_blobs_in_embeddings():
     assert part.bind(x)[0][1] is None
 
 
-def test_subclasses_keep_parity_and_change_digits(mnist_y):
+def test_subclasses_keep_parity_and_change_digits(many_y):
     part = fs.partition(
-        mnist_y % 2, fs.IID(stratified=True), clients=10, within=fs.Subclasses(mnist_y, alpha=0.1)
+        many_y % 2, fs.IID(stratified=True), clients=10, within=fs.Subclasses(many_y, alpha=0.1)
     )
     assert np.ptp(part.counts[:, 1]) <= 1
-    assert fs.measure(fs.Partition.from_indices(part, mnist_y)).hellinger > 0.5
+    assert fs.measure(fs.Partition.from_indices(part, many_y)).hellinger > 0.5
 
 
 @pytest.mark.parametrize(
@@ -84,22 +84,22 @@ def test_subclasses_leave_counts_as_the_scheme_made_them(digits, scheme):
     assert part != plain
 
 
-def test_subclasses_and_over_keep_each_others_counts(heart):
-    options = {"clients": 4, "label": "num", "over": "sex"}
-    plain = fs.partition(heart, fs.Dirichlet(1), **options)
-    part = fs.partition(heart, fs.Dirichlet(1), within=fs.Subclasses("hospital", 0.05), **options)
+def test_subclasses_and_over_keep_each_others_counts(clinics):
+    options = {"clients": 4, "label": "grade", "over": "sex"}
+    plain = fs.partition(clinics, fs.Dirichlet(1), **options)
+    part = fs.partition(clinics, fs.Dirichlet(1), within=fs.Subclasses("site", 0.05), **options)
     assert np.array_equal(part.counts, plain.counts)
-    assert np.array_equal(*(fs.Partition.from_indices(p, heart.sex).counts for p in (part, plain)))
-    assert not independent(part.owner, heart.hospital)
+    assert np.array_equal(*(fs.Partition.from_indices(p, clinics.sex).counts for p in (part, plain)))
+    assert not independent(part.owner, clinics.site)
 
 
-def test_subclasses_that_cannot_act_say_so(heart):
+def test_subclasses_that_cannot_act_say_so(clinics):
     with pytest.warns(fs.FedSkewWarning, match="changed nothing"):
-        fs.partition(heart, fs.Natural("hospital"), label="num", within=fs.Subclasses("sex"))
+        fs.partition(clinics, fs.Natural("site"), label="grade", within=fs.Subclasses("sex"))
 
 
-def test_all_five_kinds_at_once_survive_saving(mnist_x, mnist_y, tmp_path):
-    x, y = mnist_x, mnist_y
+def test_all_five_kinds_at_once_survive_saving(many_x, many_y, tmp_path):
+    x, y = many_x, many_y
     options = {"clients": 20, "x": x, "sizes": fs.LogNormal(1.0), "min_size": 50, "test": 0.2}
     options["within"] = fs.Subclasses(fs.Clusters(4), alpha=0.2)
     shifts = [fs.Rotate([0, 90, 180, 270]), fs.SwapLabels([(3, 8)], share=0.5)]
@@ -169,8 +169,8 @@ def test_shift_split_at_strength_zero_is_an_ordinary_split(digits, kind):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_shift_split_grows_with_strength(mnist_x, mnist_y, kind):
-    x, y = mnist_x[:8000].reshape(8000, -1)[:, ::3] / 255, mnist_y[:8000]
+def test_shift_split_grows_with_strength(many_x, many_y, kind):
+    x, y = many_x[:8000].reshape(8000, -1) / 255, many_y[:8000]
     gaps = []
     for strength in (0, 0.5, 1):
         (x_train, y_train), (x_test, y_test) = fs.shift_split(x, y, kind, strength)

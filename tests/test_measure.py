@@ -58,17 +58,17 @@ def test_empty_clients_do_not_count():
         {"clients": 100, "min_size": 300, "iid_share": 0.1},
     ],
 )
-def test_aiming_hits_the_level_and_records_alpha(mnist_y, variant, options):
+def test_aiming_hits_the_level_and_records_alpha(many_y, variant, options):
     for seed, level in enumerate([0.2, 0.5]):
-        part = fs.partition(mnist_y, fs.Dirichlet(hellinger=level, variant=variant), seed=seed, **options)
+        part = fs.partition(many_y, fs.Dirichlet(hellinger=level, variant=variant), seed=seed, **options)
         assert fs.measure(part).hellinger == pytest.approx(level, abs=0.01)
         assert part == fs.partition(
-            mnist_y, fs.Dirichlet(part.recipe.scheme.alpha, variant), seed=seed, **options
+            many_y, fs.Dirichlet(part.recipe.scheme.alpha, variant), seed=seed, **options
         )
 
 
-def test_aiming_with_a_large_table(mnist_y):
-    part = fs.partition(mnist_y, fs.Dirichlet(hellinger=0.6), clients=3000, sizes=fs.PowerLaw(0.8))
+def test_aiming_with_a_large_table(many_y):
+    part = fs.partition(many_y, fs.Dirichlet(hellinger=0.6), clients=3000, sizes=fs.PowerLaw(0.8))
     assert fs.measure(part).hellinger == pytest.approx(0.6, abs=0.01)
 
 

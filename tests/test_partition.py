@@ -180,15 +180,15 @@ def test_notebook_display_escapes_labels():
     assert "<i>" not in part._repr_html_()
 
 
-def test_like_matches_mixes_and_keeps_shifts(mnist_x, mnist_y):
+def test_like_matches_mixes_and_keeps_shifts(many_x, many_y):
     shifts = [fs.Rotate([0, 90]), fs.Noise(5)]
-    part = fs.partition(mnist_y[:50_000], fs.Dirichlet(0.2), clients=30, shifts=shifts)
-    test = part.like(mnist_y[50_000:])
+    part = fs.partition(many_y[:50_000], fs.Dirichlet(0.2), clients=30, shifts=shifts)
+    test = part.like(many_y[50_000:])
     assert (test.left_out, len(test), test.recipe) == (0, 30, part.recipe)
     expected = part.counts / part.counts.sum(axis=0) * test.counts.sum(axis=0)
     assert np.abs(test.counts - expected).max() < 1
-    x, _ = test.bind(mnist_x[50_000:], mnist_y[50_000:])[1]
-    assert np.abs(x - np.rot90(mnist_x[50_000:][test[1]], 1, (1, 2)).astype(int)).max() <= 2
+    x, _ = test.bind(many_x[50_000:], many_y[50_000:])[1]
+    assert np.abs(x - np.rot90(many_x[50_000:][test[1]], 1, (1, 2)).astype(int)).max() <= 2
 
 
 def test_like_with_absent_and_unknown_labels():

@@ -68,11 +68,11 @@ def browser():
         yield playwright.chromium.launch(executable_path=path, args=["--host-resolver-rules=MAP * ~NOTFOUND"])
 
 
-def test_the_report_in_a_browser(browser, heart, tmp_path):
+def test_the_report_in_a_browser(browser, clinics, tmp_path):
     attack = "<img src=x onerror=\"document.title='run'\">"
-    heart = heart.replace({"hospital": {"Switzerland": attack}}).rename(columns={"chol": "<i>$chol$"})
-    heart["num"] = np.where(heart.num > 0, "<b>", "</table>")
-    result = fs.diagnose(heart, "num", "hospital", ignore="id")
+    clinics = clinics.replace({"site": {"south": attack}}).rename(columns={"chol": "<i>$chol$"})
+    clinics["grade"] = np.where(clinics.grade > 0, "<b>", "</table>")
+    result = fs.diagnose(clinics, "grade", "site", ignore="id")
     fs.save_report(result, tmp_path / "report.html", title="<script>alert(1)</script>")
     page, requests = browser.new_page(viewport={"width": 400, "height": 800}), []
     page.on("request", lambda request: requests.append(request.url))

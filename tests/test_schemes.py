@@ -13,6 +13,19 @@ def labels_held(part):
     return (part.counts > 0).sum(axis=1)
 
 
+def test_odd_even(many_y):
+    """30,579 rows are odd, and 29,421 even."""
+    part = fs.partition(many_y, fs.LabelGroups("odd-even"), clients=10)
+    assert not part.counts[:5, 0::2].any()
+    assert not part.counts[5:, 1::2].any()
+    assert set(part.sizes[:5]) == {6115, 6116}
+    assert set(part.sizes[5:]) == {5884, 5885}
+    exact = fs.partition(many_y, fs.LabelGroups("odd-even", drop_remainder=True), clients=10)
+    assert exact.sizes.tolist() == [6115] * 5 + [5884] * 5
+    assert exact.left_out == 5
+    assert "5 rows left out" in repr(exact)
+
+
 def test_odd_even_on_mnist(mnist_y):
     part = fs.partition(mnist_y, fs.LabelGroups("odd-even"), clients=10)
     assert not part.counts[:5, 0::2].any()
@@ -34,8 +47,8 @@ def test_label_groups_by_number_and_by_name():
     assert named.truth["label-groups"]["group"].tolist() == [0, 1, 2]
 
 
-def test_shards_on_mnist(mnist_y):
-    part = fs.partition(mnist_y, fs.Shards(2), clients=100)
+def test_shards_are_equal_and_hold_few_labels(many_y):
+    part = fs.partition(many_y, fs.Shards(2), clients=100)
     assert set(part.sizes) == {600}
     assert labels_held(part).max() <= 4
     assert (labels_held(part) <= 2).mean() > 0.85
@@ -112,11 +125,9 @@ def test_per_class_shares_are_beta_distributed(clients, classes):
 
 @pytest.mark.parametrize("variant", ["per-class", "per-client"])
 @pytest.mark.parametrize(("alpha", "level"), [(1, 0.31), (0.5, 0.42), (0.1, 0.66)])
-def test_dirichlet_reference_levels_on_mnist(mnist_y, variant, alpha, level):
+def test_dirichlet_reference_levels(many_y, variant, alpha, level):
     """The levels are the means of 400 runs of the plain loops. Single seeds vary by 0.01."""
-    parts = [
-        fs.partition(mnist_y, fs.Dirichlet(alpha, variant), clients=100, seed=seed) for seed in range(20)
-    ]
+    parts = [fs.partition(many_y, fs.Dirichlet(alpha, variant), clients=100, seed=seed) for seed in range(20)]
     assert np.mean([profile(part.counts)[0] for part in parts]) == pytest.approx(level, abs=0.008)
 
 
@@ -192,8 +203,8 @@ def test_size_laws_have_their_distributions():
     assert fs.partition(y[:10], sizes=[0.5, 0.3, 0.2]).sizes.tolist() == [5, 3, 2]
 
 
-def test_quantity_skew_alone_leaves_the_label_mix(mnist_y):
-    measures = fs.measure(fs.partition(mnist_y, clients=50, sizes=fs.LogNormal(1)))
+def test_quantity_skew_alone_leaves_the_label_mix(many_y):
+    measures = fs.measure(fs.partition(many_y, clients=50, sizes=fs.LogNormal(1)))
     assert measures.size_gini > 0.4
     assert measures.hellinger == pytest.approx(measures.baseline.hellinger, rel=0.2)
 

@@ -147,27 +147,27 @@ def test_shifts_apply_in_order():
     assert np.array_equal(twice.arrays()[0], x)
 
 
-def test_label_maps_are_the_truth(mnist_x, mnist_y):
+def test_label_maps_are_the_truth(many_x, many_y):
     for shift, name, groups in [
         (fs.SwapLabels([(3, 8), (1, 7)], 0.3), "swap-labels", [7, 3]),
         (fs.PermuteLabels(5), "permute-labels", [2] * 5),
     ]:
-        fed = bound(mnist_x, shift, y=mnist_y, clients=10)
+        fed = bound(many_x, shift, y=many_y, clients=10)
         got = fed.partition.truth[name]
         assert np.bincount(got["group"]).tolist() == groups
         assert len(np.unique(got["label_map"], axis=0)) == len(groups)
         assert (got["label_map"][got["group"] == 0] == np.arange(10)).all()
         x, y, client = fed.arrays()
-        assert np.array_equal(y, got["label_map"][client, mnist_y])
-        assert np.array_equal(x, mnist_x)
+        assert np.array_equal(y, got["label_map"][client, many_y])
+        assert np.array_equal(x, many_x)
 
 
-def test_label_noise_rises_to_its_rate(mnist_y):
-    _, y, client = bound(mnist_y[:, None], fs.LabelNoise(0.4), y=mnist_y, clients=5).arrays()
-    wrong = y != mnist_y
+def test_label_noise_rises_to_its_rate(many_y):
+    _, y, client = bound(many_y[:, None], fs.LabelNoise(0.4), y=many_y, clients=5).arrays()
+    wrong = y != many_y
     assert not wrong[client == 0].any()
     assert [wrong[client == k].mean() for k in range(5)] == pytest.approx([0, 0.1, 0.2, 0.3, 0.4], abs=0.015)
-    assert stats.chisquare(np.bincount((y.astype(int) - mnist_y)[wrong] % 10)[1:]).pvalue > 0.001
+    assert stats.chisquare(np.bincount((y.astype(int) - many_y)[wrong] % 10)[1:]).pvalue > 0.001
 
 
 @pytest.mark.parametrize(

@@ -170,9 +170,18 @@ def idx(array):
     )
 
 
-def test_idx_folders(shell, shared, mnist_y, digits):
+def test_the_files_of_mnist(shell, shared, mnist_y):
     assert split(shell, shared / "mnist") == expected(mnist_y)
     assert split(shell, f"{shared / 'mnist'}:test").sizes.sum() == 10_000
+
+
+def test_idx_folders(shell, digits):
+    Path("packed").mkdir()
+    for part, rows in {"train": slice(1500), "t10k": slice(1500, None)}.items():
+        Path(f"packed/{part}-images-idx3-ubyte.gz").write_bytes(gzip.compress(idx(digits[0][rows])))
+        Path(f"packed/{part}-labels-idx1-ubyte.gz").write_bytes(gzip.compress(idx(digits[1][rows])))
+    assert split(shell, "packed") == expected(digits[1][:1500])
+    assert split(shell, "packed:test") == expected(digits[1][1500:])
     Path("data/MNIST/raw").mkdir(parents=True)
     Path("data/MNIST/raw/train-labels.idx1-ubyte").write_bytes(idx(digits[1]))
     assert split(shell, "data") == expected(digits[1])
