@@ -105,13 +105,13 @@ def test_unequal_sizes_with_one_holder_a_class():
 
 
 @pytest.mark.parametrize("attribute", ["targets", "train_labels", "labels"])
-def test_stored_labels_decode_no_image(attribute):
+def test_stored_labels_serve_where_no_item_can_be_read(attribute):
     class Images:
         def __len__(self):
             return 40
 
         def __getitem__(self, row):
-            raise AssertionError("an image was decoded")
+            raise FileNotFoundError("the images were never downloaded")
 
     dataset = Images()
     setattr(dataset, attribute, [0, 1] * 20)
@@ -140,8 +140,10 @@ def test_the_same_id_is_the_same_client_in_train_and_test():
 def test_single_rows_train_and_small_clients_have_both_parts(share):
     y, ids = [0, 0, 0, 0, 1, 2, 0, 1], [0, 0, 0, 0, 0, 1, 2, 2]
     for seed in range(20):
-        part = fs.partition(y, fs.Natural(ids), test=share, seed=seed)
-        assert 4 in part.train[0]
+        with pytest.warns(fs.FedSkewWarning, match="test part is empty at 1 of 3 clients"):
+            part = fs.partition(y, fs.Natural(ids), test=share, seed=seed)
+        # Without the single row, the other label could give 3 of the 4.75 test rows.
+        assert (4 in part.train[0]) == (share < 0.95)
         assert len(part.test[0]) >= 1
         assert (part.train.sizes[1:].tolist(), part.test.sizes[1:].tolist()) == ([1, 1], [0, 1])
 

@@ -107,7 +107,7 @@ def test_recipes_can_be_reused_and_overridden(shell, data, table):
     ("words", "message"),
     [
         ("split nowhere.csv -o s.npz", "no file or folder"),
-        ("split t.csv --clients 2 -o s.npz", "--label"),
+        ("split t.csv --scheme shards --clients 2 -o s.npz", "--label"),
         ("split t.csv --label y -o s.npz", "--clients"),
         ("split t.csv --label z --clients 2 -o s.npz", "no column 'z'"),
         ("split digits --clients 2 -o s.txt", ".npz or .json"),

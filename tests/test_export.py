@@ -15,7 +15,6 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from distributed import LocalCluster
-from fedskew.io import export, export_input, parquet
 
 import fedskew as fs
 
@@ -31,9 +30,9 @@ FEDSKEW = [sys.executable, "-m", "fedskew"]
 def pieces(request, monkeypatch):
     """Tiny buffers make a small table take the paths of a large one."""
     if request.param:
-        monkeypatch.setattr(export, "BUCKET_BYTES", 2000)
-        monkeypatch.setattr(export_input, "BATCH_BYTES", 1000)
-        monkeypatch.setattr(parquet, "BATCH_BYTES", 400)
+        monkeypatch.setattr("fedskew.exports.run.BUCKET_BYTES", 2000)
+        for module in ("data.table", "data.adapters.arrow", "formats.parquet", "formats.parquet_batches"):
+            monkeypatch.setattr(f"fedskew.{module}.BATCH_BYTES", 400)
 
 
 def manifest(folder="out"):

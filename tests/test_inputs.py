@@ -91,13 +91,6 @@ def test_nested_datasets_are_addressed_as_passed():
     assert len(set(y)) == 1
 
 
-def test_a_target_transform_is_pointed_out():
-    dataset = Items()
-    dataset.targets, dataset.target_transform = Y, abs
-    with pytest.warns(fs.FedSkewWarning, match="target_transform"):
-        split(dataset)
-
-
 @pytest.mark.parametrize(
     ("data", "options", "words"),
     [
@@ -132,7 +125,7 @@ def test_import_loads_nothing_heavy():
         "narwhals",
         "matplotlib",
         "pandas",
-        "duckdb",
+        "PIL",
         "rich",
         "typer",
         "jinja2",

@@ -64,7 +64,7 @@ def test_plain_numpy_opens_the_file(part, tmp_path):
     part.save(tmp_path / "split.npz")
     with np.load(tmp_path / "split.npz", allow_pickle=False) as saved:
         arrays = dict(saved)
-    assert arrays["format_version"] == 1
+    assert arrays["format_version"] == 2
     assert np.array_equal(arrays["owner"], part.owner)
     assert np.array_equal(arrays["classes"][arrays["label_codes"]], Y)
     assert json.loads(str(arrays["meta"]))["recipe"]["with"]["scheme"]["with"]["alpha"] == 0.5
@@ -125,7 +125,7 @@ def test_json_holds_rows_and_refuses_to_lose_more(part, tmp_path):
 @pytest.mark.parametrize(
     ("change", "words"),
     [
-        ({"format_version": np.array(2)}, "Upgrade"),
+        ({"format_version": np.array(3)}, "Upgrade"),
         ({"owner": np.full(60, 9, np.int8)}, "damaged"),
         ({"owner": np.zeros(5, np.int8)}, "damaged"),
         ({"meta": np.array("{")}, "damaged"),

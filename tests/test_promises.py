@@ -28,6 +28,8 @@ SCHEMES = {
     "per-class-sharp": lambda n, c, k: fs.Dirichlet(0.001),
     "capped": lambda n, c, k: fs.Dirichlet(0.05, "capped"),
     "per-client": lambda n, c, k: fs.Dirichlet(0.3, "per-client"),
+    "sampled": lambda n, c, k: fs.Dirichlet(0.3, sampled=True),
+    "sampled-per-client": lambda n, c, k: fs.Dirichlet(0.3, "per-client", sampled=True),
     "prior": lambda n, c, k: fs.Dirichlet(0.01, "prior"),
     "classes-per-client": lambda n, c, k: fs.ClassesPerClient(max(-(-c // k), min(c, 2))),
     "classes-per-client-alpha": lambda n, c, k: fs.ClassesPerClient(max(-(-c // k), min(c, 2)), alpha=0.1),
@@ -121,6 +123,7 @@ def test_labels_count_only_by_their_rank(name, case, rename):
 
 
 @every_scheme
+@pytest.mark.filterwarnings("ignore:The test part is empty")
 @quick
 @given(requests())
 def test_later_stages_move_no_row_and_global_state_is_left_alone(name, case):
@@ -136,6 +139,7 @@ def test_later_stages_move_no_row_and_global_state_is_left_alone(name, case):
     several = full.sizes > 1
     assert full.train.sizes[several].all()
     assert full.test.sizes[several].all()
+    assert np.abs(full.test.sizes - 0.3 * full.sizes).max() <= 1
 
 
 @every_scheme

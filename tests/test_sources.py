@@ -13,10 +13,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from fedskew.io import downloads
 from PIL import Image
 
 import fedskew as fs
+from fedskew.formats import downloads
 
 SCHEME = ("--scheme", "dirichlet:alpha=0.5", "--clients", 3)
 
@@ -229,7 +229,8 @@ def test_leaf_and_plain_json_splits_can_be_shown_and_diagnosed(shell, digits):
     for words in (["leaf.json"], ["data.npz", "--split", "rows.json"]):
         assert json.loads(shell("diagnose", *words, "--json").stdout)["kinds"] == ["label-skew"]
     Path("leaf.json").write_text(json.dumps(leaf | {"num_samples": [1, 1]}))
-    assert "num_samples" in shell.error("show", "leaf.json")
+    result = shell("show", "leaf.json", "--json")
+    assert (json.loads(result.stdout), "num_samples" in result.stderr) == (shown[0], True)
 
 
 @pytest.fixture

@@ -9,6 +9,7 @@ import sys
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from logging.handlers import BufferingHandler
 from typing import Annotated, Any, NoReturn
 
 import typer
@@ -40,31 +41,20 @@ def _fail(message: object, code: int = 2) -> NoReturn:
     raise typer.Exit(code)
 
 
-class _NotePrinter(logging.Handler):
-    """Prints each guess once, on standard error."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._seen: set[str] = set()
-
-    def emit(self, record: logging.LogRecord) -> None:
-        if record.msg not in self._seen:
-            self._seen.add(record.msg)
-            print(f"Note: {printable(record.msg)}", file=sys.stderr)
-
-
 @contextmanager
 def _in_shell() -> Iterator[None]:
-    """Have messages speak of flags, and print what is guessed."""
-    token, printer, level = IN_SHELL.set(True), _NotePrinter(), LOG.level
-    LOG.addHandler(printer)
+    """Have messages speak of flags. What was guessed is printed at the end, so that an error stands alone."""
+    token, log, level = IN_SHELL.set(True), BufferingHandler(sys.maxsize), LOG.level
+    LOG.addHandler(log)
     LOG.setLevel(logging.INFO)
     try:
         yield
     finally:
         LOG.setLevel(level)
-        LOG.removeHandler(printer)
+        LOG.removeHandler(log)
         IN_SHELL.reset(token)
+    for note in dict.fromkeys(record.msg for record in log.buffer):
+        print(f"Note: {printable(note)}", file=sys.stderr)
 
 
 def _guarded(command: Callable[..., None]) -> Callable[..., None]:
@@ -79,12 +69,13 @@ def _guarded(command: Callable[..., None]) -> Callable[..., None]:
                 seen.add(str(message))
                 print(f"Warning: {printable(message)}", file=sys.stderr)
 
-        with warnings.catch_warnings(), _in_shell():
+        with warnings.catch_warnings():
             warnings.simplefilter("always", FedSkewWarning)
             warnings.showwarning = tell
             try:
-                command(**arguments)
-                sys.stdout.flush()
+                with _in_shell():
+                    command(**arguments)
+                    sys.stdout.flush()
             except (FedSkewError, ImportError) as error:
                 _fail(error)
             except KeyboardInterrupt:

@@ -14,7 +14,7 @@ from fedskew.partitions.indices import read_indices
 
 
 def open_split(path: Path, source: str | None, flags: SourceFlags) -> tuple[Partition, Data | None]:
-    """A .npz split, or a plain .json one, which takes its labels from the source. The two are not yet matched."""
+    """A .npz split, or a plain .json one, which takes its labels from the source."""
     data = None if source is None else flags.open(source)
     if path.suffix.lower() == ".json":
         return Partition.from_indices(read_indices(path), data), data

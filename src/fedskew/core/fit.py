@@ -79,6 +79,7 @@ def fit(
     spare = totals - base.sum(axis=1)
     given = base.sum(axis=0)
     rare = np.flatnonzero((totals < allowed.shape[1]) & scatter_rare)
+    rare = rare[spare[rare] < allowed[rare].sum(axis=1)]
 
     def meet(target: Array) -> Array | None:
         if (target < given).any() or (target[~allowed.any(axis=0)] > 0).any():

@@ -8,6 +8,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TypeVar
 
+from fedskew.core.wording import IN_SHELL
+
 Task = TypeVar("Task")
 Done = TypeVar("Done")
 
@@ -31,7 +33,7 @@ class Workers:
 
         try:
             for task in tasks:
-                pending.append((task, self.executor.submit(work, task)))
+                pending.append((task, self.executor.submit(_worded_for, IN_SHELL.get(), work, task)))
                 if len(pending) >= self.window:
                     yield first()
             while pending:
@@ -39,6 +41,12 @@ class Workers:
         finally:
             for _, future in pending:
                 future.cancel()
+
+
+def _worded_for(in_shell: bool, work: Callable[[Task], Done], task: Task) -> Done:
+    """Run a task with the wording of whoever asked for it, which another thread or process does not know."""
+    IN_SHELL.set(in_shell)
+    return work(task)
 
 
 @contextmanager

@@ -116,7 +116,7 @@ def row_bytes(cells: Cells) -> Array | float:
     """About how much memory each row takes, or one number if all take the same."""
     kind = cells.type
     if is_text(kind) or is_bytes(kind):
-        return 4.0 + np.asarray(pc.binary_length(without_views(cells)).fill_null(0))
+        return np.asarray(4.0 + np.asarray(pc.binary_length(without_views(cells)).fill_null(0)))
     if pa.types.is_struct(kind):
         return np.asarray(sum(row_bytes(pc.struct_field(cells, [j])) for j in range(kind.num_fields)))
     if pa.types.is_dictionary(kind):

@@ -188,7 +188,7 @@ def _guess_roles(columns: list[Column], table: Table, version_1: bool, notes: No
 
 
 def _with_places(columns: Mapping[str, Column]) -> dict[str, Column]:
-    """Give the numbers that shifts may touch their places, in the table's order, after those that have one."""
+    """Give places to the numbers that shifts may touch, in the table's order and after the saved ones."""
     free = 1 + max((column.place for column in columns.values() if column.place is not None), default=-1)
     new = [
         column

@@ -151,8 +151,8 @@ def _dates(distinct: Cells, name: str) -> Reading | None:
     fits = [f for f in forms if not pc.strptime(distinct, f, "us", error_is_null=True).null_count]
     if len(fits) > 1:
         return Reading(
-            problem=f"Column {name!r} has dates such as {distinct[0].as_py()!r}, where the day or the month may "
-            "come first. Save them as year-month-day, or ignore the column."
+            problem=f"Column {name!r} has dates such as {distinct[0].as_py()!r}, where the day or the "
+            "month may come first. Save them as year-month-day, or ignore the column."
         )
     return Reading("date", fits[0]) if fits else None
 

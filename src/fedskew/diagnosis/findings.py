@@ -26,7 +26,7 @@ class ConstantColumn:
 
 @dataclass(frozen=True)
 class ShiftedColumn:
-    """The client at which a column differs most: in its share of gaps, its mean, or its share of a category."""
+    """The client at which a column differs most: in its gaps, its mean, or its share of a category."""
 
     column: str
     client: Any

@@ -58,7 +58,7 @@ class Standouts:
 
 @dataclass(frozen=True)
 class Result:
-    """A diagnosis before it is put into words. `sizes` are those of all clients, and `sampled` of the sample."""
+    """A diagnosis before it is put into words. `sampled` are the clients' sizes in the sample."""
 
     kinds: frozenset[str]
     tests: Mapping[str, Answer]

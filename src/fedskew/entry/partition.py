@@ -27,7 +27,7 @@ Arguments = ParamSpec("Arguments")
 
 
 def _from_recipe(function: Callable[Arguments, Partition]) -> Callable[Arguments, Partition]:
-    """Let a recipe supply the arguments that the caller left out. Only here can those be told from defaults."""
+    """Let a recipe supply the arguments that the caller left out. Inside, those look like defaults."""
 
     @wraps(function)
     def call(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Partition:

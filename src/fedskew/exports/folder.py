@@ -87,7 +87,7 @@ def _put_in_place(draft: Path, folder: Path, overwrite: bool, before: tuple[int,
 
 
 def _discard(folder: Path) -> None:
-    """Remove a folder of ours. Tasks that still run on a cluster cannot write to it once it has another name."""
+    """Remove a folder of ours. It is renamed first, so that tasks on a cluster cannot write to it."""
     if folder.exists():
         gone = sibling(folder, "gone")
         with suppress(OSError):

@@ -41,7 +41,7 @@ class Reader:
 
     @classmethod
     def of(cls, state: State, data: Data, labels: Callable[[], Cells]) -> "Reader":
-        """The reader of matched data. `labels` gives the label column, in the form that it will be read in."""
+        """The reader of matched data. `labels` gives the label column, in the form that is read."""
         shifter, columns, spellings = state.shifter, {}, None
         if shifter.changes_x:
             shifter = replace(shifter, blocks=blocks_of(data.schema))
@@ -74,7 +74,7 @@ class Reader:
         return replaced(cells, places, new) if len(places) else cells
 
     def features(self, client: int, rows: Rows, y: Array, batch: Mapping[str, Cells]) -> dict[str, Cells]:
-        """The feature columns that the shifts touch, for each block that `batch` holds. Arrays may be reused."""
+        """The columns that the shifts touch, of each block that `batch` holds. Arrays may be reused."""
         changed: dict[str, Cells] = {}
         for block, names in self.shifter.touched.items() if len(rows) else ():
             if names[0] not in batch:

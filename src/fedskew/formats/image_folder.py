@@ -77,7 +77,7 @@ class _Exported(Table):
 
 
 def _read(files: Files) -> Content:
-    """Rows in ImageFolder's order: by part, by first folder, by the path of the folder, and by the file's name."""
+    """Rows in ImageFolder's order: by part, first folder, the folder's path, and the file's name."""
     found = list(zip(files.runs, files.steps, map(os.path.abspath, files.paths), strict=True))
     if inner := [entry for entry in found if len(entry[1]) > 1]:
         if len(inner) < len(found):

@@ -29,8 +29,8 @@ def _table(path: Path, files: Files) -> Any:
         records = json.loads(content)
         if not isinstance(records, list) or set(map(type, records)) != {dict}:
             raise FedSkewError(
-                f'{path} is neither an array of records, as in [{{"x": 1, "y": 0}}], nor in LEAF\'s layout, with '
-                "`users` and `user_data`."
+                f'{path} is neither an array of records, as in [{{"x": 1, "y": 0}}], nor in '
+                "LEAF's layout, with `users` and `user_data`."
             )
         return pa.Table.from_struct_array(pa.array(records))
 

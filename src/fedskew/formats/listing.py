@@ -22,7 +22,7 @@ _SIDE_RANK = 5
 
 
 def list_folder(folder: Path) -> list[Steps]:
-    """Every file below a folder, less what tools leave behind. Links to folders are followed, but not in circles."""
+    """Every file below a folder, less what tools leave behind. Links are followed, but not in circles."""
     found = []
     for parent, folders, names in os.walk(folder, followlinks=True):
         here = Path(parent).resolve()

@@ -114,7 +114,7 @@ def _chosen(
 def _export(
     folder: Path, manifest: Mapping[str, Any], part: str | None, options: Options, notes: Notes
 ) -> Data:
-    """An export's manifest lists its files. All parts count unless one is asked for, since they are one split's."""
+    """An export's manifest lists its files. All parts count unless one is asked for."""
     entries = [(side, c["name"], file) for c in manifest["clients"] for side, file in c["files"].items()]
     if part not in (None, "all", BY_PATH):
         wanted = wanted_parts(folder, {side for side, _, _ in entries}, part, notes)

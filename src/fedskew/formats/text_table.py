@@ -42,8 +42,10 @@ class TextTable(ArrowTable):
         self._first = first
 
     def no_column(self, name: str) -> str:
-        header = f"The header of {self._first.name} was taken to be the line that starts with {self.names[0][:60]!r}."
-        return f"{super().no_column(name)} {header} {header_hint()}"
+        return (
+            f"{super().no_column(name)} The header of {self._first.name} was taken to be the line that "
+            f"starts with {self.names[0][:60]!r}. {header_hint()}"
+        )
 
 
 def read_text_tables(files: Files, cells_of: Callable[[Path, Files], Any]) -> Content:

@@ -17,7 +17,7 @@ except ImportError as error:
 
 __all__: list[str] = []
 
-# Seconds to wait for a worker, at the start and after the last one has gone; and a third of it for the scheduler.
+# Seconds to wait for a worker, at the start or after the last has gone. The scheduler gets a third.
 PATIENCE = 30
 
 

@@ -130,7 +130,10 @@ def _values(cells: Cells, column: Column) -> list[Any]:
     if column.is_array:
         x = decoded(cells, column)
         # One batch of sparse rows is small, and the usual collation takes only dense tensors.
-        return [row if row is None else torch.tensor(row) for row in (x.toarray() if is_sparse(x) else x)]
+        return [
+            row if row is None else torch.from_numpy(np.array(row))
+            for row in (x.toarray() if is_sparse(x) else x)
+        ]
     import pyarrow as pa
 
     from fedskew.data.arrow_types import is_number, is_text, plain_values

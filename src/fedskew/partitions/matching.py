@@ -39,7 +39,8 @@ def matched(state: State, x: Any, y: Any = None) -> Data:
     data = as_split(state, open_data(x) if whole else open_pair(x, y))
     if (problem := _mismatch(state, data)) is not None:
         reordered = state.order is not None and state.order != data.table.order
-        raise FedSkewError(f"{problem} {SHUFFLED}" if reordered else problem)
+        # What was guessed about the files, such as which part to read, may be the cause.
+        raise FedSkewError(" ".join([problem, *([SHUFFLED] if reordered else data.notes)]))
     return data
 
 

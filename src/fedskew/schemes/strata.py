@@ -118,8 +118,8 @@ class Bins(Strata):
 class Clusters(Strata):
     """k-means clusters of x, on its first 32 principal components. The label plays no part.
 
-    x may be images, embeddings, texts, sparse rows, or a table of any of these. In `Subclasses`, n clusters are
-    found inside each label.
+    x may be images, embeddings, texts, sparse rows, or a table of any of these. In `Subclasses`, n
+    clusters are found inside each label.
 
     Parameters
     ----------

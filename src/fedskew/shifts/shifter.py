@@ -57,7 +57,7 @@ def blocks_of(schema: Schema) -> tuple[Block, ...]:
 
 @dataclass(frozen=True)
 class _Step:
-    """A shift, its key in `truth`, the labels that it is kept to, and its form in each block that it touches."""
+    """A shift, its key in `truth`, the labels that it is kept to, and its form in each block."""
 
     shift: Shift
     name: str
@@ -160,7 +160,7 @@ class Shifter:
         return y
 
     def features(self, client: int, rows: Rows, x: Cells, y: Array, block: Block) -> Cells:
-        """One block of a client's features after the shifts, given its labels before them. x may be reused."""
+        """A block of features after the shifts, given the labels before them. x may be reused."""
         if is_sparse(x):
             return self._sparse(client, rows, x, y, block)
         if holds_arrays(x):
