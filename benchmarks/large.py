@@ -1,14 +1,18 @@
-"""Export 4 GB of Parquet, and split 100 million labels. Needs 13 GB in the temporary folder."""
+"""Export large, uneven and wide tables, and split 100 million labels. Needs 13 GB in the temporary folder."""
 
 import shutil
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.csv
 import pyarrow.parquet as pq
-from common import run_measured, table, verdict
+from common import best_of, run_measured, table, verdict
+
+import fedskew as fs
 
 FEDSKEW = (sys.executable, "-m", "fedskew")
 DIRICHLET = ("--label", "y", "--scheme", "dirichlet:alpha=0.5", "--clients", 1000)
@@ -44,6 +48,49 @@ def export(folder, rng):
     ]
 
 
+def uneven(folder, rng):
+    """A million tiny rows, and then 1,500 of a megabyte, in one row group with pages of at most 16 rows."""
+    blobs = pa.chunked_array(
+        [pa.array([b"ab"] * 10**6), *([rng.bytes(10**6) for _ in range(100)] for _ in range(15))]
+    )
+    source = pa.table({"y": rng.integers(100, size=len(blobs)), "blob": blobs})
+    pq.write_table(source, folder / "data.parquet", write_batch_size=16)
+    del blobs, source
+    run_measured(*FEDSKEW, "split", folder / "data.parquet", *DIRICHLET, "-o", folder / "split.npz")
+    _, peak = run_measured(
+        *FEDSKEW, "export", folder / "split.npz", folder / "data.parquet", "-o", folder / "out"
+    )
+    return [
+        [
+            "export 1.5 GB of very uneven rows: peak memory",
+            f"{peak / 1e9:.2f} GB",
+            f"1: {verdict(peak < 1e9)}",
+        ]
+    ]
+
+
+def wide(folder, rng):
+    """Timed in this process, since starting one would hide the cost of the narrow table."""
+    lines = []
+    for ending, write in {"parquet": pq.write_table, "csv": pyarrow.csv.write_csv}.items():
+        calls = []
+        for width in (1000, 10_000):
+            path = folder / f"{width}.{ending}"
+            write(pa.table({f"v{j}": rng.random(20) for j in range(width)} | {"y": np.arange(20) % 2}), path)
+            calls.append(partial(split_and_export, path, folder / "out", ending))
+        narrow, broad = best_of(5, *calls)
+        name = (
+            f"split and export 20 rows of {ending} with noise: 10,000 columns against 1,000 ({narrow:.2f} s)"
+        )
+        lines.append([name, f"{broad / narrow:.1f} x as long", f"12: {verdict(broad <= 12 * narrow)}"])
+    return lines
+
+
+def split_and_export(path, folder, form):
+    data = fs.read(path, "y")
+    fs.export(fs.partition(data, clients=2, shifts=[fs.Noise([1])]), data, folder, form, overwrite=True)
+
+
 def labels(folder, rng):
     for number in range(10):
         pq.write_table(pa.table({"y": rng.integers(100, size=10**7)}), folder / f"{number}.parquet")
@@ -59,7 +106,7 @@ def labels(folder, rng):
 
 if __name__ == "__main__":
     lines = []
-    for case in (export, labels):
+    for case in (export, uneven, wide, labels):
         with tempfile.TemporaryDirectory() as scratch:
             lines += case(Path(scratch), np.random.default_rng(0))
     table("Larger than memory", ["case", "cost", "target"], lines)

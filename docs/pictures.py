@@ -1,6 +1,5 @@
 """Draw the pictures of the docs with fedskew: python docs/pictures.py path/to/mnist"""
 
-import gzip
 import sys
 from pathlib import Path
 
@@ -8,10 +7,8 @@ import numpy as np
 
 import fedskew as fs
 
-folder = Path(sys.argv[1])
-x = np.frombuffer(gzip.decompress((folder / "train-images-idx3-ubyte.gz").read_bytes()), np.uint8, offset=16)
-y = np.frombuffer(gzip.decompress((folder / "train-labels-idx1-ubyte.gz").read_bytes()), np.uint8, offset=8)
-x = x.reshape(-1, 28, 28)
+mnist = fs.read(sys.argv[1])
+x, y = mnist.x, mnist.y
 
 
 def samples(labels=y, scheme=fs.IID(stratified=True), show=None, **slots):  # noqa: B008 - frozen

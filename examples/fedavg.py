@@ -6,7 +6,6 @@ A 784-200-200-10 network; 100 clients, 10 a round; 1 epoch in batches of 10.
 """
 
 import argparse
-import gzip
 from pathlib import Path
 
 import numpy as np
@@ -25,14 +24,6 @@ SPLITS = {
     "quantity-skew": ({"sizes": fs.LogNormal(1.0), "min_size": 10}, 0.1),
 }
 TARGET = 0.97
-
-
-def read_mnist(folder, part):
-    images = gzip.decompress((folder / f"{part}-images-idx3-ubyte.gz").read_bytes())
-    labels = gzip.decompress((folder / f"{part}-labels-idx1-ubyte.gz").read_bytes())
-    return np.frombuffer(images, np.uint8, offset=16).reshape(-1, 28, 28), np.frombuffer(
-        labels, np.uint8, offset=8
-    )
 
 
 def tensors(x, y):
@@ -78,22 +69,22 @@ def plot(curves, path):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("mnist", type=Path, help="the folder with MNIST's four gzipped IDX files")
+    parser.add_argument("mnist", help="the folder with MNIST's four IDX files, or mnist to download them")
     parser.add_argument("--splits", nargs="+", choices=SPLITS, default=list(SPLITS))
     parser.add_argument("--rounds", type=int, default=700, help="stop here if 97%% is not reached")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--plot", type=Path)
     options = parser.parse_args()
     torch.set_num_threads(1)  # Batches of 10 are too small for more.
-    (x, y), (x_test, y_test) = read_mnist(options.mnist, "train"), read_mnist(options.mnist, "t10k")
+    train, held_out = fs.read(options.mnist), fs.read(f"{options.mnist}:test")
     curves = {}
     for name in options.splits:
         arguments, rate = SPLITS[name]
-        part = fs.partition(y, clients=100, x=x, seed=options.seed, **arguments)
+        part = fs.partition(train, clients=100, seed=options.seed, **arguments)
         # The test set goes to the same clients, and gets their shifts.
-        test = tensors(*part.like(y_test).bind(x_test, y_test).arrays()[:2])
+        test = tensors(*part.like(held_out).bind(held_out).arrays()[:2])
         curve = curves[name] = []
-        for accuracy in fedavg(part.bind(x, y), test, rate, options.rounds, options.seed):
+        for accuracy in fedavg(part.bind(train), test, rate, options.rounds, options.seed):
             curve.append(accuracy)
             if accuracy >= TARGET:
                 break

@@ -1,6 +1,8 @@
 """split, show, diagnose and demo."""
 
 import json
+import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -222,3 +224,49 @@ def test_the_real_process_shows_no_traceback(tmp_path):
         [sys.executable, "-m", "fedskew", "show", tmp_path / "no.npz"], capture_output=True, text=True
     )
     assert (run.returncode, run.stderr.count("\n")) == (2, 1)
+
+
+def test_labels_that_the_terminal_cannot_spell(tmp_path):
+    fs.partition(["猫", "犬"] * 5, clients=2).save(tmp_path / "s.npz")
+    command, environment = [sys.executable, "-m", "fedskew", "show", tmp_path / "s.npz"], os.environ.copy()
+    run = subprocess.run(command, capture_output=True, env=environment | {"PYTHONIOENCODING": "cp1252"})
+    assert (run.returncode, rb"\u732b" in run.stdout) == (0, True)
+
+
+def test_a_pattern_stays_one_argument_on_windows(shell, table):
+    table[:150].to_csv("a.csv", index=False)
+    table[150:].to_csv("b.csv", index=False)
+    code = """if True:
+        import os, sys, types
+        from fedskew.cli.app import main
+        for name, module in list(sys.modules.items()):
+            if name in ("click.core", "typer.core"):
+                module.os = types.SimpleNamespace(**vars(os) | {"name": "nt"})
+        main()"""
+    subprocess.run(
+        [sys.executable, "-c", code, "split", "*.csv", "--clients", "2", "-o", "s.npz"], check=True
+    )
+    assert fs.load("s.npz").sizes.sum() == 300
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "y.npy --over clusters:2",
+        "y.npy --min-size 999",
+        "y.npy --sizes 1,2 --min-size 5",
+        "y.npy --test 1",
+        "y.npy --scheme shards:drop_remainder=true --sizes equal",
+        "y.npy --scheme dirichlet:0",
+        "y.npy --shift noise:1",
+        "t.csv --scheme shards",
+        "t.csv --label dose --ignore age",
+        "t.csv --label y --scheme natural:site --over zip",
+        "t.csv --label y --scheme natural:site --min-size 140",
+    ],
+)
+def test_errors_speak_of_flags(shell, table, words):
+    np.save("y.npy", table.age)
+    table.fillna(0).to_csv("t.csv", index=False)
+    message = shell.error("split", *words.split(), "--clients", 2, "-o", "s.npz")
+    assert not re.search(r"fs\.|\b(x|label|over|min_size|clients|test|sizes)=|`|min_size", message)

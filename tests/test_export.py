@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +15,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from distributed import LocalCluster
+from distributed import Client, LocalCluster
 
 import fedskew as fs
 
@@ -254,19 +255,31 @@ def test_a_full_disk_leaves_the_old_export(shell):
 
 def started(*more):
     """An export that has written its first client, and has many to go."""
-    process = subprocess.Popen([*FEDSKEW, "export", "split.npz", "data", "-o", "out", *more])
+    code = "import fedskew.integrations.dask as d; d.PATIENCE = 6; from fedskew.cli.app import main; main()"
+    command = [
+        *([sys.executable, "-c", code] if more else FEDSKEW),
+        "export",
+        "split.npz",
+        "data",
+        "-o",
+        "out",
+    ]
+    # A test run that was started in the background ignores these.
+    heed = lambda: [signal.signal(number, signal.SIG_DFL) for number in (signal.SIGINT, signal.SIGHUP)]  # noqa: E731
+    process = subprocess.Popen([*command, *more], stderr=subprocess.PIPE, text=True, preexec_fn=heed)
     while not any(Path().glob(".out.*/client_*")):
         assert process.poll() is None
         time.sleep(0.005)
     return process
 
 
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGKILL])
 def test_an_interrupted_export_leaves_nothing_that_looks_complete(shell, number):
     large_source(2000)
     process = started()
     process.send_signal(number)
     assert process.wait() != 0
+    assert process.stderr.read().count("\n") == (number != signal.SIGKILL)
     assert not Path("out").exists()
     assert not any(Path().rglob("manifest.json"))
     assert number == signal.SIGKILL or sorted(os.listdir()) == ["data", "split.npz"]
@@ -287,3 +300,170 @@ def test_a_cluster_that_loses_a_worker_writes_the_same_rows(shell):
     assert all(Path("out", file).read_bytes() == Path("local", file).read_bytes() for file in files)
     ids = [pq.read_table(Path("out", file))["id"] for file in files[:-1]]
     assert all(np.array_equal(got, rows) for got, rows in zip(ids, part.values(), strict=True))
+
+
+@pytest.mark.parametrize(
+    ("event", "words"), [("scheduler", "no longer answers"), ("worker", "no workers"), ("Ctrl-C", "Stopped")]
+)
+def test_trouble_on_a_cluster_gives_one_message_and_no_draft(shell, event, words):
+    large_source(3000)
+    dask, quiet = [sys.executable, "-m", "dask"], {"stderr": subprocess.DEVNULL}
+    listen = ["--host", "127.0.0.1", "--dashboard-address", "127.0.0.1:0", "--no-dashboard"]
+    file = ["--scheduler-file", Path("cluster", "scheduler.json").absolute()]
+    Path("cluster").mkdir()
+    nodes = {"scheduler": subprocess.Popen([*dask, "scheduler", "--port", "0", *listen, *file], **quiet)}
+    nodes["worker"] = subprocess.Popen(
+        [*dask, "worker", "--no-nanny", "--nthreads", "1", *listen, *file], **quiet
+    )
+    try:
+        with Client(scheduler_file=str(file[1]), timeout=60, set_as_default=False) as client:
+            client.wait_for_workers(1, 60)
+            address = client.scheduler.address
+        process = started("--scheduler", address)
+        process.send_signal(signal.SIGINT) if event == "Ctrl-C" else nodes[event].kill()
+        said = process.communicate(timeout=120)[1]
+        assert (process.returncode != 0, said.count("\n"), words in said) == (True, 1, True), said
+    finally:
+        for node in nodes.values():
+            node.kill()
+            node.wait()
+    assert sorted(os.listdir()) == ["cluster", "data", "split.npz"]
+
+
+def test_every_client_gets_the_sources_categories_in_their_order(shell, pieces):
+    size = pd.Categorical(["L"] * 30 + ["M", "S"] * 15, ["S", "M", "L", "XL"], ordered=True)
+    frame = pd.DataFrame({"size": size, "y": size})
+    frame.to_parquet("t.parquet", row_group_size=20)
+    part = fs.partition(frame, fs.Shards(1), label="y", clients=2, shifts=[fs.SwapLabels([("S", "L")], 1)])
+    fs.export(part, "t.parquet", "out")
+    for k, rows in part.items():
+        got = pd.read_parquet(f"out/client_{k}/train.parquet")
+        assert got.dtypes.equals(frame.dtypes)
+        assert (got["size"].tolist(), got.y.tolist()) == (
+            size[rows].tolist(),
+            part.bind(frame)[k][1].tolist(),
+        )
+
+
+ODD_TYPES = {
+    "uuid": pa.array([bytes([n]) * 16 for n in range(6)], pa.uuid()),
+    "view": pa.array(list("abcdef"), pa.string_view()),
+    "views in lists": pa.array([[c] for c in "abcdef"], pa.list_(pa.string_view())),
+    "tensor": pa.FixedShapeTensorArray.from_numpy_ndarray(np.arange(24.0).reshape(6, 2, 2)),
+    "map": pa.array([[("k", n)] for n in range(6)], pa.map_(pa.string(), pa.int8())),
+    "half": pa.array(np.arange(6, dtype=np.float16)),
+    "nothing": pa.nulls(6),
+    "duration": pa.array(range(6), pa.duration("ms")),
+    "time": pa.array(range(6), pa.time64("us")),
+    "ragged": pa.array([[1] * n for n in range(6)]),
+    "json": pa.array(["{}"] * 6, pa.json_()),
+}
+
+
+@pytest.mark.parametrize("name", ODD_TYPES)
+@pytest.mark.parametrize("source", ["t.parquet", "t.feather"])
+def test_every_arrow_type_is_carried_or_refused_by_name(shell, name, source):
+    table = pa.table({name: ODD_TYPES[name], "v": np.zeros(6), "y": [0, 1] * 3})
+    pq.write_table(table, "t.parquet")
+    with pa.ipc.new_file("t.feather", table.schema) as writer:
+        writer.write(table)
+    common = ("split", source, "--label", "y", "--clients", 1, "--shift")
+    shell(*common, "noise:[1],columns=v", "--features", f"v,{name}", "-o", "s.npz")
+    shell("export", "s.npz", source, "-o", "out")
+    assert pq.read_table("out/client_0/train.parquet")[name].equals(pq.read_table("t.parquet")[name])
+    data = fs.read(source)
+    assert fs.load("s.npz").bind(data)[0][0][name].to_pylist() == table[name].to_pylist()
+    for call in (
+        *(partial(fs.export, fs.load("s.npz"), data, f, f) for f in ("csv", "npz", "leaf")),
+        partial(fs.diagnose, data, "y", [0, 1, 1] * 2),
+    ):
+        try:
+            call()
+        except fs.FedSkewError as error:
+            assert repr(name) in str(error)  # noqa: PT017 - it may also succeed
+
+
+def during_the_export(monkeypatch, event):
+    """Let something happen once, after the source has been opened and the folder checked."""
+    from fedskew.exports import run
+
+    def interrupted(*arguments):
+        monkeypatch.setattr(run, "open_records", real)
+        records = real(*arguments)
+        event()
+        return records
+
+    real = run.open_records
+    monkeypatch.setattr(run, "open_records", interrupted)
+
+
+@pytest.mark.parametrize("earlier", ["nothing", "an empty folder", "an export"])
+def test_a_file_put_into_the_folder_meanwhile_is_not_lost(shell, monkeypatch, earlier):
+    part = large_source(2, files=1, rows=99)
+    {"an empty folder": Path("out").mkdir, "an export": partial(fs.export, part, "data", "out")}.get(
+        earlier, int
+    )()
+    during_the_export(monkeypatch, lambda: (Path("out").mkdir(exist_ok=True), Path("out/notes.txt").touch()))
+    shell.error("export", "split.npz", "data", "-o", "out", "--force")
+    assert Path("out/notes.txt").exists()
+    assert sorted(os.listdir()) == ["data", "out", "split.npz"]
+
+
+def test_of_two_exports_to_one_folder_the_later_fails(shell, monkeypatch):
+    part = large_source(2, files=1, rows=99)
+    during_the_export(monkeypatch, partial(fs.export, part, "data", "out", "csv"))
+    assert "already exists" in shell.error("export", "split.npz", "data", "-o", "out")
+    assert manifest()["format"] == "csv"
+
+
+@pytest.mark.parametrize(
+    "slots",
+    [
+        {"scheme": fs.Natural("site")},
+        {"scheme": fs.Sorted("age")},
+        {"over": "zip"},
+        {"within": fs.Subclasses(fs.Bins("age"))},
+    ],
+)
+def test_the_columns_that_decided_a_split_are_checked(shell, table, slots):
+    table = table.sort_values("y")
+    fs.partition(table, label="y", clients=3, **slots).save("split.npz")
+    table.to_csv("same.csv", index=False)
+    shell("export", "split.npz", "same.csv", "-o", "same")
+    table.sample(frac=1, random_state=0).sort_values("y").to_csv("t.csv", index=False)
+    assert "decided the split" in shell.error("export", "split.npz", "t.csv", "-o", "out")
+
+
+def test_a_source_that_is_rewritten_meanwhile_is_an_error(shell, monkeypatch):
+    large_source(2, files=1, rows=99)
+    backwards = pq.read_table("data/00.parquet")[::-1]
+    during_the_export(monkeypatch, partial(pq.write_table, backwards, "data/00.parquet"))
+    assert "changed while" in shell.error("export", "split.npz", "data", "-o", "out")
+
+
+@pytest.mark.parametrize("x", ["to be", ["1467", "to be or not"], [[1, 2], [3, 4]], ["a", 2, 0.5]])
+def test_leaf_comes_out_as_it_went_in(shell, x):
+    user = {"x": [x] * 3, "y": ["e", "t", "e"]}
+    Path("t.json").write_text(json.dumps({"users": ["ann"], "num_samples": [3], "user_data": {"ann": user}}))
+    shell("split", "t.json", "--clients", 1, "-o", "split.npz")
+    shell("export", "split.npz", "t.json", "--format", "leaf", "-o", "out")
+    assert json.loads(Path("out/train/client_0.json").read_text())["user_data"]["0"] == user
+
+
+def test_bytes_never_go_out_as_their_spelling(shell):
+    table = pa.table({"sound": [{"bytes": b"RIFF", "path": None}] * 2, "y": [0, 1]})
+    with pytest.raises(fs.FedSkewError, match="LEAF cannot hold column 'sound'"):
+        fs.export(fs.partition(table, label="y", clients=1), table, "out", "leaf")
+
+
+def test_arrays_and_a_frames_index_are_exported_from_python(shell, table, digits):
+    part = fs.partition(digits[1], clients=2, shifts=[fs.Noise(9), fs.LabelNoise(0.5)])
+    fs.export(part, digits, "arrays", "npz")
+    with np.load("arrays/client_1/train.npz") as client:
+        assert all(map(np.array_equal, (client["x"], client["y"]), part.bind(*digits)[1]))
+    table.index = pd.date_range("2020", periods=300, name="day")
+    part = fs.partition(table, label="y", clients=2)
+    fs.export(part, table, "frame")
+    pd.testing.assert_frame_equal(pd.read_parquet("frame/client_1/train.parquet"), table.iloc[part[1]])
+    fs.export(part, (table.drop(columns="y"), table.y), "pair")
+    assert pd.read_parquet("pair/client_1/train.parquet").label.tolist() == table.y.iloc[part[1]].tolist()

@@ -228,3 +228,19 @@ def test_the_flower_example_learns():
         [sys.executable, EXAMPLES / "flower_clients.py"], capture_output=True, text=True, check=True
     )
     assert float(run.stdout.split()[-1]) > 0.75
+
+
+def test_a_split_saved_from_flower_says_how_to_get_its_rows_back(federated, few, tmp_path):
+    partitioner = Partitioner(fs.Shards(2), clients=4, label="label", test=0.2)
+    fds = federated(partitioner)
+    with pytest.raises(fs.FedSkewError, match=r"call fds.load_partition\(0\)"):
+        partitioner.load_test_partition(0)
+    ids = list(fds.load_partition(1)["id"])
+    partitioner.partition.save(tmp_path / "split.npz")
+    assert list(federated(Partitioner.from_saved(tmp_path / "split.npz")).load_partition(1)["id"]) == ids
+    with pytest.raises(fs.FedSkewError, match="its usual shuffle and seed") as caught:
+        federated(Partitioner.from_saved(tmp_path / "split.npz"), shuffle=False).load_partition(1)
+    assert "shuffle=False" not in str(caught.value)
+    with pytest.raises(fs.FedSkewError, match="load_split"):
+        fs.load(tmp_path / "split.npz", few[1])
+    assert fs.load(tmp_path / "split.npz", fds.load_split("train")) == partitioner.partition

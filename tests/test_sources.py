@@ -304,3 +304,17 @@ def test_offline_the_error_says_how_to_pass_a_folder(shell, mirror, monkeypatch)
         deaf.bind(("127.0.0.1", 0))
         monkeypatch.setenv("FEDSKEW_MIRROR", f"http://127.0.0.1:{deaf.getsockname()[1]}")
         assert "pass their folder" in shell.error("split", "mnist", *SCHEME, "-o", "split.npz")
+
+
+def test_a_download_is_retried_and_follows_the_umask(shell, mirror, digits, monkeypatch):
+    requests, serve = mirror("mnist", idx_set(*digits)), http.server.SimpleHTTPRequestHandler.do_GET
+
+    def busy_at_first(handler):
+        return serve(handler) if requests else handler.send_error(503)
+
+    monkeypatch.setattr(http.server.SimpleHTTPRequestHandler, "do_GET", busy_at_first)
+    assert split(shell, "mnist") == expected(digits[1])
+    assert len(requests) == 5
+    assert {path.stat().st_mode for path in Path("cache/mnist").iterdir()} == {
+        Path("split.npz").stat().st_mode
+    }

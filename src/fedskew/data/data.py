@@ -12,7 +12,7 @@ from fedskew.core.errors import FedSkewError
 from fedskew.core.notes import Notes
 from fedskew.core.types import Array, Cells, Rows
 from fedskew.core.wording import either
-from fedskew.data.cells import decoded, to_arrow
+from fedskew.data.cells import decoded, is_arrow, to_arrow
 from fedskew.data.columns import as_column, as_numbers, as_numpy, encode_with_gaps, flat_column, values_in
 from fedskew.data.infer import settle
 from fedskew.data.labels import fingerprint
@@ -120,6 +120,12 @@ class Data:
         if typed and (reading := self._reading(name)) is not None:
             reading.say(self.notes)
             cells = reading.typed(cells)
+        elif self.origin.format is not None and is_arrow(cells):
+            from fedskew.data.arrow_types import is_text
+            from fedskew.data.spelling import lookalikes
+
+            if is_text(cells.type) and (remark := lookalikes(cells.unique(), name)):
+                self.notes.warn(remark)
         return as_column(cells, f"values of column {name!r}")
 
     def fingerprint(self, name: str) -> str:

@@ -1,5 +1,8 @@
 """Numbers, dates and truth values in columns that are held as text."""
 
+import re
+import unicodedata
+from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
@@ -10,6 +13,7 @@ from fedskew.core.errors import FedSkewError
 from fedskew.core.notes import Notes
 from fedskew.core.text import listed
 from fedskew.core.types import Array, Cells
+from fedskew.core.wording import option
 from fedskew.data.arrow_types import is_text, without_views
 from fedskew.data.cells import to_arrow
 from fedskew.data.schema import Kind
@@ -22,6 +26,9 @@ _DAYS = ["%Y-%m-%d", "%Y/%m/%d", "%d.%m.%Y", "%d/%m/%Y", "%m/%d/%Y", "%d-%m-%Y",
 _DAYS += ["%d %b %Y", "%b %d, %Y"]
 
 
+_INVISIBLE = re.compile("[\\u00ad\\u200b-\\u200f\\ufeff]")
+# A column with more values than this holds names or ids, where lookalikes are no mistake.
+_MOST_COMPARED = 1000
 _NUMBER_FORMS = ("whole", "point", "comma", "grouped")
 
 
@@ -168,12 +175,25 @@ def _doubt(text: Cells, rows: Cells, distinct: Cells, name: str) -> str | None:
             else f"of values such as {listed(distinct[:3].to_pylist())}"
         )
         return (
-            f"Column {name!r} looks like numbers but is read as categories, because {cause}. "
-            "If it is a measurement, write plain numbers and leave gaps empty."
+            f"Column {name!r} looks like numbers but is read as categories, because {cause}. If it is a "
+            f"measurement, write plain numbers and leave gaps empty. If not, say so with {option('kinds')}."
         )
-    folded = pc.value_counts(pc.utf8_lower(distinct))
-    twins = folded.field("values").filter(pc.greater(folded.field("counts"), 1))
-    if len(twins) and len(distinct) <= 1000 and pc.max(pc.utf8_length(twins)).as_py() > 1:
-        both = distinct.filter(pc.equal(pc.utf8_lower(distinct), twins[0])).to_pylist()
-        return f"Column {name!r} has {listed(both)}, which differ only in letter case and count as different."
+    return lookalikes(distinct, name)
+
+
+def lookalikes(distinct: Cells, name: str) -> str | None:
+    """A remark on values that a reader would take for one, if a column of categories has any."""
+    if len(distinct) > _MOST_COMPARED:
+        return None
+    alike = defaultdict(list)
+    for value in distinct.drop_null().to_pylist():
+        alike[_INVISIBLE.sub("", unicodedata.normalize("NFKC", value)).strip().rstrip(".").casefold()].append(
+            value
+        )
+    # Single letters are often classes in both cases.
+    if twins := next((values for key, values in alike.items() if len(values) > 1 and len(key) > 1), None):
+        return (
+            f"Column {name!r} has {listed(twins)}, which differ only in letter case, spaces, a full stop or "
+            "how a letter is coded, and count as different."
+        )
     return None

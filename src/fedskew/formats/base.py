@@ -94,6 +94,13 @@ class Layout:
         return next(iter(self.columns)) if len(self.columns) == 1 else None
 
     @property
+    def empty(self) -> Any:
+        """A table without rows. `Schema.empty_table` fails on some extension types."""
+        import pyarrow as pa
+
+        return pa.Table.from_arrays([pa.nulls(0, kind) for kind in self.schema.types], schema=self.schema)
+
+    @property
     def others(self) -> list[str]:
         """The columns that are neither the label nor x alone."""
         return [name for name in self.schema.names if name not in (self.label, self.x)]
@@ -179,12 +186,14 @@ class Format:
     parts_in_names: bool = True
 
 
-def check_same_columns(first: Path, names: Sequence[str], other: Path, others: Sequence[str]) -> None:
+def check_same_columns(
+    first: Path, names: Sequence[str], other: Path, others: Sequence[str], advice: str = ""
+) -> None:
     """Fail if two files of one table differ in their columns."""
     if odd := sorted(set(names) ^ set(others)):
         raise FedSkewError(
             f"{first} and {other} do not both have the columns {listed(odd)}. Give all files the same, or "
-            "choose some with a pattern."
+            f"choose some with a pattern.{advice}"
         )
 
 

@@ -54,7 +54,7 @@ def _read(files: Files) -> Content:
             batches = [
                 path.read_bytes() for part in files.parts for path in files.paths if _part(path) == part
             ]
-        if any(len(batch) % _RECORD for batch in batches):
+        if any(not batch or len(batch) % _RECORD for batch in batches):
             raise ValueError(f"a batch does not hold whole records of {_RECORD:,} bytes")
         records = np.frombuffer(b"".join(batches), np.uint8).reshape(-1, _RECORD)
     images = records[:, 1:].reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1)

@@ -110,7 +110,7 @@ def _write(path: Path, client: str, tables: Iterable[Any], layout: Layout) -> No
             pyarrow.csv.write_csv(flat, file, pyarrow.csv.WriteOptions(include_header=names is None))
             names = flat.column_names
         if names is None:
-            pyarrow.csv.write_csv(_flat(layout.schema.empty_table(), layout), file)
+            pyarrow.csv.write_csv(_flat(layout.empty, layout), file)
 
 
 def _flat(table: Any, layout: Layout) -> Any:

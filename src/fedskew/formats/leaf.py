@@ -91,7 +91,7 @@ def _x_columns(xs: list[Any]) -> dict[str, Cells]:
 
 
 def _write(path: Path, client: str, tables: Iterable[Any], layout: Layout) -> None:
-    table = pa.concat_tables([layout.schema.empty_table(), *tables])
+    table = pa.concat_tables([layout.empty, *tables])
     entry: dict[str, Any] = {
         "y": [None] * len(table) if layout.label is None else _to_json(table, layout.label, layout)
     }

@@ -132,7 +132,7 @@ def _read(files: Files) -> Content:
 
 
 def _write(path: Path, client: str, tables: Iterable[Any], layout: Layout) -> None:
-    table = pa.concat_tables([layout.schema.empty_table(), *tables])
+    table = pa.concat_tables([layout.empty, *tables])
     columns = {name: _to_numpy(table[name], name, layout) for name in layout.others}
     arrays: dict[str, Any] = (
         {} if layout.label is None else {"y": _to_numpy(table[layout.label], layout.label, layout)}

@@ -55,7 +55,7 @@ def read_text_tables(files: Files, cells_of: Callable[[Path, Files], Any]) -> Co
     known = {name.casefold(): name for name in names} | {name: name for name in names}
     for place, (path, table) in enumerate(zip(files.paths, tables, strict=True)):
         own = [known.get(name, known.get(name.casefold(), name)) for name in table.column_names]
-        check_same_columns(files.paths[0], names, path, own)
+        check_same_columns(files.paths[0], names, path, own, f" {header_hint()}")
         check_names(own, f"The header of {path}")
         tables[place] = table.rename_columns(own).select(names)
     return Content(TextTable(pa.concat_tables(tables), files.paths[0]), list(map(len, tables)))

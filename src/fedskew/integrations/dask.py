@@ -24,15 +24,24 @@ PATIENCE = 30
 @contextmanager
 def cluster_workers(address: str) -> Iterator[Workers]:
     """The cluster's workers. Dask runs the tasks of a lost worker again, which does no harm."""
-    # Dask logs a traceback for each task that a lost connection takes with it.
-    log = logging.getLogger("distributed")
-    level = log.level
-    log.setLevel(logging.CRITICAL)
+    with _without_logs(), _connected(address) as client:
+        yield from _watched(client, address)
+
+
+@contextmanager
+def _without_logs() -> Iterator[None]:
+    """Dask logs tracebacks when it loses a connection, which the error says in a line."""
+    logs = [
+        logging.getLogger(f"distributed.{name}") for name in ("client", "core", "batched", "utils", "comm")
+    ]
+    levels = [log.level for log in logs]
+    for log in logs:
+        log.setLevel(logging.CRITICAL)
     try:
-        with _connected(address) as client:
-            yield from _watched(client, address)
+        yield
     finally:
-        log.setLevel(level)
+        for log, level in zip(logs, levels, strict=True):
+            log.setLevel(level)
 
 
 def _connected(address: str) -> Any:
