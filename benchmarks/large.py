@@ -49,24 +49,25 @@ def export(folder, rng):
 
 
 def uneven(folder, rng):
-    """A million tiny rows, and then 1,500 of a megabyte, in one row group with pages of at most 16 rows."""
-    blobs = pa.chunked_array(
-        [pa.array([b"ab"] * 10**6), *([rng.bytes(10**6) for _ in range(100)] for _ in range(15))]
-    )
-    source = pa.table({"y": rng.integers(100, size=len(blobs)), "blob": blobs})
-    pq.write_table(source, folder / "data.parquet", write_batch_size=16)
-    del blobs, source
-    run_measured(*FEDSKEW, "split", folder / "data.parquet", *DIRICHLET, "-o", folder / "split.npz")
-    _, peak = run_measured(
-        *FEDSKEW, "export", folder / "split.npz", folder / "data.parquet", "-o", folder / "out"
-    )
-    return [
-        [
-            "export 1.5 GB of very uneven rows: peak memory",
-            f"{peak / 1e9:.2f} GB",
-            f"1: {verdict(peak < 1e9)}",
-        ]
-    ]
+    """A million tiny rows, and then 1,500 of a megabyte, in files whose pages differ in size."""
+    blobs = [[b"ab"] * 10**6, *([rng.bytes(10**6) for _ in range(100)] for _ in range(15))]
+    parts = [pa.table({"y": rng.integers(100, size=len(some)), "blob": some}) for some in blobs]
+    layouts = {
+        "one row group, in pages of 16 rows": ([pa.concat_tables(parts)], 16),
+        "row groups of 100 large rows": (parts, 1024),
+        "one row group, in pages of 1 GB": ([pa.concat_tables(parts)], 1024),
+    }
+    lines, source, split = [], folder / "data.parquet", folder / "split.npz"
+    for name, (groups, page_rows) in layouts.items():
+        with pq.ParquetWriter(source, parts[0].schema, write_batch_size=page_rows) as writer:
+            for group in groups:
+                writer.write_table(group)
+        run_measured(*FEDSKEW, "split", source, *DIRICHLET, "-o", split, "--force")
+        _, peak = run_measured(*FEDSKEW, "export", split, source, "-o", folder / "out", "--force")
+        lines.append(
+            [f"export 1.5 GB of uneven rows, {name}", f"{peak / 1e9:.2f} GB", f"1: {verdict(peak < 1e9)}"]
+        )
+    return lines
 
 
 def wide(folder, rng):

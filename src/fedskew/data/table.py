@@ -27,11 +27,15 @@ HEAD_ROWS = 10_000
 
 @dataclass(frozen=True)
 class Records:
-    """A table as Arrow tables of one `schema`, in order. Each stretch can be read in another process."""
+    """A table as Arrow tables of one `schema`, in order. Each stretch can be read in another process.
+
+    With `heavy`, reading a stretch takes several times the memory of a batch.
+    """
 
     schema: Any
     row_bytes: float
     stretches: Iterable[tuple[int, Iterable[Any]]]
+    heavy: bool = False
 
 
 class Table(ABC):

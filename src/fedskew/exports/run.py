@@ -111,4 +111,13 @@ def _scatters(
         if state.part is not None:
             slots = np.where(slots < 0, -1, len(state.parts) * slots + state.part[rows])
         codes = state.target.coded.codes[rows]
-        yield Scatter(tables, rows.start, slots, codes, starts, scratch / f"{number}.arrow", writer.is_text)
+        yield Scatter(
+            tables,
+            rows.start,
+            slots,
+            codes,
+            starts,
+            scratch / f"{number}.arrow",
+            writer.is_text,
+            records.heavy,
+        )

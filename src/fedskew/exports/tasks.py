@@ -7,6 +7,7 @@ clients there are.
 """
 
 import os
+import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -33,6 +34,7 @@ from fedskew.formats.base import Layout, Writer
 
 # Scratch files have these columns in front of the source's own.
 _OWN = ("slot", "row", "code")
+_HEAVY = threading.Lock()
 _FORMULA = r"^\s*([=@]|[-+].*[(|!])"
 
 
@@ -50,6 +52,7 @@ class Scatter:
     bucket_starts: Array
     path: Path
     find_formulas: bool
+    heavy: bool
 
 
 @dataclass
@@ -68,7 +71,16 @@ def add_categories(known: dict[str, Cells], name: str, more: Cells) -> None:
 
 
 def scatter(task: Scatter) -> Scattered:
-    """Write the scratch file."""
+    """Write the scratch file. A process runs one heavy task at a time, and gives its memory back."""
+    if not task.heavy:
+        return _scatter(task)
+    with _HEAVY:
+        found = _scatter(task)
+        pa.default_memory_pool().release_unused()
+    return found
+
+
+def _scatter(task: Scatter) -> Scattered:
     draft, found, done = sibling(task.path, "partial"), Scattered(np.zeros(task.bucket_starts[-1])), 0
     with pa.OSFile(str(draft), "wb") as sink:
         writer = None

@@ -31,6 +31,8 @@ from fedskew.formats.parquet_batches import Stretch
 _KEPT_BYTES = 1 << 30
 # An export's task reads row groups of about this many batches.
 _BATCHES_A_TASK = 8
+# PyArrow looks at a page's size only after this many rows.
+_PAGE_ROWS = 1024
 
 
 @dataclass(frozen=True)
@@ -163,7 +165,9 @@ class ParquetTable(Table):
                     groups[0].stretch, groups=[group.stretch.groups[0] for group in groups[run]]
                 )
                 stretches.append((sum(group.rows for group in groups[run]), stretch))
-        return Records(self._schema, sum(group.size for group in self._groups) / len(self), stretches)
+        # A page is unpacked whole, and may be as large as a row group of few rows.
+        heavy = any(g.size * min(_PAGE_ROWS / g.rows, 1) > BATCH_BYTES for g in self._groups)
+        return Records(self._schema, sum(group.size for group in self._groups) / len(self), stretches, heavy)
 
 
 def _footer(path: Path) -> tuple[Any, Any]:
