@@ -1,14 +1,18 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PEERS := .venv-peers/bin
+LOWEST := .venv-lowest/bin
 
-.PHONY: demo test lint wheel-check bench bench-diagnosis pictures
+.PHONY: demo test test-lowest lint wheel-check bench bench-diagnosis pictures
 
 demo: .venv/.core
 	$(BIN)/fedskew demo --out fedskew-demo --force
 
 test: .venv/.dev
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto --maxprocesses 4
+
+test-lowest: .venv-lowest/.lowest
+	OMP_NUM_THREADS=1 $(LOWEST)/pytest -q -n auto --maxprocesses 4
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -42,6 +46,12 @@ $(BIN)/python:
 .venv/.dev: pyproject.toml | $(BIN)/python
 	$(BIN)/pip install -q -e ".[dev]"
 	touch $@ .venv/.core
+
+.venv-lowest/.lowest: pyproject.toml .ci/lowest.py
+	$(PYTHON) -m venv .venv-lowest
+	$(LOWEST)/python .ci/lowest.py > .venv-lowest/requirements.txt
+	$(LOWEST)/pip install -q -r .venv-lowest/requirements.txt -e .
+	touch $@
 
 # FedLab asks for torchvision, which its partitioning does not use.
 .venv-peers/.peers:
