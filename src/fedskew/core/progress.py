@@ -13,9 +13,10 @@ def progress_bar(title: str, shown: bool | None) -> Iterator[Callable[[float], N
     from rich.progress import Progress
 
     terminal = sys.stderr.isatty()
-    with Progress(
-        console=Console(stderr=True), disable=not (terminal if shown is None else shown), transient=terminal
-    ) as bar:
+    if not (terminal if shown is None else shown):
+        yield lambda share: None
+        return
+    with Progress(console=Console(stderr=True), transient=terminal) as bar:
         task = bar.add_task(title, total=1)
         yield partial(bar.advance, task)
         bar.update(task, completed=1)
