@@ -110,7 +110,7 @@ def test_an_image_and_its_mask_are_not_shifted_on_a_guess(digits):
     assert np.array_equal(client["image"], client["mask"])
 
 
-@pytest.mark.parametrize("file", ["t.parquet", "named.parquet", "t.csv"])
+@pytest.mark.parametrize("file", ["t.parquet", "named.parquet", "t.csv", "twice.csv"])
 def test_a_stored_index_is_no_feature(shell, file):
     rng = np.random.default_rng(0)
     frame = pd.DataFrame(
@@ -119,14 +119,18 @@ def test_a_stored_index_is_no_feature(shell, file):
     frame.index = np.cumsum(rng.integers(1, 9, 400))
     frame.to_csv("t.csv")
     frame.to_parquet("t.parquet")
+    pd.read_csv("t.csv").to_csv("twice.csv")
     frame.rename_axis("patient").to_parquet("named.parquet")
     assert diagnosed(shell, file, "--label", "y", "--client", "site")["kinds"] == []
     shell("split", file, "--label", "y", "--scheme", "natural:site", "--shift", "noise:9", "-o", "s.npz")
     shell("export", "s.npz", file, "--format", "csv", "-o", "out")
     out = pd.read_csv("out/client_1/train.csv")
-    assert out.drop(columns=["v", "y", "site"]).iloc[:, 0].tolist() == frame.index[200:].tolist()
+    assert out.drop(columns=["v", "y", "site"]).iloc[:, -1].tolist() == frame.index[200:].tolist()
     part = fs.partition(frame, fs.Natural("site"), label="y", shifts=[fs.Noise(9)])
     np.testing.assert_allclose(out.v, part.bind(frame)[1][0].v)
+    for form in ("npz", "leaf"):
+        fs.export(fs.partition(frame, fs.Natural("site"), label="y"), file, form, form)
+        assert fs.read(form).x.shape == (400, 2)
 
 
 @pytest.mark.parametrize("width", [8, 96])
@@ -159,6 +163,7 @@ def test_a_second_class_label_is_never_noised():
     assert x["v"] == client["v"] != [0] * 60
 
 
+@pytest.mark.filterwarnings("ignore:Column 'a' has")
 @pytest.mark.parametrize("made_in", ["shell", "python"])
 @pytest.mark.parametrize("columns", [None, ["b"]])
 def test_a_csv_with_question_marks_and_gaps_gives_one_answer(shell, made_in, columns):
@@ -387,3 +392,38 @@ def test_shifted_labels_keep_the_items_type():
     client = client_datasets(dataset, part)[0]
     assert next(iter(DataLoader(client, 60)))[1].dtype == torch.int64
     assert client.targets.dtype == part.bind(dataset)[0][1].dtype == np.int64
+
+
+def test_one_class_that_the_items_rename_is_noticed():
+    stored = np.arange(600) % 10
+    assert 4 not in fs.partition(listed(np.where(stored == 4, 1, stored), targets=stored), clients=2).classes
+    noisy = listed(np.where(np.arange(600) == 77, 1, stored), targets=stored)
+    client = client_datasets(noisy, fs.partition(noisy, clients=1, shifts=[fs.SwapLabels([(0, 2)])]))[0]
+    with pytest.raises(fs.FedSkewError, match="Item 77"):
+        client[77]
+
+
+def test_pandas_types_that_arrow_lacks(table, tmp_path):
+    odd = {
+        "band": pd.qcut(table.age, 3),
+        "month": pd.period_range("2020-01", periods=3, freq="M").repeat(100),
+        "wave": 1j * table.age,
+        "boxed": table.age.astype(object),
+        "thin": pd.arrays.SparseArray(np.zeros(300)),
+    }
+    frame = table.drop(columns="zip").assign(**odd)
+    part = fs.partition(frame, fs.Natural("month"), label="y", shifts=[fs.Noise([5])])
+    assert part.names.astype("M8[M]").astype(str).tolist() == ["2020-01", "2020-02", "2020-03"]
+    kept = ["band", "wave", "boxed", "thin"]
+    pd.testing.assert_frame_equal(part.bind(frame)[0][0][kept], frame[kept][:100])
+    assert len(fs.partition(odd["band"], clients=2).classes) == 3
+    assert not fs.diagnose(frame.drop(columns="wave"), "y", np.arange(300) % 2).kinds
+    fs.export(part, frame, tmp_path / "out")
+    assert pd.read_parquet(tmp_path / "out/client_0/train.parquet").boxed.equals(table.age[:100])
+
+
+def test_an_export_says_when_the_split_overrules_its_flags(shell, table):
+    table.to_csv("t.csv", index=False)
+    shell("split", "t.csv", "--label", "y", "--clients", 1, "--shift", "noise:[1]", "-o", "s.npz")
+    for number, flag in enumerate([("--ignore", "age"), ("--kind", "age=category")]):
+        assert "may still change" in shell("export", "s.npz", "t.csv", *flag, "-o", number).stderr

@@ -135,6 +135,8 @@ def test_domains_are_a_column_and_the_guess_can_be_overruled(shell):
     [
         (["n01/images/a.png", "n02/images/b.png"], ["n01", "n02"]),
         (["cat/siamese/a.png", "dog/pug/a.png"], ["cat", "dog"]),
+        ([f"{d}/images/{c}/a.png" for d in ("amazon", "dslr") for c in ("cat", "dog")], ["cat", "dog"] * 2),
+        (["KDDTrain/cat/a.png", "eval/dog/a.png"], ["cat"]),
         (["bus/a.png", "train/a.png"], ["bus", "train"]),
         ([f"{c}/a.png" for c in ("ant", "bee", "bullet_train", "cow", "test_tube")], None),
         (
@@ -372,3 +374,51 @@ def test_a_damaged_file_gives_one_message(shell, table, digits, source, damage):
 def test_labels_that_look_alike_are_pointed_out(shell, name, twin):
     WRITERS[name](pd.DataFrame({"v": 1, "y": ["café", twin, "tea"]}), name)
     assert "count as different" in shell("split", name, "--label", "y", "--clients", 1, "-o", "s.npz").stderr
+
+
+@pytest.mark.parametrize("last", ["All,60,3", ",60,3", "Grand Total,60,3"])
+def test_other_totals_are_named_too(shell, last):
+    put("t.csv", f"name,v,y\na,10,1\nb,20,1\nc,30,1\n{last}\n")
+    with pytest.warns(fs.FedSkewWarning, match=f"'{last}', looks like a total"):
+        fs.read("t.csv")
+
+
+def test_formulas_that_were_never_worked_out_are_named(shell):
+    pd.DataFrame({"a": [1, 2], "twice": ["=A2*2", "=A3*2"], "y": 0}).to_excel("t.xlsx", index=False)
+    with pytest.warns(fs.FedSkewWarning, match="'twice' has no values"):
+        fs.read("t.xlsx")
+
+
+def test_files_that_number_their_classes_differently_are_not_pooled(shell):
+    sets = []
+    for file, names in {"a": ["cat", "dog"], "b": ["dog", "cat"]}.items():
+        sets.append(
+            datasets.Dataset.from_dict({"v": [1, 2], "y": names}).cast_column(
+                "y", datasets.ClassLabel(names=names)
+            )
+        )
+        sets[-1].to_parquet(f"d/{file}.parquet")
+    assert "number the classes of 'y' differently" in shell.error("diagnose", "d", "--label", "y")
+    with pytest.raises(fs.FedSkewError, match="differently"):
+        fs.diagnose_shift((sets[0], "y"), (sets[1], "y"))
+
+
+def test_codes_that_spell_one_number_are_named_and_can_be_kept_apart(shell):
+    put("t.csv", "v,y\n" + "1,401.1\n2,401.10\n3,250\n" * 4)
+    words = (
+        "split",
+        "t.csv",
+        "--label",
+        "y",
+        "--clients",
+        1,
+        "--shift",
+        "noise:[1]",
+        "-o",
+        "s.npz",
+        "--force",
+    )
+    assert "'401.1', '401.10', which count as one" in shell(*words).stderr
+    shell(*words, "--kind", "y=category")
+    shell("export", "s.npz", "t.csv", "-o", "out")
+    assert pq.read_table("out/client_0/train.parquet")["y"].to_pylist() == ["401.1", "401.10", "250"] * 4

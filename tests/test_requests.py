@@ -121,7 +121,8 @@ def test_like_carries_the_mix_of_a_column_over(tmp_path):
         )
         assert (a - b).abs().max().max() < 0.06
     test.loc[:99, "centre"] = "new"
-    assert part.like(test).left_out == 0
+    with pytest.warns(fs.FedSkewWarning, match="No client has 'new' in 'centre', so those 100 rows"):
+        assert part.like(test).left_out == 0
 
 
 def test_like_says_when_mixes_cannot_match_and_can_leave_rows_out():

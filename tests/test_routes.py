@@ -106,6 +106,7 @@ def of_file(path, names, array):
     if path.suffix == ".npz":
         with np.load(path) as arrays:
             rest = arrays["columns" if array else "x"]
+            assert "n" in arrays["columns"].dtype.names
             columns = {name: rest[name] for name in rest.dtype.names}
             return values(columns | {"y": arrays["y"]} | ({"array": arrays["x"]} if array else {}))
     (user,) = json.loads(path.read_text())["user_data"].values()
@@ -162,7 +163,7 @@ def test_every_route_gives_the_same_values(case, random):
                 continue
             fs.export(part, data, folder, form)
             path = folder / json.loads((folder / "manifest.json").read_text())["clients"][1]["files"]["train"]
-            check(of_file(path, [name for name in arrow.column_names if name != "y"], array))
+            check(of_file(path, [name for name in arrow.column_names if name not in ("y", "n")], array))
             if form == "parquet":
                 assert pq.read_schema(path).types == arrow.schema.types
                 assert data is frame or pq.read_schema(path).metadata == arrow.schema.metadata

@@ -144,7 +144,7 @@ def _features(x: Any) -> Data:
         x = as_numpy(as_column(x, "features x"))
     if not x.shape:
         raise FedSkewError("x must have one entry a row, not be a single value.")
-    return Data(ArrayTable({"x": x}, x="x", named=False))
+    return Data(ArrayTable({"x": x}, features=["x"], named=False))
 
 
 def _is_stored_array(x: Any) -> bool:

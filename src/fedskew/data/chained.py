@@ -15,7 +15,7 @@ from fedskew.data.cells import concat, decoded, take, to_arrow
 from fedskew.data.columns import as_numpy
 from fedskew.data.combined import Joined
 from fedskew.data.data import Data
-from fedskew.data.schema import Column, Schema
+from fedskew.data.schema import Column, Schema, check_class_names
 from fedskew.data.table import Table
 
 
@@ -34,6 +34,7 @@ def chained(first: Data, second: Data) -> Data:
     data = Data(table, known, Notes([*first.notes, *second.notes]))
     if first.label is None or second.label is None:
         return data
+    check_class_names(first.label, second.label, "The two sets")
     labels = ArrayTable(
         {"label": _joined_labels(first.labels(), second.labels())}, label="label", named=False
     )

@@ -29,7 +29,7 @@ def as_column(data: Any, what: str) -> Any:
     if is_a(data, "polars", "Series"):
         data = data.to_arrow()
     if is_a(data, "pandas", "Series") or is_a(data, "pandas", "Index") or is_a(data, "pandas", "Categorical"):
-        data = data.to_numpy() if isinstance(data.dtype, np.dtype) else _to_arrow(data, what)
+        data = data.to_numpy() if isinstance(data.dtype, np.dtype) else _from_pandas(data)
     if is_a(data, "datasets", "Column"):
         data = data[:]
     if is_arrow(data):
@@ -48,6 +48,14 @@ def as_column(data: Any, what: str) -> Any:
         )
     check_rows(len(data) if getattr(data, "ndim", 1) else 0)
     return _from_sequence(data, what)
+
+
+def _from_pandas(values: Any) -> Cells:
+    import pandas as pd
+
+    from fedskew.data.adapters.pandas import series_cells
+
+    return series_cells(pd.Series(values))
 
 
 def _from_sequence(data: Any, what: str) -> Any:

@@ -1,6 +1,6 @@
 """Data: a table with its schema. Nothing downstream asks what container the table came from."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -10,8 +10,9 @@ import numpy as np
 
 from fedskew.core.errors import FedSkewError
 from fedskew.core.notes import Notes
+from fedskew.core.text import listed
 from fedskew.core.types import Array, Cells, Rows
-from fedskew.core.wording import either
+from fedskew.core.wording import either, option
 from fedskew.data.cells import decoded, is_arrow, to_arrow
 from fedskew.data.columns import as_column, as_numbers, as_numpy, encode_with_gaps, flat_column, values_in
 from fedskew.data.infer import settle
@@ -80,7 +81,7 @@ class Data:
         """The label column."""
         if (name := self.known.label) is None:
             return None
-        reading = self._reading(name) if self.table.untyped else None
+        reading = self.reading(name) if self.table.untyped else None
         said, declared = self.known.by_name[name], self.table.declared(name)
         names = declared.class_names or said.class_names
         return replace(declared, role="label", unlabelled=said.unlabelled, class_names=names, reading=reading)
@@ -89,10 +90,15 @@ class Data:
         """Every row's label, as NumPy or Arrow values."""
         return None if self.label is None else self.values(self.label.name, "label")
 
-    def _reading(self, name: str) -> "Reading | None":
+    def reading(self, name: str) -> "Reading | None":
+        """How a column spells its values, if it holds text. A declared category's codes are never merged."""
         from fedskew.data.arrow_types import is_text
 
-        return self.table.reading(name) if is_text(to_arrow(self.table.head([name])[name]).type) else None
+        if not is_text(to_arrow(self.table.head([name])[name]).type):
+            return None
+        reading = self.table.reading(name)
+        as_codes = self.known.by_name.get(name, Column(name)).kind in ("category", "text")
+        return type(reading)() if as_codes and (reading.merged or reading.problem) else reading
 
     def values(self, by: str | Array, who: str) -> Cells:
         """The values that a recipe names or carries, one a row."""
@@ -100,7 +106,13 @@ class Data:
             if len(by) != self.rows:
                 raise FedSkewError(f"{who} has {len(by):,} values, but the data has {self.rows:,} rows.")
             return by
-        return self._read(self._find(by, who), typed=self.table.untyped)
+        name = self._find(by, who)
+        if self.table.untyped and (reading := self.reading(name)) is not None and reading.merged:
+            self.notes.warn(
+                f"Column {name!r} has {listed(reading.merged)}, which count as one number. If they are "
+                f"different codes, say with {option('kinds')} that it is a category."
+            )
+        return self._read(name, typed=self.table.untyped)
 
     def numbers(self, by: str | Array, who: str) -> Array:
         """`values` that must be numbers or dates, even if they are held as text."""
@@ -117,7 +129,7 @@ class Data:
 
     def _read(self, name: str, typed: bool) -> Cells:
         cells = self.table.column(name)
-        if typed and (reading := self._reading(name)) is not None:
+        if typed and (reading := self.reading(name)) is not None:
             reading.say(self.notes)
             cells = reading.typed(cells)
         elif self.origin.format is not None and is_arrow(cells):
@@ -130,7 +142,7 @@ class Data:
 
     def fingerprint(self, name: str) -> str:
         """A mark of which rows share a value and how the values rank, whatever holds or spells them."""
-        cells, reading = self.table.column(name), self._reading(name)
+        cells, reading = self.table.column(name), self.reading(name)
         values = flat_column(cells if reading is None else reading.typed(cells), f"values of column {name!r}")
         return fingerprint(encode_with_gaps(values))
 
@@ -150,6 +162,14 @@ class Data:
         """Some cells. Those of a table that holds only text get their types."""
         cells = self.table.take(rows, [column.name for column in columns])
         return {c.name: c.typed(cells[c.name]) for c in columns} if self.table.untyped else cells
+
+    def warn_of_readings(self, columns: Iterable[Column]) -> None:
+        """Warn where a text table's cells are handed out as something that they do not plainly spell."""
+        for reading in (column.reading for column in columns if column.reading and self.table.untyped):
+            if reading.problem:
+                self.notes.warn(f"{reading.problem} It is left as text.")
+            elif reading.kind and reading.remark:
+                self.notes.warn(reading.remark)
 
     @cached_property
     def lone_column(self) -> Column | None:
@@ -176,4 +196,5 @@ class Data:
             return self.table.frame(rows, [column.name for column in self.shown], changed)
         import pyarrow as pa
 
+        self.warn_of_readings(self.shown)
         return pa.table({**self.take(rows, self.shown), **changed})

@@ -14,8 +14,9 @@ from fedskew.data.schema import Column, Role, Schema
 from fedskew.data.table import Table
 
 _ID = re.compile(r"(.*[_ .-])?(?i:id|idx|index|key|uid|uuid)|.*[a-z](Id|ID)")
-# What the first column is called where a frame was saved as CSV with its index.
-_UNNAMED = ("", "column1", "Unnamed: 0")
+# What the first columns are called where a frame was saved as CSV with its index.
+_UNNAMED = re.compile(r"|column\d+|Unnamed: \d+(\.\d+)?")
+_MOST_LEVELS = 3
 # Strings are free text if they seldom repeat and have several words. Cities and codes are categories.
 _FEWEST_TEXTS = 30
 _FEWEST_WORDS = 3
@@ -31,10 +32,10 @@ def settle(table: Table, known: Schema, notes: Notes) -> Schema:
         column = _looked_at(columns[name], head[name], table) if name in head else columns[name]
         columns[name] = _with_kind(column, known.by_name.get(name), table, known.version_1, notes)
     undecided = [column for column in columns.values() if column.role is None]
-    if undecided and not known.version_1 and _is_unnamed_index(undecided[0], table):
-        index = undecided.pop(0)
-        columns[index.name] = replace(index, role="index", guessed=True)
-        notes.tell(f"Took the unnamed first column, {index.name!r}, for a row index. {_overrule()}")
+    if index := [] if known.version_1 else _unnamed_index(undecided, table):
+        columns |= {name: replace(columns[name], role="index", guessed=True) for name in index}
+        undecided = undecided[len(index) :]
+        notes.tell(f"Took the unnamed {listed(index)} for a row index. {_overrule()}")
     columns |= {column.name: column for column in _guess_roles(undecided, table, known.version_1, notes)}
     # Columns that this table lacks keep their places, so that the others keep their noise.
     absent = {c.name: replace(c, role="ignored") for c in known.columns if c.name not in columns}
@@ -71,8 +72,14 @@ def _overrule() -> str:
 def _with_role(declared: Column, said: Column | None) -> Column:
     if said is None or said.role is None:
         return declared
+    kind = declared.kind if said.role == "feature" else said.kind
     return replace(
-        declared, role=said.role, guessed=said.guessed, place=said.place, unlabelled=said.unlabelled
+        declared,
+        role=said.role,
+        kind=kind,
+        guessed=said.guessed,
+        place=said.place,
+        unlabelled=said.unlabelled,
     )
 
 
@@ -155,11 +162,18 @@ def _with_kind(found: Column, said: Column | None, table: Table, version_1: bool
     return replace(found, shifted=False)
 
 
-def _is_unnamed_index(column: Column, table: Table) -> bool:
-    if column.name != table.names[0] or column.name not in _UNNAMED or "column2" in table.names:
-        return False
-    cells = to_arrow(table.head([column.name])[column.name])
-    return not column.is_array and column.whole is not False and len(cells.unique()) > len(cells) / 2
+def _unnamed_index(undecided: Sequence[Column], table: Table) -> list[str]:
+    """The first columns, if they have no names of their own while the others do."""
+    unnamed = [name for name in table.names if _UNNAMED.fullmatch(name)]
+    first = undecided[: len(unnamed)]
+    if unnamed != [column.name for column in first] or not 0 < len(unnamed) < min(
+        len(undecided), _MOST_LEVELS + 1
+    ):
+        return []
+    if unnamed != list(table.names[: len(unnamed)]) or any(c.is_array or c.whole is False for c in first):
+        return []
+    cells = to_arrow(table.head(unnamed[:1])[unnamed[0]])
+    return unnamed if len(unnamed) > 1 or len(cells.unique()) > len(cells) / 2 else []
 
 
 def _guess_roles(columns: list[Column], table: Table, version_1: bool, notes: Notes) -> list[Column]:

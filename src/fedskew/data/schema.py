@@ -5,6 +5,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, get_args
 
+from fedskew.core.errors import FedSkewError
+from fedskew.core.text import listed
 from fedskew.core.types import Cells
 
 if TYPE_CHECKING:
@@ -112,3 +114,12 @@ class Schema:
             if not known or not 0 <= (column.place or 0) < len(columns):
                 raise ValueError(f"its schema makes no sense of the column {column.name!r}")
         return cls(columns, plain["version_1"])
+
+
+def check_class_names(a: Column, b: Column, where: str) -> None:
+    """Fail if two sets of rows give one column's numbers different meanings."""
+    if any(x != y for x, y in zip(a.class_names or (), b.class_names or (), strict=False)):
+        raise FedSkewError(
+            f"{where} number the classes of {a.name!r} differently: {listed(a.class_names or (), 4)}, and "
+            f"{listed(b.class_names or (), 4)}. Give them the same ClassLabel."
+        )

@@ -6,6 +6,7 @@ from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -38,12 +39,14 @@ class Reading:
 
     `form` is "text", "truth", a form of numbers, or "date" with its `pattern`: strptime's, or a time zone
     for ISO 8601. `remark` is what a user should know, and `problem` why the values cannot be read.
+    `merged` are spellings of one number, which as codes would differ: 401.1 and 401.10.
     """
 
     form: str = "text"
     pattern: str | None = None
     remark: str | None = None
     problem: str | None = None
+    merged: tuple[str, ...] = ()
 
     @property
     def kind(self) -> Kind | None:
@@ -102,6 +105,11 @@ def read_text(cells: Cells, name: str) -> Reading:
         )
     if found is None:
         return Reading(remark=_doubt(text, rows, distinct, name))
+    if found.kind == "number" and len(distinct) <= _MOST_COMPARED:
+        numbers = np.asarray(found.typed(distinct))
+        values, counts = np.unique(numbers, return_counts=True)
+        twins = distinct.filter(numbers == values[counts.argmax()]).to_pylist()
+        found = replace(found, merged=tuple(twins) if len(twins) > 1 else ())
     if not (count := pc.sum(rows.filter(gaps)).as_py()):
         return found
     words = listed(pc.unique(text.filter(gaps)).to_pylist())

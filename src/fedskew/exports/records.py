@@ -7,10 +7,9 @@ import pyarrow.compute as pc
 
 from fedskew.core.types import Cells
 from fedskew.data.adapters.arrow import ArrowTable
-from fedskew.data.arrow_types import is_text
 from fedskew.data.cells import to_arrow
 from fedskew.data.data import Data
-from fedskew.data.table import Records, Table
+from fedskew.data.table import Records
 from fedskew.federation.reader import Reader
 from fedskew.formats.base import Layout, Writer
 from fedskew.partitions.state import State
@@ -24,24 +23,22 @@ def open_records(state: State, data: Data, writer: Writer) -> tuple[Records, Rea
         reader = Reader.of(state, data, lambda: table.column(str(label)))
         touched = {name for names in reader.shifter.touched.values() for name in names}
         columns = {
-            name: reader.columns[name].typed(table.column(name))
-            if name in touched
-            else _faithful(data.table, name)
+            name: reader.columns[name].typed(table.column(name)) if name in touched else _faithful(data, name)
             for name in table.names
         }
         table = ArrowTable(pa.table(columns))
     reader = Reader.of(state, data, lambda: table.column(str(label)))
     arrays = {c.name: c for c in data.schema.features if c.is_array} if writer.decodes else {}
+    index = tuple(c.name for c in data.schema.columns if c.role == "index") if writer.decodes else ()
     records = table.records()
-    return records, reader, Layout(records.schema, label, arrays, data.origin.format)
+    return records, reader, Layout(records.schema, label, arrays, index, data.origin.format)
 
 
-def _faithful(table: Table, name: str) -> Cells:
+def _faithful(data: Data, name: str) -> Cells:
     """A text table's column as numbers or truth values if that loses nothing, or else as its text."""
-    text = to_arrow(table.column(name))
-    if not is_text(text.type):
+    text = to_arrow(data.table.column(name))
+    if (reading := data.reading(name)) is None:
         return text
-    reading = table.reading(name)
     if reading.remark or reading.kind in (None, "date") or pc.any(pc.starts_with(text, "+")).as_py():
         return text
     typed = reading.typed(text)

@@ -49,13 +49,17 @@ class Binding:
         """The labels as shifts see them."""
         coded = self.state.target.coded
         by_code = self._shifter.classes is not None or self._labels is None
-        return self.reader.plain_y(coded.codes[rows], None if by_code else take(self._labels, rows))
+        return self.reader.plain_y(coded.codes[rows], None if by_code else self.stored_y(rows))
+
+    def stored_y(self, rows: Rows) -> Array:
+        """The labels as the user has them."""
+        return np.asarray(take(self._labels, rows))
 
     def y(self, rows: Rows) -> Array | None:
         """The shifted labels, in the form that the user's have."""
         if self._labels is None:
             return None
-        y: Array = self._labels[rows]
+        y = self.stored_y(rows)
         if not self._shifter.changes_y or not len(rows):
             return y
         groups = list(self._by_client(rows))

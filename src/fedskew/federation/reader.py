@@ -45,13 +45,11 @@ class Reader:
         shifter, columns, spellings = state.shifter, {}, None
         if shifter.changes_x:
             shifter = replace(shifter, blocks=blocks_of(data.schema))
-            if not shifter.touched:
+            data.warn_of_readings(data.schema.features)
+            if not shifter.blocks:
                 raise FedSkewError("Feature shifts need numbers, but the data has no numeric feature column.")
             names = (name for block in shifter.touched for name in block.columns or [block.name] if name)
             columns = {name: data.schema.by_name[name] for name in names}
-            for column in columns.values():
-                if column.reading is not None and column.reading.remark:
-                    data.notes.tell(column.reading.remark)
         if shifter.changes_y and data.label is not None and shifter.classes is not None:
             spellings = _spellings(labels(), state.target.coded)
         return cls(shifter, columns, data.label, state.target.coded.values, spellings)

@@ -6,7 +6,7 @@ from typing import Any
 import pyarrow as pa
 
 from fedskew.core.files import reading
-from fedskew.formats.base import Content, Files, Format, check_same_columns, stacked
+from fedskew.formats.base import Content, Files, Format, check_same_schemas, stacked
 from fedskew.formats.parts import Steps
 
 
@@ -29,8 +29,7 @@ def _table(path: Path) -> Any:
 
 def _read(files: Files) -> Content:
     tables = list(map(_table, files.paths))
-    for path, table in zip(files.paths, tables, strict=True):
-        check_same_columns(files.paths[0], tables[0].column_names, path, table.column_names)
+    check_same_schemas(files.paths, [table.schema for table in tables])
     return stacked(tables, "Arrow")
 
 

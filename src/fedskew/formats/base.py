@@ -14,7 +14,7 @@ from fedskew.core.text import listed
 from fedskew.core.types import Cells
 from fedskew.core.wording import option
 from fedskew.data.cells import decoded
-from fedskew.data.schema import Column
+from fedskew.data.schema import Column, check_class_names
 from fedskew.data.table import Table, check_names
 
 
@@ -86,6 +86,7 @@ class Layout:
     schema: Any
     label: str | None
     columns: Mapping[str, Column]
+    index: Sequence[str]
     source_format: str | None
 
     @property
@@ -104,6 +105,11 @@ class Layout:
     def others(self) -> list[str]:
         """The columns that are neither the label nor x alone."""
         return [name for name in self.schema.names if name not in (self.label, self.x)]
+
+    @property
+    def beside_x(self) -> list[str]:
+        """Those of the others that are no part of x: all if x is one array, or else the row index."""
+        return [name for name in self.others if self.x is not None or name in self.index]
 
     def array(self, cells: Cells, name: str, title: str) -> Cells | None:
         """A column's images or vectors as one array or sparse matrix, or None if it holds none."""
@@ -195,6 +201,19 @@ def check_same_columns(
             f"{first} and {other} do not both have the columns {listed(odd)}. Give all files the same, or "
             f"choose some with a pattern.{advice}"
         )
+
+
+def check_same_schemas(paths: Sequence[Path], schemas: Sequence[Any]) -> None:
+    """Fail unless files with these Arrow schemas can be one table."""
+    from fedskew.data.metadata import declared_columns
+
+    first = declared_columns(schemas[0])
+    for path, schema in zip(paths, schemas, strict=True):
+        check_names(schema.names, path)
+        check_same_columns(paths[0], schemas[0].names, path, schema.names)
+        if schema.metadata != schemas[0].metadata:
+            for name, column in declared_columns(schema).items():
+                check_class_names(first[name], column, f"{paths[0]} and {path}")
 
 
 def stacked(tables: Sequence[Any], title: str) -> Content:

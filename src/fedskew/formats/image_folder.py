@@ -31,7 +31,7 @@ class _Folder(ArrayTable):
         x = pa.StructArray.from_arrays(
             [pa.nulls(len(paths), pa.binary()), pa.array(paths)], fields=list(IMAGE_TYPE)
         )
-        super().__init__({"x": x, **columns}, x="x", label="label" if columns else None)
+        super().__init__({"x": x, **columns}, features=["x"], label="label" if columns else None)
 
     def declared(self, name: str) -> Column:
         if name != "x":
@@ -91,6 +91,9 @@ def _read(files: Files) -> Content:
 def _folder_columns(steps: Sequence[Steps], notes: Notes) -> dict[str, Array]:
     """The first folders are the classes, unless they hold folders of the same names: then those are."""
     first = np.array([step[0] for step in steps])
+    if min(map(len, steps)) > 2 and len({step[1] for step in steps}) == 1:
+        # As in amazon/images/cat, a folder that all have tells nothing.
+        steps = [(step[0], *step[2:]) for step in steps]
     if min(map(len, steps)) < 3:
         return {"label": first}
     second = np.array([step[1] for step in steps])

@@ -96,6 +96,7 @@ def _write(path: Path, client: str, tables: Iterable[Any], layout: Layout) -> No
         "y": [None] * len(table) if layout.label is None else _to_json(table, layout.label, layout)
     }
     others = {name: _to_json(table, name, layout) for name in layout.others}
+    beside = {name: others.pop(name) for name in layout.beside_x}
     if layout.source_format == "leaf" and "x" in layout.schema.names:
         entry["x"] = _to_json(table, "x", layout)
     elif layout.x is None:
@@ -103,7 +104,7 @@ def _write(path: Path, client: str, tables: Iterable[Any], layout: Layout) -> No
     else:
         x = _dense(table, layout.x, layout)
         entry["x"] = x.reshape(len(x), math.prod(x.shape[1:])).tolist()
-        entry |= {"columns": others} if others else {}
+    entry |= {"columns": beside} if beside else {}
     content = {"users": [client], "num_samples": [len(table)], "user_data": {client: entry}}
     path.write_text(json.dumps(content, default=str), "utf-8")
 

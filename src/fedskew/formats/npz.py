@@ -1,7 +1,7 @@
 """NumPy's archives: x and y under their usual keys, and other arrays as columns."""
 
 import zipfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -123,34 +123,37 @@ def _read(files: Files) -> Content:
             arrays["x" if name == x else name] = Late(
                 sum(lengths_of(name)), like, partial(_joined, entries(name))
             )
-    alone = sparse or (x is not None and not first[x][1].names)
-    if alone and (others := [name for name in arrays if name not in ("x", label)]):
+    features = ["x"] if sparse else [] if x is None else first[x][1].names or ["x"]
+    if features and (others := [name for name in arrays if name not in (*features, label)]):
         files.notes.tell(
             f"Took x for the features, and left out {listed(others)}. {option('x')} overrules that."
         )
-    return Content(ArrayTable(arrays, x="x" if alone else None, label=label), lengths)
+    return Content(ArrayTable(arrays, features=features, label=label), lengths)
 
 
 def _write(path: Path, client: str, tables: Iterable[Any], layout: Layout) -> None:
     table = pa.concat_tables([layout.empty, *tables])
     columns = {name: _to_numpy(table[name], name, layout) for name in layout.others}
-    arrays: dict[str, Any] = (
-        {} if layout.label is None else {"y": _to_numpy(table[layout.label], layout.label, layout)}
-    )
-    records = np.empty(len(table), [(name, a.dtype, a.shape[1:]) for name, a in columns.items()])
-    for name, array in columns.items():
-        records[name] = array
+    beside = {name: columns.pop(name) for name in layout.beside_x}
+    arrays: dict[str, Any] = {"columns": _structured(beside, len(table))} if beside else {}
+    if layout.label is not None:
+        arrays["y"] = _to_numpy(table[layout.label], layout.label, layout)
     floats = all(a.ndim == 1 and a.dtype.kind == "f" for a in columns.values())
     if layout.x is not None:
-        arrays |= _named(layout.array(table[layout.x], layout.x, ".npz")) | (
-            {"columns": records} if columns else {}
-        )
+        arrays |= _named(layout.array(table[layout.x], layout.x, ".npz"))
     elif floats and len({layout.schema.field(name).type for name in columns}) == 1:
         arrays["x"] = np.column_stack(list(columns.values()))
     elif columns:
-        arrays["x"] = records
+        arrays["x"] = _structured(columns, len(table))
     with path.open("wb") as file:
         np.savez(file, **arrays)
+
+
+def _structured(columns: Mapping[str, Array], rows: int) -> Array:
+    records = np.empty(rows, [(name, a.dtype, a.shape[1:]) for name, a in columns.items()])
+    for name, array in zip(records.dtype.names or (), columns.values(), strict=True):
+        records[name] = array
+    return records
 
 
 def _named(x: Cells) -> dict[str, Any]:

@@ -23,8 +23,15 @@ from fedskew.data.cells import take
 from fedskew.data.metadata import declared_columns
 from fedskew.data.schema import Column
 from fedskew.data.spelling import read_text
-from fedskew.data.table import BATCH_BYTES, HEAD_ROWS, Records, Table, check_names
-from fedskew.formats.base import Content, Files, Format, Layout, Writer, check_same_columns
+from fedskew.data.table import BATCH_BYTES, HEAD_ROWS, Records, Table
+from fedskew.formats.base import (
+    Content,
+    Files,
+    Format,
+    Layout,
+    Writer,
+    check_same_schemas,
+)
 from fedskew.formats.parquet_batches import Stretch
 
 # Row groups that are read again and again, as for clustering, are kept in this much memory.
@@ -51,9 +58,7 @@ class ParquetTable(Table):
 
     def __init__(self, paths: Sequence[Path]) -> None:
         footers, schemas = zip(*map(_footer, paths), strict=True)
-        for path, schema in zip(paths, schemas, strict=True):
-            check_names(schema.names, path)
-            check_same_columns(paths[0], schemas[0].names, path, schema.names)
+        check_same_schemas(paths, schemas)
         try:
             self._schema = pa.unify_schemas(schemas, promote_options="permissive")
         except pa.ArrowException as error:

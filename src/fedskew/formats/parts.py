@@ -13,7 +13,7 @@ from fedskew.core.text import listed
 
 _WORDS = {
     "train": ("train", "training", "trainset"),
-    "val": ("val", "valid", "validation", "dev"),
+    "val": ("val", "valid", "validation", "dev", "eval"),
     "test": ("test", "testing", "testset", "t10k"),
 }
 _PART_OF = {word: part for part, words in _WORDS.items() for word in words}
@@ -34,8 +34,9 @@ def split_off_part(source: str) -> tuple[str, str | None]:
 
 @lru_cache(maxsize=4096)
 def part_named(name: str) -> str | None:
-    """The part that a word in a name stands for, as in train-00000.parquet or x_test."""
-    found = {_PART_OF[word] for word in re.findall(r"t10k|[a-z]+", name.lower()) if word in _PART_OF}
+    """The part that a word in a name stands for, as in train-00000.parquet, x_test or KDDTrain."""
+    words = map(str.lower, re.findall(r"[tT]10[kK]|[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name))
+    found = {_PART_OF[word] for word in words if word in _PART_OF}
     return found.pop() if len(found) == 1 else None
 
 

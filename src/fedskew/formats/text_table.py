@@ -126,8 +126,11 @@ def _names(header: list[str], path: Path, notes: Notes) -> list[str]:
 
 def _warn_of_total(cells: Any, path: Path, notes: Notes) -> None:
     last = _line(cells, len(cells) - 1) if len(cells) > 1 else []
-    for column, cell in zip(cells.columns, last, strict=False):
-        if _TOTAL.match(cell) and len(cell) < 30 and pc.sum(pc.equal(column, column[-1])).as_py() == 1:
+    for place, (column, cell) in enumerate(zip(cells.columns, last, strict=False)):
+        # A total's first cell may also be empty, or say All, as pandas has it.
+        unnamed = place == 0 and cell in ("", "All") and column.null_count <= (not cell) and len(cells) > 3
+        word = _TOTAL.match(cell) and len(cell) < 30
+        if (unnamed or word) and (pc.sum(pc.equal(column, column[-1])).as_py() or 1) == 1:
             notes.warn(
                 f"The last row of {path.name}, {','.join(last)[:80]!r}, looks like a total, but is read as "
                 f"data. Leave it out with {option('skip_footer', 1)}."

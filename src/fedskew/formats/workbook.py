@@ -53,6 +53,12 @@ def _cells(path: Path, files: Files) -> Any:
     titles = int((filled > 1).argmax()) if options.names is None and filled.max() > 2 else 0
     for line in text[:titles]:
         warn_of_title("".join(line), path, files.notes)
+    filled = text[titles:] != ""
+    if len(filled) > 1 and len(empty := text[titles][filled[0] & ~filled[1:].any(axis=0)]):
+        files.notes.warn(
+            f"In {path.name}, {listed(empty)} has no values. If it has formulas, save the file from a "
+            "spreadsheet program, which works them out."
+        )
     columns = [pa.array(column, pa.string(), mask=column == "") for column in text[titles:].T]
     return pa.table(columns, names=list(map(str, range(len(columns)))))
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fedskew.core.errors import missing_extra
+from fedskew.core.errors import FedSkewError, missing_extra
 from fedskew.core.types import Array, Cells, Rows
 from fedskew.data.adapters.datasets import is_dataset, item_features, item_label
 from fedskew.data.arguments import unwrapped
@@ -84,7 +84,14 @@ class _OwnItems(_Items):
             return item
         parts = list(item) if isinstance(item, tuple | list) else [item]
         if shifter.changes_y and label is not None:
-            parts[1] = _label_like(item_label(item), label)
+            own, stored = item_label(item), self._binding.stored_y(row)[0]
+            if np.ndim(stored) == 0 and not np.array_equal(np.ravel(own), [stored]):
+                raise FedSkewError(
+                    f"Item {row[0]:,} of the dataset has the label {own}, but the dataset stores {stored} "
+                    "for it, and the shifts start from that. Make its stored labels those that its items "
+                    "yield."
+                )
+            parts[1] = _label_like(own, label)
         if shifter.changes_x:
             batch = {"x": np.array(item_features(item))[None]}
             x = self._binding.reader.features(client, row, self._binding.plain_y(row), batch)["x"][0]

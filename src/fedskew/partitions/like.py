@@ -42,6 +42,11 @@ def like_state(state: State, other: Any, exact: bool) -> State:
     else:
         read = [over] if isinstance(over, str) and state.strata and data.table.lookup(over) else []
         strata = encode(data.values(read[0], "over"), values_in(read[0], "over")) if read else None
+        if strata and state.strata and (new := ~np.isin(strata.values, state.strata.values)).any():
+            notes.warn(
+                f"No client has {listed(strata.values[new])} in {read[0]!r}, so those "
+                f"{strata.totals[new].sum():,} rows follow only the label mixes."
+            )
         also = f" and its mixes of {read[0]!r}" if read else ""
         notes.keep(f"Spread like another split, by its label mixes{also}.")
         if recipe and ((over is not None and not read) or recipe.within or scheme._places_rows()):

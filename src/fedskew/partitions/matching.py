@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from fedskew.core.errors import FedSkewError
+from fedskew.core.text import listed
 from fedskew.core.wording import either
 from fedskew.data.arguments import open_data, open_pair, unwrapped
 from fedskew.data.data import Data
@@ -23,12 +24,20 @@ def as_split(state: State, data: Data) -> Data:
         return data
     label = data.known.label or (state.schema.label and table.find(state.schema.label))
     saved_names, columns = state.schema.by_name, dict(data.known.by_name)
+    overruled = []
     for saved in state.schema.columns:
         name = table.lookup(saved.name) or saved.name
         name = saved.name if name in saved_names else name
         role = "ignored" if saved.role == "label" and name != label else saved.role
         said = columns.pop(name, saved)
+        if saved.role == "feature" and saved.shifted and (said.role == "ignored" or said.shifted is False):
+            overruled.append(name)
         columns[name] = replace(saved, name=name, role=role or said.role, kind=saved.kind or said.kind)
+    if overruled and state.shifter.changes_x:
+        data.notes.warn(
+            f"The split took {listed(overruled)} for features, so its shifts may still change them. To spare "
+            "them, say so when you make the split."
+        )
     known = Schema(tuple(columns.values()), state.schema.version_1)
     return replace(data, known=known.saying([label] if label else [], role="label"))
 

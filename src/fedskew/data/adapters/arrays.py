@@ -1,6 +1,6 @@
 """NumPy arrays, SciPy matrices and what is indexed like them."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -36,12 +36,18 @@ class Late:
 
 
 class ArrayTable(Table):
-    """Named arrays of one length. If `x` names one, that is the features."""
+    """Named arrays of one length. If `features` names some, no others are."""
 
     def __init__(
-        self, arrays: Mapping[str, Any], *, x: str | None = None, label: str | None = None, named: bool = True
+        self,
+        arrays: Mapping[str, Any],
+        *,
+        features: Collection[str] = (),
+        label: str | None = None,
+        named: bool = True,
     ) -> None:
-        self._arrays, self._x, self.names, self.label, self.named = arrays, x, list(arrays), label, named
+        self._arrays, self._features, self.names = arrays, set(features), list(arrays)
+        self.label, self.named = label, named
         self._rows = common_length(map(count_rows, arrays.values()))
 
     def __len__(self) -> int:
@@ -53,7 +59,7 @@ class ArrayTable(Table):
 
     def declared(self, name: str) -> Column:
         array = self._arrays[name]
-        role: Role | None = None if self._x is None else "feature" if name == self._x else "ignored"
+        role: Role | None = "feature" if name in self._features else "ignored" if self._features else None
         like: Any = array.like if isinstance(array, Late) else array
         if is_arrow(like):
             from fedskew.data.metadata import column_of_type
@@ -62,7 +68,7 @@ class ArrayTable(Table):
         if like.dtype == object and holds_arrays(like):
             return Column(name, role, "image" if np.ndim(like[0]) > 1 else "vector", shifted=True)
         numeric = like.dtype.kind in "biuf"
-        if len(like.shape) > 1 or (numeric and name == self._x):
+        if len(like.shape) > 1 or (numeric and self._features == {name} == {"x"}):
             shape = None if isinstance(array, Late) else tuple(like.shape[1:])
             return Column(name, role, "image" if len(like.shape) > 2 else "vector", shifted=True, shape=shape)
         kinds: dict[str, Kind] = {"b": "category", "S": "category", "M": "date", "m": "date"}
@@ -74,7 +80,7 @@ class ArrayTable(Table):
         # Arrays of different shapes must all go out as one type.
         ragged = [n for n, a in self._arrays.items() if isinstance(a, np.ndarray) and a.dtype == object]
         arrays = {**self._arrays, **{name: to_arrow(self._arrays[name]) for name in ragged}}
-        return ArrayTable(arrays, x=self._x, label=self.label)
+        return ArrayTable(arrays, features=self._features, label=self.label)
 
 
 def common_length(lengths: Iterable[int]) -> int:
@@ -87,4 +93,4 @@ def common_length(lengths: Iterable[int]) -> int:
 def labelled(x: Any, y: Any) -> ArrayTable:
     """The table of a source that has features, labels or both."""
     arrays = {name: array for name, array in (("x", x), ("label", y)) if array is not None}
-    return ArrayTable(arrays, x="x", label=None if y is None else "label")
+    return ArrayTable(arrays, features=["x"], label=None if y is None else "label")

@@ -21,7 +21,7 @@ from fedskew.data.table import Table
 
 _LABEL_ATTRIBUTES = ("targets", "labels", "train_labels", "test_labels", "_labels")
 # Stored labels are checked against this many items, each of another class.
-_CHECKED_ITEMS = 8
+_CHECKED_ITEMS = 16
 
 
 def is_dataset(data: Any) -> bool:

@@ -30,7 +30,12 @@ class FrameTable(Table):
 
     def column(self, name: str) -> Cells:
         if name not in self._columns:
-            self._columns[name] = without_views(self._frame.get_column(name).to_arrow())
+            series = self._frame.get_column(name)
+            try:
+                self._columns[name] = without_views(series.to_arrow())
+            except pa.ArrowException:
+                # Arrow lacks the type, as it does Polars' 128-bit integers.
+                self._columns[name] = without_views(series.cast(nw.String).to_arrow())
         return self._columns[name]
 
     def declared(self, name: str) -> Column:

@@ -1,6 +1,7 @@
 """pandas data frames."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -34,12 +35,14 @@ class PandasTable(Table):
         return self._frame.iloc[:, self._places[name]]
 
     def column(self, name: str) -> Cells:
-        return _cells(self._series(name))
+        return series_cells(self._series(name))
 
     def take(self, rows: Rows, names: Sequence[str]) -> dict[str, Cells]:
         # What objects become in Arrow depends on all of them.
         return {
-            name: take(self._objects(name), rows) if series.dtype == object else _cells(series.iloc[rows])
+            name: take(self._objects(name), rows)
+            if series.dtype == object
+            else series_cells(series.iloc[rows])
             for name in names
             for series in [self._series(name)]
         }
@@ -55,7 +58,10 @@ class PandasTable(Table):
 
     def declared(self, name: str) -> Column:
         kind = self.take(np.arange(0), [name])[name].type
-        return declared_columns(pa.schema({name: kind}))[name]
+        column, dtype = declared_columns(pa.schema({name: kind}))[name], self._series(name).dtype
+        # Numbers that pandas holds as objects, or in a sparse column, cannot take any value.
+        loose = dtype == np.dtype(object) or hasattr(dtype, "fill_value")
+        return replace(column, shifted=False) if loose and column.kind == "number" else column
 
     def frame(self, rows: Rows, names: Sequence[str], changed: Mapping[str, Cells]) -> Any:
         import pandas as pd
@@ -73,7 +79,12 @@ class PandasTable(Table):
         import pandas as pd
 
         # pandas is left to describe its index and its own types, but cannot convert every sort of object.
-        objects = [name for name in self.names if self._series(name).dtype == object]
+        kinds = zip(self.names, self._frame.dtypes, strict=True)
+        objects = [
+            name
+            for name, kind in kinds
+            if kind == np.dtype(object) or _is_foreign(kind) or hasattr(kind, "fill_value")
+        ]
         frame = self._frame.set_axis(self.names, axis=1).assign(**dict.fromkeys(objects))
         numbered = frame.index.name is None and frame.index.equals(pd.RangeIndex(len(frame)))
         table = pa.Table.from_pandas(frame, preserve_index=not numbered)
@@ -82,10 +93,28 @@ class PandasTable(Table):
         return ArrowTable(pa.table(columns, metadata=table.schema.metadata), gives_arrays=False)
 
 
-def _cells(series: Any) -> Cells:
+def series_cells(series: Any) -> Cells:
+    """A series in Arrow. Periods become dates, and what Arrow lacks, such as ranges, categories."""
     if series.dtype == object:
         return to_arrow(series.to_numpy())
+    if _is_foreign(series.dtype):
+        return pa.array(
+            series.astype(str).where(series.notna()), pa.string(), from_pandas=True
+        ).dictionary_encode()
+    if hasattr(series.dtype, "freq"):
+        return pa.array(series.dt.to_timestamp())
+    if isinstance(series.dtype, np.dtype):
+        return pa.array(series.astype(series.dtype.newbyteorder("=")))
     return without_views(pa.array(series.sparse.to_dense() if hasattr(series, "sparse") else series))
+
+
+def _is_foreign(dtype: Any) -> bool:
+    """Ranges, categories of ranges or periods, and complex or very long numbers."""
+    if hasattr(dtype, "categories"):
+        return _is_foreign(dtype.categories.dtype) or hasattr(dtype.categories.dtype, "freq")
+    return hasattr(dtype, "closed") or (
+        isinstance(dtype, np.dtype) and dtype.kind in "cf" and dtype.char not in "efd"
+    )
 
 
 def _like(series: Any, cells: Cells) -> Any:
