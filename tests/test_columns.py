@@ -128,9 +128,10 @@ def test_a_stored_index_is_no_feature(shell, file):
     assert out.drop(columns=["v", "y", "site"]).iloc[:, -1].tolist() == frame.index[200:].tolist()
     part = fs.partition(frame, fs.Natural("site"), label="y", shifts=[fs.Noise(9)])
     np.testing.assert_allclose(out.v, part.bind(frame)[1][0].v)
-    for form in ("npz", "leaf"):
+    # LEAF's rows have no names, so they keep the site.
+    for form, width in {"npz": 1, "leaf": 2}.items():
         fs.export(fs.partition(frame, fs.Natural("site"), label="y"), file, form, form)
-        assert fs.read(form).x.shape == (400, 2)
+        assert fs.read(form).x.shape == (400, width)
 
 
 @pytest.mark.parametrize("width", [8, 96])
@@ -422,8 +423,54 @@ def test_pandas_types_that_arrow_lacks(table, tmp_path):
     assert pd.read_parquet(tmp_path / "out/client_0/train.parquet").boxed.equals(table.age[:100])
 
 
-def test_an_export_says_when_the_split_overrules_its_flags(shell, table):
+@pytest.mark.parametrize("flag", [("--ignore", "age"), ("--kind", "age=category")])
+def test_a_column_can_be_spared_at_the_export_and_the_others_keep_their_noise(shell, table, flag):
     table.to_csv("t.csv", index=False)
-    shell("split", "t.csv", "--label", "y", "--clients", 1, "--shift", "noise:[1]", "-o", "s.npz")
-    for number, flag in enumerate([("--ignore", "age"), ("--kind", "age=category")]):
-        assert "may still change" in shell("export", "s.npz", "t.csv", *flag, "-o", number).stderr
+    shell("split", "t.csv", "--label", "y", "--clients", 1, "--shift", "noise:[9]", "-o", "s.npz")
+    shell("export", "s.npz", "t.csv", *flag, "-o", "out")
+    out = pd.read_parquet("out/client_0/train.parquet")
+    assert out.age.equals(table.age)
+    assert out.dose.equals(fs.load("s.npz").bind(table)[0][0].dose)
+
+
+def test_what_only_looks_like_a_vector_an_id_or_an_index_is_left_as_it_is():
+    frame = pd.DataFrame({"column1": range(60), "body_mass_index": 22.5, "tokens": [[1, 2, 3]] * 60, "y": 0})
+    x = fs.partition(frame, label="y", clients=1, shifts=[fs.Noise([9])]).bind(frame)[0][0]
+    assert [x[name].equals(frame[name]) for name in x] == [False, False, True]
+
+
+@pytest.mark.parametrize(
+    "cells", [[np.zeros((2, 2)), np.zeros((2, 2, 3))], [{}, [1]], [Image.new("L", (2, 2))] * 2]
+)
+def test_objects_are_carried_in_a_frame_and_never_exported_as_their_spelling(cells, tmp_path):
+    frame = pd.DataFrame({"odd": pd.Series(cells, dtype=object), "v": 0.0, "y": [0, 1]})
+    part = fs.partition(frame, label="y", clients=1, shifts=[fs.Noise([9])])
+    assert part.bind(frame)[0][0].odd[1] is cells[1]
+    with pytest.raises(fs.FedSkewError, match="Column 'odd'"):
+        fs.export(part, frame, tmp_path / "out")
+
+
+def test_images_of_mixed_sizes_are_copies():
+    images = np.fromiter([np.ones((5, 5)), np.ones((6, 5))], object)
+    fs.partition([0, 1], clients=1).bind(images, [0, 1])[0][0][0][:] = 0
+    assert images[0].all()
+
+
+def test_a_recipe_and_an_export_keep_the_choice_of_features(table, tmp_path):
+    frame = table.assign(zip=np.arange(300) % 2)
+    part = fs.partition(fs.read(frame, "y", ignore=["zip"]), fs.Shards(), clients=3, over=fs.Clusters(3))
+    assert fs.partition(frame, part.recipe) == part
+    fs.export(part, frame, tmp_path / "out")
+    assert fs.read(tmp_path / "out").x.column_names == ["age", "dose", "site"]
+
+
+def test_features_that_were_clustered_must_keep_their_order(table, tmp_path):
+    frame = table[["age", "dose", "site"]].assign(v=list(np.random.default_rng(0).normal(size=(300, 4))))
+    part = fs.partition(frame, fs.Shards(), clients=3, over=fs.Clusters(3))
+    frame.to_json(tmp_path / "t.jsonl", orient="records", lines=True)
+    fs.export(part, tmp_path / "t.jsonl", tmp_path / "same")
+    assert len(part.bind(frame.assign(age=frame.age / 10, dose=frame.dose.fillna(0)))) == 3
+    with pytest.warns(fs.FedSkewWarning, match="features that were clustered"):
+        part.bind(frame[::-1])
+    with pytest.raises(fs.FedSkewError, match="features that were clustered"):
+        fs.export(part, frame[::-1], tmp_path / "out")

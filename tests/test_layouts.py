@@ -422,3 +422,25 @@ def test_codes_that_spell_one_number_are_named_and_can_be_kept_apart(shell):
     shell(*words, "--kind", "y=category")
     shell("export", "s.npz", "t.csv", "-o", "out")
     assert pq.read_table("out/client_0/train.parquet")["y"].to_pylist() == ["401.1", "401.10", "250"] * 4
+
+
+def test_a_parquet_file_that_changes_under_a_federation_is_an_error(shell, table):
+    table.to_parquet("t.parquet")
+    fed = fs.partition(data := fs.read("t.parquet", "y"), clients=2).bind(data)
+    table.assign(age=table.age.to_numpy()[::-1]).to_parquet("t.parquet")
+    with pytest.raises(fs.FedSkewError, match="changed while"):
+        fed[0]
+
+
+def test_an_option_that_a_format_lacks_is_not_passed_over(shell, table):
+    table.to_parquet("t.parquet")
+    assert (
+        "--skip-footer does not apply"
+        in shell("split", "t.parquet", "--skip-footer", 1, "--clients", 1, "-o", "s.npz").stderr
+    )
+
+
+def test_clients_whose_names_have_a_parts_word(shell):
+    for name in ("val_verde", "test_valley", "leeds", "york"):
+        put(f"d/{name}.csv", f"y\n{name}\n")
+    assert len(fs.read("d")) == 4

@@ -1,5 +1,6 @@
 """fedskew diagnose."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -59,9 +60,10 @@ def diagnose(
     if html is not None:
         check_target(html, force)
     if split is not None:
-        part, data = open_split(split, source, flags)
-        fed = part.bind(data)
-        ignored = [c.name for c in data.known.columns if c.role == "ignored"] if data else []
+        # The shifts apply to all their columns, and only the diagnosis leaves some out.
+        part, data = open_split(split, source, replace(flags, ignore=None, features=None))
+        fed, said = part.bind(data), flags.say(data or flags.open(source)).known.columns
+        ignored = [column.name for column in said if column.role == "ignored"]
         result = entry.diagnose(fed, seed=seed, numeric=numeric, ignore=ignored)
     elif against is not None:
         train, test = _labelled(flags.open(source)), flags.files(against)

@@ -60,7 +60,10 @@ class SourceFlags:
 
     def open(self, source: str, part: str | None = None) -> Data:
         """A source, with what the flags say of its columns."""
-        data = self.files(source, part)
+        return self.say(self.files(source, part))
+
+    def say(self, data: Data) -> Data:
+        """The data, with what the flags say of its columns."""
 
         def columns(given: list[str]) -> list[str]:
             # A comma separates names unless it is part of one.

@@ -105,8 +105,7 @@ def split(
     data = with_label(data, None if data.known.label else chosen.label)
     chosen = replace(chosen, label=flags.label or data.known.label)
     if flags.features or flags.ignore:
-        # The recipe keeps the choice, so that it gives the same split again.
-        chosen = replace(chosen, x=[column.name for column in data.schema.features] or None)
+        chosen = replace(chosen, x=None)
     part = partition(data, chosen)
     state = state_of(part)
     if state.target.kind == "none":

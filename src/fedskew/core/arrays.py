@@ -9,6 +9,8 @@ from fedskew.core.types import Array, Codes, Counts, Owner, Rows
 
 # Rows at a time: temporary arrays of this length stay in the processor's cache.
 CHUNK = 1 << 18
+# Features pass through in blocks of about this many values, for the same reason.
+BLOCK_VALUES = 1 << 19
 
 
 def chunks(length: int, step: int = CHUNK) -> Iterator[slice]:

@@ -7,6 +7,9 @@ from typing import Any
 
 import numpy as np
 
+# Thai, Japanese and Chinese letters, which are written without spaces, as ranges for a pattern.
+UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u4e00-\u9fff"
+
 
 def printable(item: object) -> str:
     """Text with control characters spelled out, so that none can steer a terminal."""

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from fedskew.core.arrays import as_objects
+from fedskew.core.errors import FedSkewError
 from fedskew.core.types import Array, Cells, Rows
 from fedskew.data.schema import Column
 from fedskew.data.sparse import is_sparse, is_sparse_type, sparse_from_arrow, sparse_to_arrow
@@ -82,10 +83,19 @@ def to_arrow(cells: Cells) -> Cells:
         return from_arrays(cells)
     try:
         return pa.array(cells if cells.ndim == 1 else cells.tolist(), from_pandas=True)
-    except (pa.ArrowException, OverflowError):
+    except (pa.ArrowException, OverflowError, ValueError):
+        if odd := [kind.__name__ for kind in set(map(type, cells.ravel())) if not _has_spelling(kind)]:
+            raise FedSkewError(f"Arrow cannot hold this mix of objects, such as a {min(odd)}.") from None
         # Numbers and text in one column.
         gaps = (cells != cells) | np.equal(cells, np.array(None))
         return pa.array(cells.astype(str), mask=gaps) if cells.ndim == 1 else from_tensor(cells.astype(str))
+
+
+def _has_spelling(kind: type) -> bool:
+    """Whether a value's text says all of it, as that of a number or a path does."""
+    is_array = hasattr(kind, "__array_interface__") and not issubclass(kind, np.generic)
+    nameless = all(getattr(kind, name) is getattr(object, name) for name in ("__repr__", "__str__"))
+    return not (is_array or nameless or issubclass(kind, list | dict | set))
 
 
 def holds_arrays(cells: Array) -> bool:

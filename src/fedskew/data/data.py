@@ -1,54 +1,29 @@
 """Data: a table with its schema. Nothing downstream asks what container the table came from."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from fedskew.core.arrays import as_objects
 from fedskew.core.errors import FedSkewError
 from fedskew.core.notes import Notes
 from fedskew.core.text import listed
 from fedskew.core.types import Array, Cells, Rows
 from fedskew.core.wording import either, option
-from fedskew.data.cells import decoded, is_arrow, to_arrow
+from fedskew.data.cells import decoded, holds_arrays, is_arrow, to_arrow
 from fedskew.data.columns import as_column, as_numbers, as_numpy, encode_with_gaps, flat_column, values_in
 from fedskew.data.infer import settle
 from fedskew.data.labels import fingerprint
+from fedskew.data.origin import Origin
 from fedskew.data.schema import Column, Schema
 from fedskew.data.sparse import is_sparse
 from fedskew.data.table import Table
 
 if TYPE_CHECKING:
     from fedskew.data.spelling import Reading
-
-
-@dataclass(frozen=True)
-class Origin:
-    """Where data on disk came from: its `format`, and each file's size and time when it was opened.
-
-    `clients` gives each row's client, if the rows came in a file or an entry for each.
-    """
-
-    format: str | None = None
-    stamps: Mapping[Path, tuple[int, int]] = field(default_factory=dict)
-    clients: Callable[[], Array] | None = None
-
-    @staticmethod
-    def stamp(path: Path) -> tuple[int, int]:
-        """What changes when a file is written."""
-        status = path.stat()
-        return status.st_size, status.st_mtime_ns
-
-    def check_unchanged(self) -> None:
-        """Fail if a file has been written since it was opened."""
-        for path, stamp in self.stamps.items():
-            if not path.exists() or self.stamp(path) != stamp:
-                raise FedSkewError(
-                    f"{path} changed while it was being read. Run this again once it is at rest."
-                )
 
 
 @dataclass(frozen=True, eq=False)
@@ -191,6 +166,8 @@ class Data:
         if (column := self.lone_column) is not None:
             cells = (changed or self.take(rows, [column]))[column.name]
             x = decoded(cells, column) if column.is_array else as_numpy(cells)
+            if not is_sparse(x) and holds_arrays(x):
+                return as_objects([None if cell is None else cell.copy() for cell in x])
             return x if is_sparse(x) else np.ascontiguousarray(x)
         if not self.table.untyped:
             return self.table.frame(rows, [column.name for column in self.shown], changed)

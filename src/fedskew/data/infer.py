@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from fedskew.core.notes import LOG, Notes
-from fedskew.core.text import joined, listed
+from fedskew.core.text import UNSPACED, joined, listed
 from fedskew.core.types import Cells
 from fedskew.core.wording import either, option
 from fedskew.data.cells import to_arrow
@@ -15,12 +15,12 @@ from fedskew.data.table import Table
 
 _ID = re.compile(r"(.*[_ .-])?(?i:id|idx|index|key|uid|uuid)|.*[a-z](Id|ID)")
 # What the first columns are called where a frame was saved as CSV with its index.
-_UNNAMED = re.compile(r"|column\d+|Unnamed: \d+(\.\d+)?")
+_UNNAMED = re.compile(r"|Unnamed: \d+(\.\d+)?")
+_BLANK = re.compile(r"column\d+")
 _MOST_LEVELS = 3
 # Strings are free text if they seldom repeat and have several words. Cities and codes are categories.
 _FEWEST_TEXTS = 30
 _FEWEST_WORDS = 3
-_UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]"
 
 
 def settle(table: Table, known: Schema, notes: Notes) -> Schema:
@@ -85,6 +85,7 @@ def _with_role(declared: Column, said: Column | None) -> Column:
 
 def _looked_at(column: Column, cells: Cells, table: Table) -> Column:
     """The kind of a column whose type does not tell, from its first cells."""
+    import pyarrow as pa
     import pyarrow.compute as pc
 
     from fedskew.data.arrow_types import innermost, is_tensor, is_text
@@ -100,7 +101,12 @@ def _looked_at(column: Column, cells: Cells, table: Table) -> Column:
     if is_tensor(cells.type):
         # Lists of different lengths are tags or tokens, and no measurements.
         regular = len(pc.unique(pc.list_value_length(cells)).drop_null()) == 1
-        return replace(column, kind="vector" if regular else "other", shifted=regular)
+        return replace(
+            column,
+            kind="vector" if regular else "other",
+            shifted=regular,
+            whole=not pa.types.is_floating(innermost(cells.type)[0]),
+        )
     inner, depth = innermost(cells.type)
     if not is_text(inner):
         return replace(column, kind=column_of_type(column.name, cells.type).kind)
@@ -126,7 +132,7 @@ def _is_prose(cells: Cells) -> bool:
     if len(texts) <= min(max(_FEWEST_TEXTS, rows / 20), rows / 2):
         return False
     # Chinese, Japanese and Thai have no spaces. Two of their letters make about a word.
-    words = pc.count_substring_regex(texts, rf"{_UNSPACED}{{1,2}}|\S*\pL\S*")
+    words = pc.count_substring_regex(texts, rf"[{UNSPACED}]{{1,2}}|\S*\pL\S*")
     return bool(pc.mean(words).as_py() >= _FEWEST_WORDS)
 
 
@@ -164,7 +170,9 @@ def _with_kind(found: Column, said: Column | None, table: Table, version_1: bool
 
 def _unnamed_index(undecided: Sequence[Column], table: Table) -> list[str]:
     """The first columns, if they have no names of their own while the others do."""
-    unnamed = [name for name in table.names if _UNNAMED.fullmatch(name)]
+    unnamed = [
+        name for name in table.names if _UNNAMED.fullmatch(name) or (table.untyped and _BLANK.fullmatch(name))
+    ]
     first = undecided[: len(unnamed)]
     if unnamed != [column.name for column in first] or not 0 < len(unnamed) < min(
         len(undecided), _MOST_LEVELS + 1
@@ -189,12 +197,15 @@ def _guess_roles(columns: list[Column], table: Table, version_1: bool, notes: No
     def role(column: Column) -> Role:
         if not arrays or column.name in images or (column.is_array and not images):
             return "feature"
-        if _ID.fullmatch(column.name):
+        if _ID.fullmatch(column.name) and column.whole is not False:
             return "id"
         # Beside an embedding, text is what was embedded, and a ClassLabel is another label.
         return "ignored" if alone or column.class_names or column.kind in ("text", "other") else "feature"
 
     guessed = [replace(column, role=role(column), guessed=True) for column in columns]
+    if not version_1 and sum(bool(c.shifted) for c in guessed if c.role == "feature") > 1:
+        # Beside other numbers, lists of whole numbers are tokens, masks or tags.
+        guessed = [replace(c, shifted=False) if c.kind == "vector" and c.whole else c for c in guessed]
     if others := [column.name for column in guessed if column.role != "feature"]:
         kept = [column.name for column in guessed if column.role == "feature"]
         notes.tell(f"Took {listed(kept)} for the features, and left out {listed(others)}. {_overrule()}")

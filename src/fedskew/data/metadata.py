@@ -60,7 +60,9 @@ def column_of_type(name: str, kind: Any) -> Column:
         return Column(name, kind="date")
     inner, depth = innermost(kind)
     if is_sparse_type(kind) or (is_tensor(kind) and (depth > 1 or hasattr(storage(kind), "list_size"))):
-        return Column(name, kind="image" if depth > 1 else "vector", shifted=True)
+        return Column(
+            name, kind="image" if depth > 1 else "vector", shifted=True, whole=pa.types.is_integer(inner)
+        )
     if (is_text(inner) and storage(kind) == kind) or is_tensor(kind) or may_hold_images(kind):
         return Column(name)
     return Column(name, kind="other" if pa.types.is_nested(storage(kind)) else "category")

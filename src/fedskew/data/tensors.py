@@ -45,6 +45,10 @@ def from_tensor(array: Array) -> Cells:
 
 def from_arrays(arrays: Array) -> Cells:
     """Nested lists of any lengths, from an array whose objects are arrays or None."""
+    if len({np.ndim(array) for array in arrays if array is not None}) > 1:
+        raise FedSkewError(
+            "Arrow cannot hold arrays of different dimensions, such as grey and colour images."
+        )
     shapes = np.array([array.shape for array in arrays if array is not None], np.int64)
     cells = pa.array(np.concatenate([array.ravel() for array in arrays if array is not None]))
     for depth in range(shapes.shape[1] - 1, -1, -1):

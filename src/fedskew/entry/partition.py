@@ -9,7 +9,7 @@ from typing import Any, ParamSpec
 
 from fedskew.core.errors import FedSkewError
 from fedskew.core.files import PathLike
-from fedskew.data.arguments import names_columns, open_data
+from fedskew.data.arguments import names_columns, open_data, with_features
 from fedskew.federation.views import Partition
 from fedskew.partitions.indices import read_indices
 from fedskew.partitions.matching import matched
@@ -111,6 +111,10 @@ def partition(
     opened = open_data(data, recipe.label, x)
     if label is None and opened.known.label in opened.table.own_names:
         recipe = replace(recipe, label=opened.known.label)
+    if x is None and any(column.role in ("feature", "ignored") for column in opened.known.columns):
+        # The recipe keeps what `read` was told of the features, so that it gives the same split again.
+        recipe = replace(recipe, x=[column.name for column in opened.schema.features] or None)
+        opened = opened if recipe.x is None else with_features(opened, recipe.x)
     return Partition(run_recipe(opened, recipe))
 
 

@@ -1,6 +1,7 @@
 """read()."""
 
 import os
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -81,13 +82,13 @@ def read(
     if features is not None:
         data = with_features(data, _listed(features))
     data = with_role(data, _listed(ignore), "ignored")
+    of_kind = defaultdict(list)
     for name, kind in (kinds or {}).items():
         check_choice(f"The kind of {name!r}", kind, ("number", "category", "text", *ARRAY_KINDS))
+        of_kind[kind].append(data.table.find(name))
+    for kind, columns in of_kind.items():
         data = replace(
-            data,
-            known=data.known.saying(
-                [data.table.find(name)], kind=kind, shifted=kind not in ("category", "text")
-            ),
+            data, known=data.known.saying(columns, kind=kind, shifted=kind not in ("category", "text"))
         )
     if unlabelled is not None and data.known.label is not None:
         check_flag("unlabelled", unlabelled)

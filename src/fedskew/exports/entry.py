@@ -71,6 +71,6 @@ def export(
 
         workers = cluster_workers(scheduler)
     data = read(data) if isinstance(data, str | os.PathLike) else data
-    opened = matched(state, *data) if isinstance(data, tuple) and len(data) == 2 else matched(state, data)
+    opened = matched(state, *data if isinstance(data, tuple) and len(data) == 2 else [data], strict=True)
     with progress_bar("Exporting", progress) as advance:
         run_export(state, opened, form, target, overwrite, workers, advance)

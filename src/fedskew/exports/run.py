@@ -38,7 +38,9 @@ def run_export(
     advance: Callable[[float], None],
 ) -> None:
     """Export matched data. `advance` is told each share of the work as it is done."""
-    writer, manifest = WRITERS[form], build_manifest(state, form, data.known.label)
+    writer = WRITERS[form]
+    # A text table is in memory, so settling its schema costs little.
+    manifest = build_manifest(state, form, data.schema if data.table.untyped else data.known)
     records, reader, layout = open_records(state, data, writer)
     sizes = np.array([rows for client in manifest["clients"] for rows in client["rows"].values()])
     # Buckets are planned on the mean row. Those that turn out heavier are written in several tasks.

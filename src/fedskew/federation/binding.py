@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fedskew.core.arrays import chunks, group, pieces
+from fedskew.core.arrays import BLOCK_VALUES, chunks, group, pieces
 from fedskew.core.encode import Coded, encode
 from fedskew.core.errors import FedSkewError
 from fedskew.core.notes import Notes
@@ -19,7 +19,6 @@ from fedskew.data.sparse import is_sparse
 from fedskew.data.table import Table
 from fedskew.federation.reader import Reader
 from fedskew.partitions.state import State
-from fedskew.shifts.shifter import BLOCK_VALUES
 
 
 class Binding:
@@ -70,9 +69,17 @@ class Binding:
 
     def x(self, rows: Rows) -> Any:
         """The shifted features of ascending rows, in the form that the user gets."""
-        return self.data.as_x(rows, self.changed(rows, decode=self.data.lone_column is not None))
+        return self.data.as_x(rows, self._changed(rows, decode=self.data.lone_column is not None))
 
-    def changed(self, rows: Rows, wanted: Collection[str] | None = None, *, decode: bool) -> dict[str, Cells]:
+    def cells(self, rows: Rows, columns: Sequence[Column]) -> dict[str, Cells]:
+        """Some columns of ascending rows, after the shifts. Images that a shift touches come decoded."""
+        cells = self._changed(rows, {column.name for column in columns}, decode=True)
+        cells |= self.data.take(rows, [column for column in columns if column.name not in cells])
+        return {column.name: cells[column.name] for column in columns}
+
+    def _changed(
+        self, rows: Rows, wanted: Collection[str] | None = None, *, decode: bool
+    ) -> dict[str, Cells]:
         """The columns that the shifts touch, or those of them that are wanted. `decode` spares encoding."""
         if not self._shifter.changes_x or not len(rows):
             return {}
@@ -154,8 +161,4 @@ class _ShiftedTable(Table):
         return self._data.schema.by_name[name]
 
     def take(self, rows: Rows, names: Sequence[str]) -> dict[str, Cells]:
-        cells = self._binding.changed(self._rows[rows], names, decode=True)
-        cells |= self._data.take(
-            self._rows[rows], [self.declared(name) for name in names if name not in cells]
-        )
-        return {name: cells[name] for name in names}
+        return self._binding.cells(self._rows[rows], list(map(self.declared, names)))

@@ -178,6 +178,8 @@ class Format:
         The parts that the files hold, where their paths do not tell.
     parts_in_names
         Whether a file's own name may say which part it is, as opposed to only its folders'.
+    options
+        The names of the `Options` that it heeds.
     """
 
     name: str
@@ -190,6 +192,7 @@ class Format:
     select: Callable[[Path, list[tuple[str, ...]]], list[tuple[str, ...]]] | None = None
     parts_inside: Callable[[Sequence[Path]], Collection[str]] | None = None
     parts_in_names: bool = True
+    options: tuple[str, ...] = ()
 
 
 def check_same_columns(

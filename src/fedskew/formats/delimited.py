@@ -18,7 +18,7 @@ from fedskew.core.wording import option
 from fedskew.data.sparse import is_sparse
 from fedskew.data.table import check_names
 from fedskew.formats.base import Content, Files, Format, Layout, Writer, cannot_hold, single_values
-from fedskew.formats.text_table import header_hint, read_text_tables, warn_of_title
+from fedskew.formats.text_table import TABLE_OPTIONS, header_hint, read_text_tables, warn_of_title
 
 # Where two fit the lines equally well, the earlier wins: a comma may also mark decimals.
 _SEPARATORS = "\t;|,"
@@ -131,5 +131,11 @@ def _flat(table: Any, layout: Layout) -> Any:
 
 
 FORMAT = Format(
-    "csv", "CSV", r"\.(csv|tsv|tab)(\.gz)?", 1, _read, Writer(_write, "{client}/{part}.csv", is_text=True)
+    "csv",
+    "CSV",
+    r"\.(csv|tsv|tab)(\.gz)?",
+    1,
+    _read,
+    Writer(_write, "{client}/{part}.csv", is_text=True),
+    options=("encoding", *TABLE_OPTIONS),
 )

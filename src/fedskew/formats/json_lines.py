@@ -33,4 +33,4 @@ def _read(files: Files) -> Content:
     return stacked([parse_lines(files.text(path), path) for path in files.paths], "JSON Lines")
 
 
-FORMAT = Format("jsonl", "JSON Lines", r"\.(jsonl|ndjson)(\.gz)?", 1, _read)
+FORMAT = Format("jsonl", "JSON Lines", r"\.(jsonl|ndjson)(\.gz)?", 1, _read, options=("encoding",))

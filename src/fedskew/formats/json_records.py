@@ -39,4 +39,4 @@ def _read(files: Files) -> Content:
     return stacked([_table(path, files) for path in files.paths], "JSON")
 
 
-FORMAT = Format("json", "JSON records", r"\.json(\.gz)?", 6, _read, select=_select)
+FORMAT = Format("json", "JSON records", r"\.json(\.gz)?", 6, _read, select=_select, options=("encoding",))

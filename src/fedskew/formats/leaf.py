@@ -127,4 +127,14 @@ def _to_json(table: Any, name: str, layout: Layout) -> list[Any]:
     return list(cells.to_pylist())
 
 
-FORMAT = Format("leaf", "LEAF", r"\.json", 4, _read, Writer(_write, "{part}/{client}.json"), is_leaf, _select)
+FORMAT = Format(
+    "leaf",
+    "LEAF",
+    r"\.json",
+    4,
+    _read,
+    Writer(_write, "{part}/{client}.json"),
+    is_leaf,
+    _select,
+    options=("encoding",),
+)

@@ -7,6 +7,7 @@ from typing import Any
 from fedskew.core.errors import FedSkewError
 from fedskew.core.files import read_json, reading
 from fedskew.core.version import __version__
+from fedskew.data.schema import Schema
 from fedskew.formats.registry import WRITERS
 from fedskew.partitions.state import State
 
@@ -34,7 +35,7 @@ def read_manifest(folder: Path) -> dict[str, Any] | None:
     return content
 
 
-def build_manifest(state: State, form: str, label: str | None) -> dict[str, Any]:
+def build_manifest(state: State, form: str, schema: Schema) -> dict[str, Any]:
     """What an export of this split holds. Paths hold the clients' numbers, never their names."""
     sizes = {part: state.only(part).sizes.tolist() for part in state.parts}
     clients, digits = [], len(str(state.clients - 1))
@@ -49,7 +50,8 @@ def build_manifest(state: State, form: str, label: str | None) -> dict[str, Any]
         "fedskew_export": MANIFEST_VERSION,
         "written_by": f"fedskew {__version__}",
         "format": form,
-        "label": label,
+        "label": schema.label,
+        "other_columns": [c.name for c in schema.columns if c.role not in (None, "feature", "label")],
         "classes": state.target.values.tolist(),
         "fingerprint": state.target.fingerprint,
         "recipe": repr(state.recipe) if state.recipe else None,

@@ -3,6 +3,7 @@
 import glob
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import fields, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,9 +14,11 @@ from fedskew.core.errors import FedSkewError
 from fedskew.core.files import PathLike
 from fedskew.core.notes import Notes
 from fedskew.core.text import listed
+from fedskew.core.wording import option
 from fedskew.data.adapters.arrays import labelled
-from fedskew.data.arguments import with_label
-from fedskew.data.data import Data, Origin
+from fedskew.data.arguments import with_label, with_role
+from fedskew.data.data import Data
+from fedskew.data.origin import Origin
 from fedskew.data.table import Table
 from fedskew.formats.base import Files, Format, Options
 from fedskew.formats.downloads import REMOTES, fetch
@@ -128,15 +131,21 @@ def _export(
         notes,
     )
     data = _read(FORMATS[manifest["format"]], files, [client for _, client, _ in entries])
-    return data if data.known.label else with_label(data, manifest["label"])
+    data = data if data.known.label else with_label(data, manifest["label"])
+    if others := [name for name in manifest.get("other_columns", ()) if data.table.lookup(name)]:
+        notes.tell(f"Left out {listed(others)}, as when the data was split. {option('x')} overrules that.")
+    return with_role(data, others, "ignored")
 
 
 def _read(form: Format, files: Files, clients: Sequence[Any]) -> Data:
-    stamps = {path.absolute(): Origin.stamp(path) for path in files.paths}
+    origin = Origin.of(files.paths, form.name)
+    for entry in fields(Options):
+        if entry.name not in form.options and getattr(files.options, entry.name):
+            files.notes.warn(f"{option(entry.name)} does not apply to {form.title} files, and was not used.")
     content = form.read(files)
     names = content.clients if content.clients is not None else clients if len(content.lengths) > 1 else None
     of_rows = None if names is None else partial(np.repeat, np.array(names), content.lengths)
-    return _data(content.table, files.notes, Origin(form.name, stamps, of_rows))
+    return _data(content.table, files.notes, replace(origin, clients=of_rows))
 
 
 def _data(table: Table, notes: Notes, origin: Origin) -> Data:

@@ -21,6 +21,7 @@ from fedskew.data.adapters.arrow import typed_like
 from fedskew.data.arrow_types import is_number, without_views
 from fedskew.data.cells import take
 from fedskew.data.metadata import declared_columns
+from fedskew.data.origin import Origin
 from fedskew.data.schema import Column
 from fedskew.data.spelling import read_text
 from fedskew.data.table import BATCH_BYTES, HEAD_ROWS, Records, Table
@@ -74,8 +75,9 @@ class ParquetTable(Table):
         start = 0
         for place, (path, footer) in enumerate(zip(paths, footers, strict=True)):
             constants = {name: column[place] for name, column in keys.items()}
+            origin = Origin.of([path])
             for number, entry in enumerate(map(footer.row_group, range(footer.num_row_groups))):
-                stretch = Stretch(path.absolute(), [number], self._schema, constants)
+                stretch = Stretch(path.absolute(), [number], self._schema, constants, origin)
                 size = max(entry.total_byte_size, 8 * entry.num_rows * entry.num_columns)
                 self._groups += (
                     [_Group(stretch, footer, start, entry.num_rows, size)] if entry.num_rows else []

@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 from fedskew.core.files import reading
 from fedskew.core.types import Cells
 from fedskew.data.arrow_types import as_type, field_names, without_views
+from fedskew.data.origin import Origin
 from fedskew.data.table import BATCH_BYTES
 
 # A footer gives only a row group's total, and all of that may lie in a few rows. So a group with much
@@ -27,12 +28,14 @@ class Stretch:
     groups: Sequence[int]
     schema: Any
     constants: Mapping[str, Any]
+    origin: Origin
 
     def __iter__(self) -> Iterator[Any]:
         return self.read(self.schema.names)
 
     def read(self, names: Sequence[str], footer: Any = None) -> Iterator[Any]:
         """Tables of these columns, in the types that all files share. Views come as plain strings."""
+        self.origin.check_unchanged()
         stored = [name for name in names if name not in self.constants]
         kinds = [self.schema.field(name).type for name in names]
         with reading(self.path, "Parquet"), self._open(footer) as file:

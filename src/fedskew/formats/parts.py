@@ -75,5 +75,9 @@ def files_by_part(files: Sequence[Steps], in_names: bool) -> dict[str | None, li
             found[part_named(steps[depth])].append((steps, rest))
             named.add(steps[: depth + 1])
     parts = len(set(found) - {None})
-    real = len(named) >= len(others) if parts > 1 else not others and in_names
+    real = (
+        len(named) >= len(others) and ("train" in found or not others)
+        if parts > 1
+        else not others and in_names
+    )
     return dict(found) if real else {None: [(steps, steps) for steps in files]}

@@ -7,7 +7,7 @@ from fedskew.core.errors import FedSkewError
 from fedskew.formats.base import Content, Files, Format
 from fedskew.formats.delimited import read_cells
 from fedskew.formats.parts import Steps
-from fedskew.formats.text_table import read_text_tables
+from fedskew.formats.text_table import TABLE_OPTIONS, read_text_tables
 
 _DESCRIPTIONS = re.compile(
     r"(?i)(readme|licen[cs]e|notice|copying|changelog|citation|authors|makefile|index)\b"
@@ -31,4 +31,12 @@ def _read(files: Files) -> Content:
     return read_text_tables(files, read_cells)
 
 
-FORMAT = Format("text", "plain text", r"(\.(txt|data|dat)|^[^.]+)(\.gz)?", 7, _read, select=_select)
+FORMAT = Format(
+    "text",
+    "plain text",
+    r"(\.(txt|data|dat)|^[^.]+)(\.gz)?",
+    7,
+    _read,
+    select=_select,
+    options=("encoding", *TABLE_OPTIONS),
+)

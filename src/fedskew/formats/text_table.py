@@ -18,6 +18,7 @@ from fedskew.data.adapters.arrow import ArrowTable
 from fedskew.data.table import check_names
 from fedskew.formats.base import Content, Files, check_same_columns
 
+TABLE_OPTIONS = ("names", "skip_rows", "skip_footer")
 _TOTAL = re.compile(
     r"(?i)(grand |sub)?(total[es]?|totaal|sum(me)?|gesamt\w*|mean|average|合计|合計|总计|итого)\b"
 )

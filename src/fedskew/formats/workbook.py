@@ -12,7 +12,7 @@ from fedskew.core.files import reading
 from fedskew.core.text import listed
 from fedskew.core.wording import option
 from fedskew.formats.base import Content, Files, Format
-from fedskew.formats.text_table import read_text_tables, warn_of_title
+from fedskew.formats.text_table import TABLE_OPTIONS, read_text_tables, warn_of_title
 
 
 def _spelled(cell: object) -> str:
@@ -67,4 +67,6 @@ def _read(files: Files) -> Content:
     return read_text_tables(files, _cells)
 
 
-FORMAT = Format("workbook", "Excel", r"\.(xlsx|xlsm|xlsb|xls|ods)", 3, _read)
+FORMAT = Format(
+    "workbook", "Excel", r"\.(xlsx|xlsm|xlsb|xls|ods)", 3, _read, options=("sheet", *TABLE_OPTIONS)
+)

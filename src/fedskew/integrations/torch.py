@@ -124,8 +124,7 @@ class _TableItems(_Items):
         data = self._binding.data
         ascending, places = np.unique(rows, return_inverse=True)
         columns = [data.lone_column] if data.lone_column else data.shown
-        cells = self._binding.changed(ascending, decode=True)
-        cells |= data.take(ascending, [column for column in columns if column.name not in cells])
+        cells = self._binding.cells(ascending, columns)
         values = {column.name: _values(cells[column.name], column) for column in columns}
         x = [{name: column[place] for name, column in values.items()} for place in places]
         x = [next(iter(row.values())) for row in x] if data.lone_column else x

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from fedskew.core.arrays import chunks
+from fedskew.core.arrays import BLOCK_VALUES, chunks
 from fedskew.core.errors import FedSkewError
+from fedskew.core.text import UNSPACED
 from fedskew.core.types import Array, Cells, Rng, Rows
 from fedskew.data.cells import decoded, to_arrow
 from fedskew.data.data import Data
@@ -20,14 +21,11 @@ from fedskew.numerics.variables import Variable, expand, sort_features
 _SAMPLE = 10_000
 # Larger images are averaged down to this many values.
 _MOST_VALUES = 4096
-# Rows pass through in blocks of this many values, which stay in the processor's cache.
-_BLOCK_VALUES = 1 << 19
 # A sparse matrix whose sample has no more cells than this is treated as the dense one that it equals.
 _SMALL_SPARSE = 10_000_000
 _MOST_WORDS = 50_000
-# Chinese, Japanese and Thai have no spaces, so each letter is a token. Otherwise a word is.
-_UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u4e00-\u9fff"
-_TOKEN = rf"[{_UNSPACED}]|[^\W{_UNSPACED}]+"
+# Each letter of a script without spaces is a token. Otherwise a word is.
+_TOKEN = rf"[{UNSPACED}]|[^\W{UNSPACED}]+"
 # The components that an image, embedding or text column brings to a table.
 _SHARE_OF_WIDTH = 32
 
@@ -156,7 +154,7 @@ def _principal(take: Callable[[Rows], Array], rows: Rows, width: int, rng: Rng) 
     from sklearn.decomposition import PCA
 
     first = take(rows[:1])
-    step, chosen = max(1, _BLOCK_VALUES // max(first.size, 1)), _sample_of(rows, rng)
+    step, chosen = max(1, BLOCK_VALUES // max(first.size, 1)), _sample_of(rows, rng)
     sample = np.concatenate([_flatten(take(chosen[part])) for part in chunks(len(chosen), step)])
     known = np.isfinite(sample)
     centre = sample.sum(axis=0, where=known) / np.maximum(known.sum(axis=0), 1)

@@ -60,6 +60,7 @@ def like_state(state: State, other: Any, exact: bool) -> State:
         target=target,
         part=None,
         fingerprints={data.table.find(name): data.fingerprint(data.table.find(name)) for name in read},
+        feature_marks={},
         order=data.table.order,
         strata=strata,
         shift_seed=key(state.shift_seed, "like"),

@@ -15,6 +15,7 @@ from fedskew.core.values import Unknown, spelling
 from fedskew.data.arguments import with_role
 from fedskew.data.data import Data
 from fedskew.partitions.assign import assign
+from fedskew.partitions.matching import feature_marks
 from fedskew.partitions.misses import warn_of_misses
 from fedskew.partitions.parts import hold_out
 from fedskew.partitions.recipe import Recipe
@@ -22,7 +23,7 @@ from fedskew.partitions.request import lift_note, make_request, target_and_strat
 from fedskew.partitions.state import State, described_by
 from fedskew.partitions.target import Target
 from fedskew.schemes.base import Request, Scheme
-from fedskew.schemes.strata import find_strata, strata_columns
+from fedskew.schemes.strata import Strata, find_strata, strata_columns
 from fedskew.shifts.base import Setting, Shift, changes, check_methods
 from fedskew.shifts.shifter import blocks_of, matrix_columns, truth_names
 
@@ -66,6 +67,9 @@ def run_recipe(data: Data, recipe: Recipe) -> State:
         truth={name: drawn for name, drawn in truth.items() if drawn},
         schema=described_by(data),
         fingerprints={name: data.fingerprint(name) for name in deciding},
+        feature_marks=feature_marks(data)
+        if any(isinstance(b, Strata) and b._reads_features() for b in by)
+        else {},
         order=data.table.order,
         strata=strata if isinstance(recipe.over, str) else None,
         shift_seed=key(recipe.seed, "rows"),

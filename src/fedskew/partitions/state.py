@@ -31,6 +31,8 @@ class State:
         What was known of a table's columns.
     fingerprints
         A mark of each column that decided the split.
+    feature_marks
+        A mark of the first rows of some features, if those decided it.
     order
         A mark of the rows' order, if they were a shuffled or filtered view of other data.
     strata
@@ -46,6 +48,7 @@ class State:
     truth: Mapping[str, Mapping[str, Array]] = field(default_factory=dict)
     schema: Schema = field(default_factory=Schema)
     fingerprints: Mapping[str, str] = field(default_factory=dict)
+    feature_marks: Mapping[str, str] = field(default_factory=dict)
     order: str | None = None
     strata: Coded | None = None
     shift_seed: int = 0

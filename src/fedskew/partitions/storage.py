@@ -58,6 +58,7 @@ def write_split(state: State, path: Path) -> None:
         "other_columns": sorted(c.name for c in state.schema.columns if c.role not in (None, "feature")),
         "schema": state.schema.to_plain(),
         "column_fingerprints": dict(state.fingerprints),
+        "feature_marks": dict(state.feature_marks),
         "order": state.order,
         "needs": [],
         "recipe": to_plain(state.recipe, store),
@@ -97,7 +98,7 @@ def _upgrade(arrays: dict[str, Array], meta: dict[str, Any]) -> None:
     schema = Schema(version_1=True).saying(meta["other_columns"], role="ignored")
     schema = schema.saying([] if meta["label"] is None else [meta["label"]], role="label")
     meta |= {"schema": schema.to_plain(), "unlabelled": False, "column_fingerprints": {}, "order": None}
-    meta |= {"parts": ["train", "test"], "needs": []}
+    meta |= {"parts": ["train", "test"], "needs": [], "feature_marks": {}}
     if "test" in arrays:
         arrays["part"] = arrays["test"].astype(np.uint8)
 
@@ -131,6 +132,7 @@ def _state(arrays: Mapping[str, Array], meta: Mapping[str, Any]) -> State:
         },
         schema=Schema.from_plain(meta["schema"]),
         fingerprints=dict(meta["column_fingerprints"]),
+        feature_marks=dict(meta["feature_marks"]),
         order=meta["order"],
         strata=strata,
         shift_seed=meta["shift_seed"],

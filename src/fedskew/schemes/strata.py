@@ -32,6 +32,10 @@ class Strata(Value):
         """The table's columns that it reads by name."""
         return ()
 
+    def _reads_features(self) -> bool:
+        """Whether all the features decide the strata."""
+        return False
+
     def _target_bins(self, data: Data) -> int | None:
         """The number of bins, if these strata are bins of the target."""
         return None
@@ -131,6 +135,9 @@ class Clusters(Strata):
 
     def _check(self) -> None:
         check_whole("n", self.n)
+
+    def _reads_features(self) -> bool:
+        return True
 
     def _find(self, data: Data, rng: Rng, inside: Coded | None) -> Coded:
         if self.n > data.rows:

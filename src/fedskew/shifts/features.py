@@ -1,5 +1,6 @@
 """Shifts of any numeric features."""
 
+import re
 from collections.abc import Mapping, Sequence
 from copy import copy
 from functools import lru_cache
@@ -25,10 +26,11 @@ def _places(wanted: tuple[Any, ...], names: tuple[str, ...] | None, who: str) ->
         )
     known = {name.strip().casefold(): place for place, name in reversed(list(enumerate(names))) if name}
     known |= {name: place for place, name in enumerate(names) if name}
-    places = []
+    # Among columns called x1, x2 and so on, 1 means x1.
+    places, numbered = [], any(re.fullmatch(r"x?\d+", name) for name in names)
     for column in wanted:
         spellings = [known[s] for s in (str(column), str(column).casefold(), f"x{column}") if s in known]
-        by_position = isinstance(column, int) and 0 <= column < len(names) and names[column]
+        by_position = isinstance(column, int) and not numbered and 0 <= column < len(names) and names[column]
         if not spellings and not by_position:
             raise FedSkewError(
                 f"{who} names {column!r}, but the numeric feature columns are "

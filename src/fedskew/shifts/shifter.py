@@ -7,7 +7,7 @@ from functools import cached_property, lru_cache
 
 import numpy as np
 
-from fedskew.core.arrays import cast_back, chunks
+from fedskew.core.arrays import BLOCK_VALUES, cast_back, chunks
 from fedskew.core.encode import locate
 from fedskew.core.errors import FedSkewError
 from fedskew.core.streams import key
@@ -21,8 +21,6 @@ from fedskew.data.sparse import is_sparse
 from fedskew.shifts.base import Batch, Block, Shift, changes
 from fedskew.shifts.images import Blur, Rotate
 
-# Rows pass through in blocks of about this many values, which stay in the processor's cache.
-BLOCK_VALUES = 1 << 19
 # A shift such as noise fills a sparse matrix. One read may give this many values: 1.2 GB.
 _MOST_FILLED = 100_000_000
 

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from fedskew.core.arrays import as_objects
+from fedskew.core.errors import FedSkewError
 from fedskew.core.types import Cells, Rows
 from fedskew.data.adapters.arrow import ArrowTable
 from fedskew.data.arrow_types import without_views
@@ -35,7 +36,10 @@ class PandasTable(Table):
         return self._frame.iloc[:, self._places[name]]
 
     def column(self, name: str) -> Cells:
-        return series_cells(self._series(name))
+        try:
+            return series_cells(self._series(name))
+        except FedSkewError as error:
+            raise FedSkewError(f"Column {name!r} cannot be read. {error}") from None
 
     def take(self, rows: Rows, names: Sequence[str]) -> dict[str, Cells]:
         # What objects become in Arrow depends on all of them.
@@ -57,7 +61,11 @@ class PandasTable(Table):
         return self._converted[name]
 
     def declared(self, name: str) -> Column:
-        kind = self.take(np.arange(0), [name])[name].type
+        try:
+            kind = self.take(np.arange(0), [name])[name].type
+        except FedSkewError:
+            # A frame carries such a column along, and only those who need its cells fail.
+            return Column(name, kind="other")
         column, dtype = declared_columns(pa.schema({name: kind}))[name], self._series(name).dtype
         # Numbers that pandas holds as objects, or in a sparse column, cannot take any value.
         loose = dtype == np.dtype(object) or hasattr(dtype, "fill_value")
