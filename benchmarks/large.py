@@ -53,13 +53,13 @@ def uneven(folder, rng):
     blobs = [[b"ab"] * 10**6, *([rng.bytes(10**6) for _ in range(100)] for _ in range(15))]
     parts = [pa.table({"y": rng.integers(100, size=len(some)), "blob": some}) for some in blobs]
     layouts = {
-        "one row group, in pages of 16 rows": ([pa.concat_tables(parts)], 16),
-        "row groups of 100 large rows": (parts, 1024),
-        "one row group, in pages of 1 GB": ([pa.concat_tables(parts)], 1024),
+        "row groups of 100 MB": parts,
+        "one row group, in pages of 100 MB": [pa.concat_tables(parts)],
+        "one row group, in pages of 1 GB": [pa.concat_tables(parts).combine_chunks()],
     }
     lines, source, split = [], folder / "data.parquet", folder / "split.npz"
-    for name, (groups, page_rows) in layouts.items():
-        with pq.ParquetWriter(source, parts[0].schema, write_batch_size=page_rows) as writer:
+    for name, groups in layouts.items():
+        with pq.ParquetWriter(source, parts[0].schema) as writer:
             for group in groups:
                 writer.write_table(group)
         run_measured(*FEDSKEW, "split", source, *DIRICHLET, "-o", split, "--force")

@@ -474,3 +474,9 @@ def test_features_that_were_clustered_must_keep_their_order(table, tmp_path):
         part.bind(frame[::-1])
     with pytest.raises(fs.FedSkewError, match="features that were clustered"):
         fs.export(part, frame[::-1], tmp_path / "out")
+
+
+def test_a_few_sentences_that_repeat_are_still_text():
+    words, topic = texts(rows=20)
+    part = fs.partition(None, fs.ClassesPerClient(1), clients=2, x=words * 50, over=fs.Clusters(2))
+    assert len(set(np.tile(topic, 50)[part[0]])) == 1

@@ -18,7 +18,7 @@ _ID = re.compile(r"(.*[_ .-])?(?i:id|idx|index|key|uid|uuid)|.*[a-z](Id|ID)")
 _UNNAMED = re.compile(r"|Unnamed: \d+(\.\d+)?")
 _BLANK = re.compile(r"column\d+")
 _MOST_LEVELS = 3
-# Strings are free text if they seldom repeat and have several words. Cities and codes are categories.
+# Fewer distinct strings than this are told apart exactly as categories. Cities and codes have few words.
 _FEWEST_TEXTS = 30
 _FEWEST_WORDS = 3
 
@@ -29,7 +29,11 @@ def settle(table: Table, known: Schema, notes: Notes) -> Schema:
     candidates = [name for name, column in columns.items() if column.role in (None, "feature")]
     head = table.head([name for name in candidates if columns[name].kind is None])
     for name in candidates:
-        column = _looked_at(columns[name], head[name], table) if name in head else columns[name]
+        column = (
+            _looked_at(columns[name], head[name], table, len(candidates) == 1)
+            if name in head
+            else columns[name]
+        )
         columns[name] = _with_kind(column, known.by_name.get(name), table, known.version_1, notes)
     undecided = [column for column in columns.values() if column.role is None]
     if index := [] if known.version_1 else _unnamed_index(undecided, table):
@@ -83,7 +87,7 @@ def _with_role(declared: Column, said: Column | None) -> Column:
     )
 
 
-def _looked_at(column: Column, cells: Cells, table: Table) -> Column:
+def _looked_at(column: Column, cells: Cells, table: Table, alone: bool) -> Column:
     """The kind of a column whose type does not tell, from its first cells."""
     import pyarrow as pa
     import pyarrow.compute as pc
@@ -117,23 +121,23 @@ def _looked_at(column: Column, cells: Cells, table: Table) -> Column:
         reading = table.reading(column.name)
     if reading.kind != "number":
         return replace(
-            column, kind=reading.kind or ("text" if _is_prose(cells) else "category"), reading=reading
+            column, kind=reading.kind or ("text" if _is_prose(cells, alone) else "category"), reading=reading
         )
     # In a typed table, clean digits were made text on purpose. A "?" or a decimal comma was an accident.
     shifted = table.untyped or reading.remark is not None
     return replace(column, kind="number", reading=reading, shifted=shifted, whole=reading.form == "whole")
 
 
-def _is_prose(cells: Cells) -> bool:
+def _is_prose(cells: Cells, alone: bool) -> bool:
+    """Several words make a text if they seldom repeat. Twice as many need only be varied, or alone."""
     import pyarrow.compute as pc
 
-    texts = pc.unique(cells).drop_null()
-    rows = len(cells) - cells.null_count
-    if len(texts) <= min(max(_FEWEST_TEXTS, rows / 20), rows / 2):
-        return False
-    # Chinese, Japanese and Thai have no spaces. Two of their letters make about a word.
-    words = pc.count_substring_regex(texts, rf"[{UNSPACED}]{{1,2}}|\S*\pL\S*")
-    return bool(pc.mean(words).as_py() >= _FEWEST_WORDS)
+    texts, rows = pc.unique(cells).drop_null(), len(cells) - cells.null_count
+    # Two letters of a script without spaces make about a word.
+    words = pc.mean(pc.count_substring_regex(texts, rf"[{UNSPACED}]{{1,2}}|\S*\pL\S*")).as_py() or 0
+    seldom = len(texts) > min(max(_FEWEST_TEXTS, rows / 20), rows / 2)
+    long = words >= 2 * _FEWEST_WORDS and (alone or len(texts) > _FEWEST_TEXTS)
+    return long or (seldom and words >= _FEWEST_WORDS)
 
 
 def _with_kind(found: Column, said: Column | None, table: Table, version_1: bool, notes: Notes) -> Column:
@@ -162,8 +166,7 @@ def _with_kind(found: Column, said: Column | None, table: Table, version_1: bool
         cause = found.reading and (found.reading.problem or found.reading.remark)
         notes.warn(
             f"Column {found.name!r} should be of the kind {said.kind}, but reads as {found.kind}, so no "
-            "shift "
-            f"touches it. {cause or ''}".strip()
+            f"shift touches it. {cause or ''}".strip()
         )
     return replace(found, shifted=False)
 
@@ -174,11 +177,9 @@ def _unnamed_index(undecided: Sequence[Column], table: Table) -> list[str]:
         name for name in table.names if _UNNAMED.fullmatch(name) or (table.untyped and _BLANK.fullmatch(name))
     ]
     first = undecided[: len(unnamed)]
-    if unnamed != [column.name for column in first] or not 0 < len(unnamed) < min(
-        len(undecided), _MOST_LEVELS + 1
-    ):
-        return []
-    if unnamed != list(table.names[: len(unnamed)]) or any(c.is_array or c.whole is False for c in first):
+    leading = unnamed == [column.name for column in first] == list(table.names[: len(unnamed)])
+    few = 0 < len(unnamed) <= _MOST_LEVELS and len(unnamed) < len(undecided)
+    if not (leading and few) or any(column.is_array or column.whole is False for column in first):
         return []
     cells = to_arrow(table.head(unnamed[:1])[unnamed[0]])
     return unnamed if len(unnamed) > 1 or len(cells.unique()) > len(cells) / 2 else []

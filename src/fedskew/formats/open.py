@@ -57,12 +57,12 @@ def open_source(source: PathLike, options: Options, part: str | None = None) -> 
     folder = Path(os.path.commonpath([file.parent for file in paths]))
     files = [file.relative_to(folder).parts for file in paths]
     forms = {format_of(folder, steps) for steps in files}
-    if len(forms) > 1 or (form_or_none := forms.pop()) is None:
+    if len(forms) > 1 or (only := forms.pop()) is None:
         raise FedSkewError(
             f"fedskew cannot tell the format of {listed(map(str, paths), 3)} by the name. It reads one "
             f"format at a time, out of {known_formats()}."
         )
-    return _chosen(name, folder, form_or_none, files, part, options, notes)
+    return _chosen(name, folder, only, files, part, options, notes)
 
 
 def _chosen(
@@ -81,25 +81,16 @@ def _chosen(
             notes.tell(f"Left out {named(left)} in {name}, as work files or copies. {OVERRULE}")
         files = kept
     by_part, inside = files_by_part(files, form.parts_in_names), ["train"]
-    present = [key for key in by_part if key is not None]
-    if part == BY_PATH:
-        chosen = [(steps, steps) for steps in files]
-    elif (
-        len(present) < 2
-        and form.parts_inside
-        and (found_inside := form.parts_inside([folder.joinpath(*steps) for steps in files]))
-    ):
-        chosen, inside = (
-            [pair for pairs in by_part.values() for pair in pairs],
-            wanted_parts(name, found_inside, part, notes),
-        )
-    else:
+    present, chosen = [key for key in by_part if key is not None], [(steps, steps) for steps in files]
+    parts_inside = form.parts_inside if len(present) < 2 else None
+    if parts_inside and (found_inside := parts_inside([folder.joinpath(*steps) for steps in files])):
+        inside = wanted_parts(name, found_inside, None if part == BY_PATH else part, notes)
+    elif part != BY_PATH:
         wanted = wanted_parts(name, present, part, notes)
-        chosen = [pair for key in wanted for pair in by_part[key]] if present else by_part[None]
+        chosen = [pair for key in wanted for pair in by_part[key]] if present else chosen
         if present and None in by_part:
-            notes.warn(
-                f"Left out {named(steps for steps, _ in by_part[None])} in {name}, as in no part. {OVERRULE}"
-            )
+            others = named(steps for steps, _ in by_part[None])
+            notes.warn(f"Left out {others} in {name}, as in no part. {OVERRULE}")
     paths = [folder.joinpath(*steps) for steps, _ in chosen]
     runs = {steps: SOURCE_PARTS.index(key or "train") for key, pairs in by_part.items() for steps, _ in pairs}
     found = Files(

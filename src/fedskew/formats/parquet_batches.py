@@ -17,7 +17,7 @@ from fedskew.data.table import BATCH_BYTES
 
 # A footer gives only a row group's total, and all of that may lie in a few rows. So a group with much
 # text, binary or nested data is read this many rows at a time, and those are put together by their bytes.
-_CAUTIOUS_ROWS = 64
+_CAUTIOUS_ROWS = 32
 
 
 @dataclass(frozen=True)
@@ -101,6 +101,9 @@ def _by_bytes(batches: Iterable[Any]) -> Iterator[Any]:
         size += batch.get_total_buffer_size() + 1000 * batch.num_columns
         if size >= BATCH_BYTES / 2:
             yield pa.Table.from_batches(waiting)
+            if len(batch) <= _CAUTIOUS_ROWS:
+                # Large rows come in large pages, whose memory Arrow would keep for a while.
+                pa.default_memory_pool().release_unused()
             waiting, size = [], 0
     if waiting:
         yield pa.Table.from_batches(waiting)
