@@ -127,7 +127,6 @@ def test_recipes_can_be_reused_and_overridden(shell, data, table):
         ("show s.npz", "no file"),
         ("show t.csv", "not a saved split"),
         ("diagnose t.csv --label y", "who the clients are"),
-        ("diagnose t.csv --client site", "--label"),
         ("diagnose t.csv --label y --client site --ignore nothing", "no column 'nothing'"),
         ("diagnose t.csv --label y --client site --against t.csv", "only one"),
     ],
@@ -192,7 +191,9 @@ def test_diagnose_warns_on_stderr_and_keeps_json_clean(shell, clinics):
     result = shell("diagnose", "t.csv", "--label", "grade", "--client", "site", "--json")
     assert "row id" in result.stderr
     assert "'dose' was read as numbers with decimal commas" in result.stderr
-    assert len(json.loads(result.stdout)["notes"]) == result.stderr.count("Warning:")
+    *warned, reading = json.loads(result.stdout)["notes"]
+    assert len(warned) == result.stderr.count("Warning:")
+    assert reading.startswith("The label is read as 5 classes")
 
 
 def test_diagnose_a_split_with_its_shifts(shell):

@@ -38,7 +38,7 @@ def test_label_skew_is_not_called_feature_skew(some):
     result = fs.diagnose(x, y, np.where(np.arange(3000) % 2, y // 2, client))
     assert result.kinds == {"label-skew"}
     assert statuses(result)[:3] == ["differs", "differs", "same"]
-    assert "FedProx" in str(result)
+    assert result.causes == {"label-mix"}
 
 
 def test_selection_on_x_is_not_called_a_concept_shift(some):

@@ -80,19 +80,36 @@ def test_the_report_in_a_browser(browser, clinics, tmp_path):
     assert [url for url in requests if not url.startswith("data:")] == [page.url]
     assert page.locator("b, i, script, img[onerror]").count() == 0
     assert page.locator("h1").inner_text().startswith("Found: ")
+    assert page.locator("h3").all_inner_texts() == ["What differs", "How much it matters", "What to do"]
     assert page.locator("h2").all_inner_texts() == [
-        "The four questions",
+        "Ways to train",
         "What stands out",
-        "Plots",
         "Clients",
+        "The four questions",
     ]
     assert page.locator("#questions .status").all_inner_texts() == [
-        answer.status for answer in result.tests.values()
+        answer.status.replace("same", "not detected") for answer in result.tests.values()
     ]
     assert attack in page.locator("#clients").inner_text()
-    assert "<b> (" in page.locator("#clients").inner_text()
-    assert page.locator("img").evaluate_all("all => all.map(image => image.naturalWidth > 0)") == [True, True]
+    assert "<b>" in page.locator("#clients").inner_text()
+    assert page.locator("img").evaluate_all("all => all.map(image => image.naturalWidth > 0)") == [True] * 3
     assert page.evaluate("document.documentElement.scrollWidth") <= 400
     page.set_content(result._repr_html_())
     assert page.locator("b, i, img").count() == 0
     assert "<i>$chol$" in page.inner_text("body")
+
+
+def test_the_table_of_many_clients_sorts_without_a_script(browser, tmp_path):
+    rng = np.random.default_rng(0)
+    client = rng.permutation(np.repeat(np.arange(120), 10 + rng.permutation(120) // 4))
+    x = rng.normal(size=(len(client), 2))
+    result = fs.diagnose(x, (x[:, 0] > 0) ^ (client % 3 == 0), client)
+    fs.save_report(result, tmp_path / "report.html")
+    page = browser.new_context(java_script_enabled=False).new_page()
+    page.goto((tmp_path / "report.html").as_uri())
+    assert page.locator("#groups li").count() == len(result.groups) == 2
+    for direction, falling in {"rising": False, "falling": True}.items():
+        page.locator(f"label:has([aria-label='Sort by Rows, {direction}'])").click()
+        cells = page.locator("#clients td:nth-child(2)").all()
+        shown = [int(cell.inner_text()) for cell in sorted(cells, key=lambda cell: cell.bounding_box()["y"])]
+        assert shown == sorted(np.bincount(client), reverse=falling)

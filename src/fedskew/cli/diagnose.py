@@ -12,9 +12,8 @@ from fedskew.cli.splits import open_split
 from fedskew.cli.summary import say, say_json
 from fedskew.core.errors import FedSkewError
 from fedskew.core.files import check_target
-from fedskew.core.text import listed
+from fedskew.core.notes import LOG
 from fedskew.data.arguments import with_label
-from fedskew.data.data import Data
 from fedskew.entry import diagnose as entry
 from fedskew.report.page import save_report
 
@@ -36,16 +35,19 @@ def diagnose(
             "--numeric/--classes", help="What the label is. By default its values decide.", show_default=False
         ),
     ] = None,
+    subject: Annotated[
+        str | None, typer.Option(metavar="COL", help="The patient or device, where one has several rows.")
+    ] = None,
     as_json: options.Json = False,
     html: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write a report as one offline page.")
     ] = None,
-    seed: Annotated[int, typer.Option(metavar="N", help="Decides the subsample and the permutations.")] = 0,
+    seed: Annotated[int, typer.Option(metavar="N", help="Decides the subsample and the folds.")] = 0,
     force: options.Force = False,
     *,
     flags: SourceFlags,
 ) -> None:
-    """Find which kinds of non-IID data a federation has.
+    """Find which kinds of non-IID data a federation has, and how to train on it.
 
     \b
     Examples:
@@ -64,11 +66,11 @@ def diagnose(
         part, data = open_split(split, source, replace(flags, ignore=None, features=None))
         fed, said = part.bind(data), flags.say(data or flags.open(source)).known.columns
         ignored = [column.name for column in said if column.role == "ignored"]
-        result = entry.diagnose(fed, seed=seed, numeric=numeric, ignore=ignored)
+        result = entry.diagnose(fed, seed=seed, numeric=numeric, subject=subject, ignore=ignored)
     elif against is not None:
-        train, test = _labelled(flags.open(source)), flags.files(against)
+        train, test = flags.open(source), flags.files(against)
         test = with_label(test, test.table.lookup(flags.label) if flags.label else None)
-        result = entry.diagnose_shift((train, None), (test, None), seed, numeric=numeric)
+        result = entry.diagnose_shift((train, None), (test, None), seed, numeric=numeric, subject=subject)
     else:
         data = flags.open(source)
         if client is None and data.origin.clients is None:
@@ -76,7 +78,9 @@ def diagnose(
                 "Say who the clients are: --client COL, --split FILE, --against TEST, or a folder with a "
                 "file for each."
             )
-        result = entry.diagnose(_labelled(data), None, client, seed, numeric=numeric)
+        result = entry.diagnose(data, None, client, seed, numeric=numeric, subject=subject)
+    if split is None and flags.label is None and result.tests["P(y)"].p_value is None:
+        LOG.info("No label was named with --label, so only the features are compared.")
     if as_json:
         say_json(result.to_dict())
     else:
@@ -86,11 +90,3 @@ def diagnose(
         if not as_json:
             print()
             say(f"Wrote {html}.")
-
-
-def _labelled(data: Data) -> Data:
-    if data.known.label is None and data.lone_column is None:
-        raise FedSkewError(
-            f"Name the label column with --label. The columns are {listed(data.table.names, 20)}."
-        )
-    return data

@@ -18,7 +18,9 @@ def printable(item: object) -> str:
 
 def short(item: object, width: int = 24) -> str:
     """Printable text of at most `width` characters. The middle goes, since names often differ at the end."""
-    text = printable(item)
+    text = printable(
+        int(item) if isinstance(item, float) and item.is_integer() and abs(item) < 1e15 else item
+    )
     return text if len(text) <= width else f"{text[: width - width // 3 - 1]}…{text[-(width // 3) :]}"
 
 

@@ -4,53 +4,39 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
+How: TypeAlias = Literal["constant", "gaps", "sentinel", "unit", "categories", "level", "spread"]
+
 
 @dataclass(frozen=True)
-class MissingColumn:
-    """At these clients a share `least` of the column, or more, is missing."""
+class ColumnFinding:
+    """A way in which a column differs at some clients. `here` is a figure of the first of those.
+
+    The figures are shares of the rows for gaps, and for the `value` of a sentinel or a category. They are
+    means for a level, and standard deviations for a spread. For a unit, `here` is the factor.
+    """
 
     column: str
+    how: How
     clients: Sequence[Any]
-    least: float
-    elsewhere: float
-
-
-@dataclass(frozen=True)
-class ConstantColumn:
-    """The column never varies at these clients. `value` is None if each has another."""
-
-    column: str
-    clients: Sequence[Any]
-    value: Any
-
-
-@dataclass(frozen=True)
-class ShiftedColumn:
-    """The client at which a column differs most: in its gaps, its mean, or its share of a category."""
-
-    column: str
-    client: Any
-    measure: Literal["gaps", "mean", "category"]
     here: float
     elsewhere: float
-    category: Any = None
+    value: Any = None
+    is_date: bool = False
 
-
-@dataclass(frozen=True)
-class DifferingClients:
-    """The clients that are furthest from the rest on a question. `widespread` if most clients are far."""
-
-    question: str
-    clients: Sequence[Any]
-    widespread: bool
+    @property
+    def is_fault(self) -> bool:
+        """Whether it looks like a matter of record keeping, rather than a difference between people."""
+        return self.how in ("constant", "sentinel", "unit") or (
+            self.how == "gaps" and self.here - self.elsewhere > 0.1
+        )
 
 
 @dataclass(frozen=True)
 class LabelShare:
-    """A label, or a range of a numeric target, of which a client has far more or less than the others."""
+    """A label of which a client has far more or less than the others. For a number, its mean."""
 
     label: Any
-    is_range: bool
+    is_mean: bool
     client: Any
     here: float
     elsewhere: float
@@ -80,6 +66,14 @@ class Swap:
 
 
 @dataclass(frozen=True)
+class OddSlope:
+    """Clients whose labels run against the other clients' model, or follow a shared one only weakly."""
+
+    clients: Sequence[Any]
+    reversed: bool
+
+
+@dataclass(frozen=True)
 class UnequalSizes:
     """The rows of the smallest and the largest client."""
 
@@ -88,13 +82,5 @@ class UnequalSizes:
 
 
 Finding: TypeAlias = (
-    MissingColumn
-    | ConstantColumn
-    | ShiftedColumn
-    | DifferingClients
-    | LabelShare
-    | AbsentLabels
-    | ChangedLabels
-    | Swap
-    | UnequalSizes
+    ColumnFinding | LabelShare | AbsentLabels | ChangedLabels | Swap | OddSlope | UnequalSizes
 )

@@ -1,62 +1,55 @@
-"""The rows that a diagnosis looks at."""
+"""From pooled data to the rows that each site looks at."""
 
-from collections.abc import Iterable
+from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
+from fedskew.core.arrays import group, pieces
 from fedskew.core.deal import draw_quota
 from fedskew.core.encode import Coded
 from fedskew.core.errors import FedSkewError
-from fedskew.core.limits import check_size
-from fedskew.core.notes import Notes
 from fedskew.core.text import listed
-from fedskew.core.types import Array, Rng, Rows
-from fedskew.core.wording import either
+from fedskew.core.types import Array, Codes, Counts, Rng, Rows
 from fedskew.data.data import Data
-from fedskew.data.labels import has_unlabelled, is_continuous, need_single, read_labels
-from fedskew.data.schema import Column
-from fedskew.numerics.bins import bin_edges
-from fedskew.numerics.scores import normal_scores
-from fedskew.numerics.variables import Variable, sort_features
+from fedskew.data.labels import has_unlabelled, need_single, read_labels
+from fedskew.data.sparse import is_sparse
+from fedskew.diagnosis.labels import Labels, read_labels_of
+from fedskew.diagnosis.rows import Block, Field, Layout, SiteRows
+from fedskew.numerics.matrices import as_matrix
+from fedskew.numerics.variables import sort_features
 
 ROWS = 20_000
 ROWS_PER_CLIENT = 15
 MOST_ROWS = 100_000
 MOST_CLIENTS = 5_000
-
-
-@dataclass(frozen=True)
-class Labels:
-    """Classes, or a numeric target's quantile bins with its normal `scores`."""
-
-    codes: Array
-    values: list[Any]
-    scores: Array | None = None
+# Each entry of a vector is tested as a column, if it has no more than this.
+MOST_ENTRIES = 1_000
 
 
 @dataclass(frozen=True)
 class Sample:
-    """Some rows of a federation: `rows` of `data`, with their clients, their labels and their features."""
+    """Some `rows` of a federation, all in `pooled`, and the `client` of each.
 
-    data: Data
-    rows: Array
-    client: Array
+    `sizes` are the rows that those `clients` have in all, and `all_sizes` those of every client.
+    """
+
+    layout: Layout
+    rows: Rows
+    pooled: SiteRows
+    client: Codes
     clients: list[Any]
-    labels: Labels | None
-    columns: list[Variable]
-    wide: list[Column]
+    sizes: Counts
+    all_sizes: Counts
+    notes: list[str]
 
-    def names(self, codes: Iterable[Any]) -> list[Any]:
-        """The clients of these codes."""
-        return [self.clients[code] for code in codes]
-
-    @property
-    def sizes(self) -> Array:
-        """The sample's rows of each client."""
-        return np.bincount(self.client, minlength=len(self.clients))
+    def sites(self) -> Iterator[SiteRows]:
+        """Each client's rows."""
+        pooled = self.pooled
+        for rows in pieces(group(self.client), np.bincount(self.client)):
+            y, subject = (None if each is None else each[rows] for each in (pooled.y, pooled.subject))
+            yield SiteRows(pooled.values[rows], [block[rows] for block in pooled.blocks], y, subject)
 
 
 def choose_rows(clients: Coded, rng: Rng) -> Array:
@@ -73,38 +66,8 @@ def choose_rows(clients: Coded, rng: Rng) -> Array:
     return np.flatnonzero(draw_quota(clients.codes, quota, rng))
 
 
-def read_labels_of(every: Coded, rows: Rows, numeric: bool | None, column: Column, notes: Notes) -> Labels:
-    """The labels of some rows. Whole numbers count as a numeric target if most values are rare."""
-    names = dict(enumerate(column.class_names or ()))
-    if numeric is None and names:
-        numeric = False
-    is_number = every.values.dtype.kind in "iuf"
-    if numeric is None:
-        spread = len(every.values) > 50 and np.median(every.totals) < min(every.totals.max() / 4, 20)
-        numeric = is_continuous(every) or (
-            is_number and (spread or len(every.values) > max(50, len(every.codes) / 4))
-        )
-        if numeric and not is_continuous(every):
-            notes.warn(
-                f"The label has {len(every.values):,} distinct values, most of them rare, so it is read as a "
-                f"number. If they are classes, say so with {either('numeric=False', '--classes')}."
-            )
-    coded = every.only(rows)
-    if not numeric:
-        return Labels(
-            coded.codes.astype(np.int64), [names.get(value, value) for value in coded.values.tolist()]
-        )
-    if not is_number:
-        raise FedSkewError(f"A numeric target must be numbers, not values such as {every.values[0]!s}.")
-    numbers = coded.values[coded.codes].astype(np.float64)
-    edges = bin_edges(numbers, int(np.clip(len(rows) // 50, 2, 8)))
-    ends = [numbers.min(), *edges, numbers.max()]
-    ranges = [f"{low:.4g} to {high:.4g}" for low, high in pairwise(ends)]
-    return Labels(np.searchsorted(edges, numbers), ranges, normal_scores(numbers))
-
-
-def make_sample(data: Data, clients: Coded, numeric: bool | None, rng: Rng) -> tuple[Sample, Coded]:
-    """Gather what the tests need, and give the clients of all rows that count. Unlabelled rows do not."""
+def make_sample(data: Data, clients: Coded, subjects: Coded | None, numeric: bool | None, rng: Rng) -> Sample:
+    """Gather what the sites need. Unlabelled rows do not count."""
     counted, every = np.arange(data.rows), None
     if data.label is not None:
         every = need_single(read_labels(data.labels()), "diagnose")
@@ -115,9 +78,48 @@ def make_sample(data: Data, clients: Coded, numeric: bool | None, rng: Rng) -> t
         raise FedSkewError(f"A diagnosis compares clients, but all rows belong to {listed(clients.values)}.")
     places = choose_rows(clients, rng)
     rows, chosen = counted[places], clients.only(places)
+    fields, values, blocks, matrices = _features(data, rows, rng, needed=every is None)
     labels = read_labels_of(every, places, numeric, data.label, data.notes) if every and data.label else None
-    check_size(len(rows), len(chosen.values), len(labels.values) if labels else 1)
-    features = sort_features(data, rows, "diagnose")
     return Sample(
-        data, rows, chosen.codes.astype(np.int64), chosen.values.tolist(), labels, *features
-    ), clients
+        _layout(fields, blocks, labels),
+        rows,
+        SiteRows(values, matrices, labels.y if labels else None, subjects.codes[rows] if subjects else None),
+        chosen.codes.astype(np.int64),
+        chosen.values.tolist(),
+        clients.totals[np.unique(clients.codes[places])],
+        clients.totals,
+        labels.notes if labels else [],
+    )
+
+
+def _layout(fields: list[Field], blocks: list[Block], labels: Labels | None) -> Layout:
+    if labels is None:
+        return Layout(fields, blocks)
+    return Layout(fields, blocks, labels.classes, labels.classes is None, labels.lumped)
+
+
+def _features(
+    data: Data, rows: Rows, rng: Rng, needed: bool
+) -> tuple[list[Field], Array, list[Block], list[Any]]:
+    variables, wide = sort_features(data, rows, "diagnose") if needed or data.schema.features else ([], [])
+    fields = [Field(each.name, each.categories, each.is_date) for each in variables]
+    values, blocks, matrices = [np.empty((len(rows), 0)), *(each.values for each in variables)], [], []
+    for column in wide:
+        matrix = as_matrix(data, column, rows, rng)
+        if not is_sparse(matrix):
+            if column.kind == "vector" and matrix.shape[1] <= MOST_ENTRIES:
+                prefix = "x" if len(data.schema.features) == 1 else column.name
+                fields += [Field(f"{prefix}{j}", modelled=False) for j in range(matrix.shape[1])]
+                values.append(matrix)
+            matrix = _filled(matrix)
+        blocks.append(Block(matrix.shape[1], column.kind))
+        matrices.append(matrix)
+    return fields, np.column_stack(values), blocks, matrices
+
+
+def _filled(matrix: Array) -> Array:
+    """Gaps count as the column's mean."""
+    if matrix.dtype.kind != "f" or (known := matrix == matrix).all():
+        return matrix
+    means = matrix.sum(axis=0, where=known) / np.maximum(known.sum(axis=0), 1)
+    return np.where(known, matrix, means.astype(matrix.dtype))

@@ -24,9 +24,10 @@ def diagnose(
     *,
     ignore: Sequence[str] = (),
     numeric: bool | None = None,
+    subject: Any = None,
     progress: bool | None = None,
 ) -> Diagnosis:
-    """Find which kinds of non-IID data a federation has.
+    """Find which kinds of non-IID data a federation has, how much they matter, and how to train on it.
 
     Large federations are subsampled, and the result's `notes` say so.
 
@@ -34,20 +35,27 @@ def diagnose(
     ----------
     x
         Images, embeddings, texts, sparse rows, a table of any of these, or what `read` gave. Or a
-        `Federation`, alone.
+        `Federation`, alone. With None, only P(y) is tested.
     y
         Class labels or a numeric target, or the name of x's label column. With None, only P(x) is tested.
     client
         Each row's client, or the name of x's client column. A source with a file for each client
         needs none.
     seed : int
-        Decides the subsample and the permutations.
+        Decides the subsample, the random features and the folds.
     ignore : list of str
         Columns that are no features, such as a row id.
     numeric : bool, optional
-        Whether y is a number rather than a class. By default its values decide.
+        Whether y is a number rather than a class. By default a federation's own target decides, or else
+        y's values. The result's `notes` say how it was read.
+    subject : optional
+        Each row's patient or device, or the name of that column, where rows are not independent.
     progress : bool, optional
         Show a progress bar. By default only in a terminal.
+
+    Returns
+    -------
+    Diagnosis
 
     Examples
     --------
@@ -60,14 +68,21 @@ def diagnose(
     if isinstance(x, Federation):
         if y is not None or client is not None:
             raise FedSkewError("A federation brings its own labels and clients. Pass it alone.")
-        data, clients = binding_of(x).pooled()
+        binding = binding_of(x)
+        data, clients = binding.pooled()
+        if subject is not None and not isinstance(subject, str):
+            subject = _one_a_row(subject, "subject", binding.data.rows).only(binding.rows).codes
+        if numeric is None:
+            numeric = {"numbers": True, "classes": False}.get(binding.state.target.kind)
     else:
         data, clients = _with_clients(x, y, client)
     if 1 < len(clients.values) == data.rows:
         raise FedSkewError(
             f"Each of the {data.rows:,} rows has a client of its own. Is that a row id, not a client?"
         )
-    return _diagnosis(_without(data, ignore), clients, numeric, seed, progress, shift=False)
+    data, subjects = _with_subjects(_without(data, ignore), subject)
+    subjects = None if subjects is None else _one_a_row(subjects, "subject", data.rows)
+    return _diagnosis(data, clients, subjects, numeric, seed, progress, shift=False)
 
 
 def diagnose_shift(
@@ -77,19 +92,29 @@ def diagnose_shift(
     *,
     ignore: Sequence[str] = (),
     numeric: bool | None = None,
+    subject: Any = None,
     progress: bool | None = None,
 ) -> Diagnosis:
     """Find the dataset shift between (x_train, y_train) and (x_test, y_test).
 
     `kinds` holds "covariate", "prior", "concept", "concept-features" or "mixed". With None for the test
-    labels, only P(x) is tested. The other arguments are those of `diagnose`.
+    labels, only P(x) is tested. The ways to train are scored on the test rows. `subject` is a column's name,
+    or a pair of the two sets' values. The other arguments are those of `diagnose`.
     """
     if not all(isinstance(pair, tuple | list) and len(pair) == 2 for pair in (train, test)):
         raise FedSkewError("Pass two pairs: diagnose_shift((x_train, y_train), (x_test, y_test)).")
-    first, second = _without(_open(*train), ignore), _open(*test)
+    pair = (subject, subject) if subject is None or isinstance(subject, str) else subject
+    if not (isinstance(pair, tuple | list) and len(pair) == 2):
+        raise FedSkewError("subject is a column's name, or a pair: (the training rows', the test rows').")
+    first, own = _with_subjects(_without(_open(*train), ignore), pair[0])
+    second, other = _with_subjects(_open(*test), pair[1])
+    subjects = None
+    if subject is not None:
+        codes = [_one_a_row(ids, "subject", data.rows).codes for ids, data in ((own, first), (other, second))]
+        subjects = encode(np.concatenate(codes), "subjects")
     sides = np.repeat(np.arange(2, dtype=np.uint8), [first.rows, second.rows])
     clients = Coded(np.array(["the training set", "the test set"]), sides)
-    return _diagnosis(chained(first, second), clients, numeric, seed, progress, shift=True)
+    return _diagnosis(chained(first, second), clients, subjects, numeric, seed, progress, shift=True)
 
 
 def _open(x: Any, y: Any) -> Data:
@@ -110,15 +135,33 @@ def _with_clients(x: Any, y: Any, client: Any) -> tuple[Data, Coded]:
         client = data.origin.clients()
     elif client is None:
         raise FedSkewError("Say which client each row belongs to: diagnose(x, y, client).")
-    if len(ids := flat_column(client, "clients")) != data.rows:
-        raise FedSkewError(f"client has {len(ids):,} entries, but x has {data.rows:,} rows.")
-    return data, encode(ids, "clients")
+    return data, _one_a_row(client, "client", data.rows)
+
+
+def _with_subjects(data: Data, subject: Any) -> tuple[Data, Any]:
+    """The data without the subjects' column among its features, and each row's subject."""
+    if isinstance(subject, str):
+        return with_role(data, [subject], "id"), data.values(subject, "subject")
+    return data, subject
+
+
+def _one_a_row(values: Any, what: str, rows: int) -> Coded:
+    if len(ids := flat_column(values, f"{what}s")) != rows:
+        raise FedSkewError(f"{what} has {len(ids):,} entries, but x has {rows:,} rows.")
+    return encode(ids, f"{what}s")
 
 
 def _diagnosis(
-    data: Data, clients: Coded, numeric: bool | None, seed: int, progress: bool | None, *, shift: bool
+    data: Data,
+    clients: Coded,
+    subjects: Coded | None,
+    numeric: bool | None,
+    seed: int,
+    progress: bool | None,
+    *,
+    shift: bool,
 ) -> Diagnosis:
     from fedskew.diagnosis.engine import examine
 
-    result = examine(data, clients, numeric, check_whole("seed", seed, 0), progress)
+    result = examine(data, clients, subjects, numeric, check_whole("seed", seed, 0), progress, shift=shift)
     return put_into_words(result, data.notes, shift=shift)

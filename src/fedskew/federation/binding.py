@@ -124,10 +124,14 @@ class Binding:
                     out[some] = np.ascontiguousarray(block)
         return out
 
+    @property
+    def rows(self) -> Rows:
+        """The rows that the clients have."""
+        return np.flatnonzero(self.state.owner >= 0)
+
     def pooled(self) -> tuple[Data, Coded]:
         """The rows that the clients have, as data with the shifts applied; and each row's client."""
-        rows = np.flatnonzero(self.state.owner >= 0)
-        if not len(rows):
+        if not len(rows := self.rows):
             raise FedSkewError("This federation has no rows.")
         label = self.data.known.label
         schema = self.data.schema.saying([label] if label else [], unlabelled=self.state.target.unlabelled)

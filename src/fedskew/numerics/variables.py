@@ -1,7 +1,6 @@
 """Columns of single values as numbers."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,10 +10,11 @@ from fedskew.core.errors import FedSkewError
 from fedskew.core.notes import Notes
 from fedskew.core.types import Array, Cells, Rows
 from fedskew.core.wording import option
-from fedskew.data.cells import decoded, holds_arrays, to_arrow
+from fedskew.data.cells import holds_arrays, to_arrow
 from fedskew.data.data import Data
 from fedskew.data.schema import Column
 from fedskew.data.sparse import is_sparse
+from fedskew.numerics.matrices import read_numbers
 
 # A category is told apart from this many others. Rarer ones count as one.
 _MOST_CATEGORIES = 30
@@ -29,6 +29,7 @@ class Variable:
     name: str
     values: Array
     categories: Array | None = None
+    is_date: bool = False
 
 
 def sort_features(data: Data, rows: Rows, who: str) -> tuple[list[Variable], list[Column]]:
@@ -41,16 +42,12 @@ def sort_features(data: Data, rows: Rows, who: str) -> tuple[list[Variable], lis
             if column.reading is not None:
                 column.reading.say(data.notes)
             variables.append(_variable(column, column.typed(to_arrow(cells[column.name]))))
-        elif column.kind == "vector" and _is_narrow(_numbers(data, column, rows[:1])):
+        elif column.kind == "vector" and _is_narrow(read_numbers(data, column, rows[:1])):
             prefix = "x" if len(features) == 1 else column.name
-            variables += _spread(prefix, _numbers(data, column, rows), data.notes)
+            variables += _spread(prefix, read_numbers(data, column, rows), data.notes)
         else:
             wide.append(column)
     return variables, wide
-
-
-def _numbers(data: Data, column: Column, rows: Rows) -> Cells:
-    return decoded(data.take(rows, [column])[column.name], column)
 
 
 def _is_narrow(first: Cells) -> bool:
@@ -99,7 +96,9 @@ def _variable(column: Column, cells: Cells) -> Variable:
     if column.kind == "date":
         cells = cells.cast(pa.int32() if cells.type.bit_width == 32 else pa.int64())
     if column.kind != "category":
-        return Variable(column.name, _finite(cells.to_numpy(zero_copy_only=False)))
+        return Variable(
+            column.name, _finite(cells.to_numpy(zero_copy_only=False)), is_date=column.kind == "date"
+        )
     values, known = np.full(len(cells), np.nan), ~np.asarray(cells.is_null(nan_is_null=True))
     if not known.any():
         return Variable(column.name, values)
@@ -112,11 +111,19 @@ def _variable(column: Column, cells: Cells) -> Variable:
     return Variable(column.name, values, categories)
 
 
-def expand(variable: Variable, scale: Callable[[Array], Array]) -> Array:
+def _z_scores(values: Array) -> Array:
+    """Standardised values, cut off at five deviations. Gaps become 0."""
+    known = values[~np.isnan(values)]
+    if not len(known) or known.min() == known.max():
+        return np.zeros(len(values))
+    return np.asarray(np.nan_to_num(np.clip((values - known.mean()) / known.std(), -5, 5)))
+
+
+def expand(variable: Variable) -> Array:
     """A column as numbers: scaled values or indicators of its commonest categories, and its gaps."""
     gaps = np.isnan(variable.values)
     if variable.categories is None:
-        parts = [scale(variable.values)[:, None]]
+        parts = [_z_scores(variable.values)[:, None]]
     else:
         totals = np.bincount(variable.values[~gaps].astype(np.int64))
         common = np.argsort(-totals, kind="stable")[:_MOST_CATEGORIES]

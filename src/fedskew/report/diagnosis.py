@@ -7,20 +7,41 @@ from typing import Any
 
 from fedskew.core.text import html_card, joined, plural, printable
 from fedskew.diagnosis.findings import UnequalSizes
-from fedskew.diagnosis.result import Answer, Details, Result
-from fedskew.report.wording import ASKS, KINDS, SHIFT_WORDS, sentence
+from fedskew.diagnosis.result import Answer, Cause, CauseName, Details, Result, Training, Way
+from fedskew.report.summary import CAUSES, PROBE, SHIFT_WAYS, WAYS, Summary, summarise
+from fedskew.report.wording import ASKS, SHIFT_WORDS, named, sentence
+
+# So many findings fit on a screen with the rest.
+_PRINTED_FINDINGS = 7
+_WIDTH = 100
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Diagnosis:
-    """Which kinds of non-IID data a federation has. Print it for an account in plain words.
+    """How a federation's clients differ, and how to train on it. Print it for an account in plain words.
 
     Attributes
     ----------
     kinds : frozenset of str
-        The kinds whose definition fits, or "mixed". Empty if nothing was detected.
+        The kinds whose definition fits, or "mixed". Empty if none was detected.
+    also_fits : frozenset of str
+        Kinds that the data cannot tell from those. If `kinds` is empty, something differs, of one of these.
+    causes : frozenset of str
+        The fewest of "label-mix", "features" and "labelling" that explain the data.
+    by_cause : mapping
+        Each cause's `size`, `grade` and `clients`, and whether it is `widespread`.
     tests : mapping
-        An `Answer` for each of "P(y)", "P(x)", "P(x|y)" and "P(y|x)".
+        For each of "P(y)", "P(x)", "P(x|y)" and "P(y|x)": a `status`, `effect`, `interval`, `grade`,
+        `p_value` and `reason`.
+    training : mapping
+        For "alone", "shared", "own-bias", "personalised" and "groups": the probe's `score`, its `interval`,
+        and the scores `by_client`. Empty if there is no label to model.
+    advice : str or None
+        The simplest of those ways whose score is within noise, or 0.01, of the best.
+    groups : tuple of tuples
+        The clients that should share a model. There is one tuple if no grouping is better.
+    by_client, by_column : tuple of dict
+        Rows of a table, as `pandas.DataFrame` takes them.
     clients, labels, columns : tuple
         Those that stand out.
     swaps : tuple of pairs
@@ -30,7 +51,15 @@ class Diagnosis:
     """
 
     kinds: frozenset[str]
+    also_fits: frozenset[str]
+    causes: frozenset[CauseName]
+    by_cause: Mapping[CauseName, Cause]
     tests: Mapping[str, Answer]
+    training: Mapping[Way, Training]
+    advice: Way | None
+    groups: tuple[tuple[Any, ...], ...]
+    by_client: tuple[dict[str, Any], ...]
+    by_column: tuple[dict[str, Any], ...]
     clients: tuple[Any, ...]
     labels: tuple[Any, ...]
     columns: tuple[str, ...]
@@ -38,90 +67,158 @@ class Diagnosis:
     findings: tuple[str, ...]
     notes: tuple[str, ...]
     _scope: str
+    _summary: Summary
+    _shift: bool
     _details: Details
 
     def to_dict(self) -> dict[str, Any]:
-        """The attributes as plain lists and dictionaries."""
-        lists = ("clients", "labels", "columns", "swaps", "findings", "notes")
-        tests = {question: asdict(answer) for question, answer in self.tests.items()}
-        return {"kinds": sorted(self.kinds), "tests": tests} | {
-            name: list(getattr(self, name)) for name in lists
+        """The attributes as plain lists and dictionaries. Where clients are keys, they are text."""
+        sets = {name: sorted(getattr(self, name)) for name in ("kinds", "also_fits", "causes")}
+        records = {
+            name: {key: asdict(record) for key, record in getattr(self, name).items()}
+            for name in ("by_cause", "tests", "training")
         }
+        for way in records["training"].values():
+            way["by_client"] = {str(client): score for client, score in way["by_client"].items()}
+        lists = (
+            "groups",
+            "by_client",
+            "by_column",
+            "clients",
+            "labels",
+            "columns",
+            "swaps",
+            "findings",
+            "notes",
+        )
+        return sets | records | {"advice": self.advice} | {name: list(getattr(self, name)) for name in lists}
 
     def _verdict(self) -> str:
-        return (
-            f"Found: {joined([kind for kind, _, _ in self._kinds()])}" if self.kinds else "Skew not detected"
-        )
+        causes = joined([CAUSES[name] for name in self.by_cause])
+        kinds = sorted(self.kinds, key=lambda kind: (kind == "quantity-skew", kind))
+        kinds = [f"mixed ({causes})" if kind == "mixed" and causes else kind for kind in kinds]
+        if self.also_fits and not self.kinds - {"quantity-skew"}:
+            kinds.insert(0, "a difference of unclear kind")
+        return f"Found: {' and '.join(kinds)}" if kinds else "Skew not detected"
 
-    def _kinds(self) -> list[tuple[str, str, str]]:
-        """Each kind with its meaning and its remedies."""
+    def _opening(self) -> list[tuple[str, str]]:
+        """The headings and sentences that come first."""
+        differs = list(self._summary.differs)
+        if self.also_fits:
+            also = "also " * bool(self.kinds - {"quantity-skew"})
+            differs.append(f"The data {also}fits {joined(sorted(self.also_fits))}.")
+        for reason in dict.fromkeys(answer.reason for answer in self.tests.values() if answer.reason):
+            open_ = [question for question, answer in self.tests.items() if answer.reason == reason]
+            differs.append(f"{joined(open_)} {'are' if len(open_) > 1 else 'is'} undetermined: {reason}.")
+        if all(answer.status != "differs" for answer in self.tests.values()):
+            differs.insert(0, "Nothing was detected. A difference may still be there, too weak to show.")
+        parts = {
+            "What differs": differs,
+            "How much it matters": self._summary.matters,
+            "What to do": self._summary.to_do,
+        }
         return [
-            (kind, *KINDS[kind])
-            for kind in sorted(self.kinds, key=lambda kind: (kind == "quantity-skew", kind))
+            (heading, " ".join(dict.fromkeys(sentences))) for heading, sentences in parts.items() if sentences
         ]
 
-    def _caveats(self) -> list[str]:
-        caveats = [
-            f"{q} is undetermined: {answer.reason}." for q, answer in self.tests.items() if answer.reason
+    def _questions(self) -> list[list[str]]:
+        rows = []
+        for question, answer in self.tests.items():
+            status = "not detected" if answer.status == "same" else answer.status
+            figures = ["-", "", "-"]
+            if answer.interval is not None:
+                figures = [
+                    f"{answer.effect:.3f}",
+                    "{:.3f} to {:.3f}".format(*answer.interval),
+                    f"{answer.p_value:.3f}",
+                ]
+            rows.append([question, ASKS[question], status, *figures])
+        return rows
+
+    def _ways(self) -> list[list[str]]:
+        words = SHIFT_WAYS if self._shift else WAYS
+        return [
+            [
+                way,
+                words[way],
+                "advised" * (way == self.advice),
+                f"{each.score:.3f}",
+                "{:.3f} to {:.3f}".format(*each.interval),
+            ]
+            for way, each in self.training.items()
+            if way in words
         ]
-        if not self.kinds:
-            caveats.insert(0, "A difference may still be there, too weak to show in these rows.")
-        return caveats
 
-    def _table(self) -> list[list[str]]:
-        def figure(value: float | None) -> str:
-            return "-" if value is None else f"{value:.3f}"
-
-        return [[q, ASKS[q], a.status, figure(a.effect), figure(a.p_value)] for q, a in self.tests.items()]
+    def _groups(self) -> list[str]:
+        groups = self.groups if 1 < len(self.groups) <= 4 and self.advice == "groups" else ()
+        return [f"Group {number}: {named(group)}." for number, group in enumerate(groups)]
 
     def __repr__(self) -> str:
         def wrap(text: str, first: str = "") -> str:
+            indent = " " * min(len(first), 2)
             return textwrap.fill(
-                printable(text), 100, initial_indent=first, subsequent_indent=" " * len(first)
+                printable(text),
+                _WIDTH,
+                initial_indent=first,
+                subsequent_indent=indent,
+                break_on_hyphens=False,
             )
 
-        rows = [["", "", "status", "effect", "p-value"], *self._table()]
+        questions = [["", "", "", "effect", "range", "p-value"], *self._questions()]
+        ways = [["", "", "", "score", "range"], *self._ways()] if self.training else []
+        findings = [*self._groups(), *self.findings]
+        if len(findings) > _PRINTED_FINDINGS + 1:
+            more = len(findings) - _PRINTED_FINDINGS
+            findings[_PRINTED_FINDINGS:] = [f"The HTML report and the JSON have {more:,} more findings."]
         sections = [
-            [wrap(f"{self._verdict()} ({self._scope})."), *map(wrap, self._caveats())],
-            *(
-                [wrap(f"{kind}: {meaning}"), wrap(remedy, "  What helps: ")]
-                for kind, meaning, remedy in self._kinds()
-            ),
-            ["{:<7} {:<32} {:<13} {:>6} {:>8}".format(*row) for row in rows],
-            [wrap(finding, "- ") for finding in self.findings],
-            [wrap(note, "Note: ") for note in self.notes],
+            [wrap(f"{self._verdict()}, in {self._scope}.")],
+            [wrap(text, f"{heading}: ") for heading, text in self._opening()],
+            ["{:<7} {:<40} {:<12} {:>6}  {:<16} {:>7}".format(*row).rstrip() for row in questions],
+            ["{:<13} {:<34} {:<12} {:>6}  {}".format(*row) for row in ways],
+            [wrap(finding, "- ") for finding in findings],
+            [wrap(note, "Note: ") for note in (*self.notes, *[PROBE] * bool(self.training))],
         ]
         return "\n\n".join("\n".join(lines) for lines in sections if lines)
 
     def _repr_html_(self) -> str:
-        kinds = [f"{kind}: {meaning} What helps: {remedy}" for kind, meaning, remedy in self._kinds()]
-        head = ["question", "compares", "status", "effect", "p-value"]
-        notes = [*self._caveats(), *kinds, *self.findings, *self.notes]
-        return html_card(f"{self._verdict()} ({self._scope})", head, self._table(), notes)
+        opening = [f"{heading}: {text}" for heading, text in self._opening()]
+        rows = [*self._questions(), *([*row, ""] for row in self._ways())]
+        notes = [*opening, *self._groups(), *self.findings, *self.notes, *[PROBE] * bool(self.training)]
+        head = ["", "", "", "effect or score", "range", "p-value"]
+        return html_card(f"{self._verdict()}, in {self._scope}", head, rows, notes)
 
 
 def put_into_words(result: Result, about_input: Iterable[str], *, shift: bool) -> Diagnosis:
     """The diagnosis that users get. With `shift`, the two clients are a training set and a test set."""
     found, sizes, sampled, notes = result.standouts, result.sizes, result.sampled, list(about_input)
-    kinds, findings = result.kinds, found.findings
-    scope = f"{plural(len(sizes), 'client')}, {plural(int(sizes.sum()), 'row')}"
+    kinds, also_fits, findings, outlook = result.kinds, result.also_fits, found.findings, result.outlook
+    scope = f"{plural(len(sizes), 'client')} with {plural(int(sizes.sum()), 'row')}"
     if shift:
-        kinds = frozenset(SHIFT_WORDS[kind] for kind in kinds - {"quantity-skew"})
+        kinds, also_fits = (
+            frozenset(SHIFT_WORDS[k] for k in each - {"quantity-skew"}) for each in (kinds, also_fits)
+        )
         findings = [finding for finding in findings if not isinstance(finding, UnequalSizes)]
-        scope = f"{sizes[0]:,} training rows, {sizes[1]:,} test rows"
-        if result.details.counts is None and kinds:
-            notes.append(
-                "Without test labels, covariate only says that P(x) differs. A prior shift moves P(x) too."
-            )
+        scope = f"{sizes[0]:,} training rows and {sizes[1]:,} test rows"
     if sampled.sum() < sizes.sum():
         whom = "each client" if len(sampled) == len(sizes) else f"each of {len(sampled):,} random clients"
-        notes.append(
-            f"The tests ran on a subsample of {sampled.sum():,} of the {sizes.sum():,} rows: up to "
+        notes.insert(
+            0,
+            f"The diagnosis ran on a subsample of {sampled.sum():,} of the {sizes.sum():,} rows: up to "
             f"{sampled.max():,} random rows of {whom}."
+            + " With all its rows, a client would do better alone than is shown."
+            * bool(outlook),
         )
     return Diagnosis(
         kinds=kinds,
+        also_fits=also_fits,
+        causes=frozenset(result.causes),
+        by_cause=result.causes,
         tests=result.tests,
+        training=outlook.training if outlook else {},
+        advice=outlook.advice if outlook else None,
+        groups=outlook.groups if outlook else (tuple(result.details.clients),),
+        by_client=tuple(result.by_client),
+        by_column=tuple(result.by_column),
         clients=tuple(dict.fromkeys(found.clients)),
         labels=tuple(dict.fromkeys(found.labels)),
         columns=tuple(dict.fromkeys(found.columns)),
@@ -129,5 +226,7 @@ def put_into_words(result: Result, about_input: Iterable[str], *, shift: bool) -
         findings=tuple(map(sentence, findings)),
         notes=tuple(notes),
         _scope=scope,
+        _summary=summarise(result, shift),
+        _shift=shift,
         _details=result.details,
     )

@@ -1,21 +1,33 @@
 """The HTML report."""
 
 import base64
-from typing import TYPE_CHECKING
+from typing import Any
 
 import numpy as np
 
 from fedskew.core.files import PathLike, atomic
 from fedskew.core.text import printable, short
 from fedskew.core.version import __version__
-from fedskew.diagnosis.result import LEVEL, Details
+from fedskew.diagnosis.result import LEVEL
 from fedskew.report.diagnosis import Diagnosis
+from fedskew.report.summary import CAUSES, PROBE
+from fedskew.report.wording import named
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
-_MOST_CLIENTS = 200
-_MOST_BARS = 15
+_MOST_CLIENTS = 1_000
+_OPEN_FINDINGS = 12
+# The table of clients: each column's key in `by_client`, its heading, and the format of its numbers.
+_COLUMNS = {
+    "client": ("Client", ""),
+    "rows": ("Rows", ","),
+    "causes": ("Differs in", ""),
+    "label": ("Label", ""),
+    "observed": ("Observed", ".3g"),
+    "expected": ("Expected", ".3g"),
+    "slope": ("Slope", "z.2f"),
+    "overlap": ("Overlap", ".2f"),
+    "gain": ("Gain", "+z.2f"),
+    "group": ("Group", "d"),
+}
 
 
 def save_report(diagnosis: Diagnosis, path: PathLike, *, title: str = "", overwrite: bool = False) -> None:
@@ -23,8 +35,8 @@ def save_report(diagnosis: Diagnosis, path: PathLike, *, title: str = "", overwr
     from jinja2 import Environment, PackageLoader, StrictUndefined
 
     from fedskew.report.canvas import png
+    from fedskew.report.diagnosis_plots import figures
 
-    details = diagnosis._details
     templates = Environment(
         loader=PackageLoader("fedskew.report", "."), autoescape=True, undefined=StrictUndefined
     )
@@ -32,17 +44,17 @@ def save_report(diagnosis: Diagnosis, path: PathLike, *, title: str = "", overwr
         title=printable(title),
         verdict=diagnosis._verdict(),
         scope=diagnosis._scope,
-        kinds=diagnosis._kinds(),
-        caveats=diagnosis._caveats(),
-        tests=diagnosis._table(),
-        findings=diagnosis.findings,
+        opening=diagnosis._opening(),
+        questions=diagnosis._questions(),
+        ways=diagnosis._ways(),
+        probe=PROBE,
+        groups=[named(group, 30) for group in diagnosis.groups] if len(diagnosis.groups) > 1 else [],
+        findings=diagnosis.findings[:_OPEN_FINDINGS],
+        more_findings=diagnosis.findings[_OPEN_FINDINGS:],
         notes=diagnosis.notes,
-        plots={
-            caption: base64.b64encode(png(figure)).decode() for caption, figure in _figures(details).items()
-        },
-        questions=list(details.by_client),
-        clients=_client_rows(diagnosis),
-        client_count=len(details.clients),
+        plots={name: base64.b64encode(png(figure)).decode() for name, figure in figures(diagnosis).items()},
+        table=_client_table(diagnosis),
+        client_count=len(diagnosis.by_client),
         level=f"{LEVEL:.0%}",
         version=__version__,
     )
@@ -50,53 +62,34 @@ def save_report(diagnosis: Diagnosis, path: PathLike, *, title: str = "", overwr
         draft.write_text(page, "utf-8")
 
 
-def _figures(details: Details) -> dict[str, "Figure"]:
-    from fedskew.report.canvas import class_colours, new_figure
-    from fedskew.report.counts import arrange, draw_bars, draw_key
+def _client_table(diagnosis: Diagnosis) -> dict[str, Any]:
+    """The headings, and each client's cells and ranks. Those that stand out come first."""
+    place = {client: n for n, client in enumerate(diagnosis.clients)}
+    rows = sorted(diagnosis.by_client, key=lambda row: place.get(row["client"], len(place)))[:_MOST_CLIENTS]
+    keys = [key for key in _COLUMNS if any(row[key] not in (None, []) for row in rows)]
+    keys = [key for key in keys if key != "group" or len(diagnosis.groups) > 1]
 
-    figures = {}
-    if details.counts is not None:
-        # The counts are those of a sample, so they are scaled up to the clients' sizes.
-        table = details.counts * (details.sizes / details.counts.sum(axis=1))[:, None]
-        counts = arrange(table, details.clients, list(map(str, details.labels)))
-        figure = figures["Each client's labels, as rows and as shares"] = new_figure(9, 3.6)
-        for axes, shares in zip(figure.subplots(1, 2), (False, True), strict=True):
-            draw_bars(axes, counts, class_colours(len(counts.classes)), shares, ticks=10)
-        draw_key(figure, counts.classes)
-    if columns := sorted(details.by_column.items(), key=lambda entry: -entry[1])[:_MOST_BARS]:
-        figure = figures["The columns that differ most between clients"] = new_figure(
-            9, 0.9 + 0.24 * len(columns)
+    def text(key: str, value: Any) -> str:
+        if key == "causes":
+            return ", ".join(CAUSES[cause] for cause in value)
+        if key in ("observed", "expected") and not diagnosis._details.numeric:
+            return f"{value:.0%}"
+        if key in ("observed", "expected") and 1000 <= abs(value) < 1e15:
+            return f"{value:,.0f}"
+        return (
+            "" if value is None else format(value, _COLUMNS[key][1]) if _COLUMNS[key][1] else short(value, 60)
         )
-        axes = figure.subplots()
-        axes.barh(range(len(columns)), [share for _, share in columns], color="#3b6ea5")
-        axes.set_yticks(range(len(columns)), [short(name, 30) for name, _ in columns], parse_math=False)
-        axes.set(
-            xlabel="share of the column's variance that the client explains", ylim=(len(columns) - 0.5, -0.5)
-        )
-        axes.spines[["top", "right"]].set_visible(False)
-    return figures
+
+    def ranks(key: str) -> list[int]:
+        order = sorted(range(len(rows)), key=lambda n: (rows[n][key] is None, _sortable(rows[n][key])))
+        return [int(rank) for rank in np.argsort(order)]
+
+    cells = [[text(key, row[key]) for key in keys] for row in rows]
+    return {
+        "columns": [(_COLUMNS[key][0], bool(_COLUMNS[key][1])) for key in keys],
+        "rows": list(zip(cells, zip(*map(ranks, keys), strict=True), strict=True)),
+    }
 
 
-def _client_rows(diagnosis: Diagnosis) -> list[dict[str, object]]:
-    """Those that stand out come first."""
-    details = diagnosis._details
-    rank = {name: place for place, name in enumerate(diagnosis.clients)}
-    rows: list[dict[str, object]] = []
-    for k in np.argsort([rank.get(name, len(rank)) for name in details.clients], kind="stable")[
-        :_MOST_CLIENTS
-    ]:
-        labels = ""
-        if details.counts is not None:
-            shares = details.counts[k] / details.counts[k].sum()
-            top = np.argsort(-shares, kind="stable")[:3]
-            labels = ", ".join(f"{short(details.labels[c])} ({shares[c]:.0%})" for c in top if shares[c])
-        bars = [round(100 * effect[k] / (effect.max() or 1)) for effect in details.by_client.values()]
-        rows.append(
-            {
-                "name": short(details.clients[k], 60),
-                "rows": f"{details.sizes[k]:,}",
-                "labels": labels,
-                "bars": bars,
-            }
-        )
-    return rows
+def _sortable(value: Any) -> tuple[float, str]:
+    return (value, "") if isinstance(value, int | float) else (0, str(value).casefold())

@@ -1,6 +1,5 @@
-"""What each question asks, what each kind means, and the remedies that the literature gives for it."""
+"""What each question asks, and the findings as sentences."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,12 +7,10 @@ from fedskew.core.text import joined, short
 from fedskew.diagnosis.findings import (
     AbsentLabels,
     ChangedLabels,
-    ConstantColumn,
-    DifferingClients,
+    ColumnFinding,
     Finding,
     LabelShare,
-    MissingColumn,
-    ShiftedColumn,
+    OddSlope,
     Swap,
     UnequalSizes,
 )
@@ -33,106 +30,92 @@ SHIFT_WORDS = {
     "mixed": "mixed",
 }
 
-# For each kind: what it means, and what helps.
-KINDS = {
-    "label-skew": (
-        "Clients hold the labels in different shares, and no label was seen to look different.",
-        "Limit client drift (FedProx, SCAFFOLD), or correct each client's logits for its label shares "
-        "(FedLC, FedRS).",
-    ),
-    "feature-skew": (
-        "Clients see different features, and the same features were not seen to get another label.",
-        "Keep normalisation layers local (FedBN), align the clients' features, or weight rows by importance.",
-    ),
-    "same-label-different-features": (
-        "The same label looks different from client to client, while the label shares agree.",
-        "Give each client its own input layers (LG-FedAvg), or use domain adaptation or shared prototypes "
-        "(FedProto).",
-    ),
-    "same-features-different-label": (
-        "Clients see the same features but label them differently, so no single model fits all.",
-        "First check the labelling rules. Then cluster the clients (IFCA, CFL), or give each its own head "
-        "(FedPer, FedRep).",
-    ),
-    "quantity-skew": (
-        "Some clients hold far more rows than others.",
-        "Weight updates by rows, normalise for unequal local steps (FedNova), and report accuracy for each "
-        "client.",
-    ),
-    "mixed": (
-        "Several things differ at once, and no pure kind explains them all.",
-        "Mend what the findings show about how the data was recorded, and diagnose again. If differences "
-        "remain, personalise (Ditto, local fine-tuning).",
-    ),
-    "covariate": (
-        "The test features differ from the training features; no change in how features map to labels was "
-        "seen.",
-        "Weight the training rows by importance, and check that they cover the test features.",
-    ),
-    "prior": (
-        "The label shares differ between the two sets, and no label was seen to look different.",
-        "Estimate the test shares (BBSE, or EM on calibrated outputs) and adjust the predictions.",
-    ),
-    "concept": (
-        "The same features get other labels in the test set.",
-        "Check the labelling rules, and train again on labels that follow the new ones.",
-    ),
-    "concept-features": (
-        "The same label looks different in the test set, while the label shares agree.",
-        "Use domain adaptation, or augment the training data towards the new look.",
-    ),
-}
 
-
-def _clients(names: Sequence[Any]) -> str:
+def named(clients: Sequence[Any], most: int = 5) -> str:
     """'client 3', 'clients 3 and 8', or the clients' own names."""
-    return joined(names) if isinstance(names[0], str) else f"client{'s' * (len(names) > 1)} {joined(names)}"
+    text = joined(clients, most)
+    return text if isinstance(clients[0], str) else f"client{'s' * (len(clients) > 1)} {text}"
 
 
 def _labels(labels: Sequence[Any]) -> str:
     return f"the label{'s' * (len(labels) > 1)} {joined(labels)}"
 
 
-def _value(value: Any) -> str:
-    return f"{value:.4g}" if isinstance(value, float) else short(value, 40)
+def _share(share: float) -> str:
+    """A percentage that is 0% or 100% only if the share is."""
+    return "under 1%" if 0 < share < 0.005 else "over 99%" if 0.995 <= share < 1 else f"{share:.0%}"
+
+
+def _numbers(a: float, b: float) -> tuple[str, str]:
+    """Two numbers, with the digits that it takes to tell them apart."""
+    digits = next((n for n in range(3, 9) if abs(a - b) > 10 ** (1 - n) * 3 * max(abs(a), abs(b))), 8)
+    first, second = (
+        f"{value:,.0f}" if 10**digits <= abs(value) < 1e15 else f"{value:,.{digits}g}" for value in (a, b)
+    )
+    return first, second
+
+
+def _of_column(finding: ColumnFinding) -> str:
+    clients, here, elsewhere, value = finding.clients, finding.here, finding.elsewhere, finding.value
+    where, first = named(clients), f" at {named(clients[:1])}" * (len(clients) > 1)
+    shares, (a, b) = (
+        f"{_share(here)} of the rows{first}, against {_share(elsewhere)}",
+        _numbers(here, elsewhere),
+    )
+    match finding.how:
+        case "constant":
+            always = "" if value is None or finding.is_date else f", always {value:.6g},"
+            return f"is constant{always} at {where}"
+        case "gaps":
+            return f"is missing more at {where}: {_share(here)} missing{first}, against {_share(elsewhere)}"
+        case "sentinel":
+            return f"holds {value:.6g}, which may stand for a gap, at {where}: {shares} elsewhere"
+        case "unit":
+            rounded = float(f"{max(here, 1 / here):.2g}")
+            factor = f"{rounded:,g} times" if here > 1 else f"1/{rounded:,g} of"
+            return f"may have another unit at {where}: its values{first} are about {factor} those elsewhere"
+        case "categories" if not here:
+            return (
+                f"is never {short(value, 40)} at {where}, against {_share(elsewhere)} of the rows elsewhere"
+            )
+        case "categories" if not elsewhere:
+            return f"is {short(value, 40)} only at {where}: {_share(here)} of the rows{first}"
+        case "categories":
+            return f"differs in its categories at {where}: {short(value, 40)} in {shares} elsewhere"
+        case "level" if finding.is_date:
+            return f"has other dates at {where}: {'later' if here > elsewhere else 'earlier'}{first}"
+        case "level":
+            return f"differs in level at {where}: a mean of {a}{first}, against {b} elsewhere"
+        case "spread":
+            return f"differs in spread at {where}: a standard deviation of {a}{first}, against {b} elsewhere"
 
 
 def sentence(finding: Finding) -> str:
     """A finding in words."""
     match finding:
-        case MissingColumn(column, clients, least, elsewhere):
-            extent = "every row" if least == 1 else f"{math.floor(100 * least)}% or more of the rows"
-            return (
-                f"Column {column!r} is missing in {extent} at {_clients(clients)}, against {elsewhere:.0%} "
-                "elsewhere."
+        case ColumnFinding(column):
+            return f"Column {column!r} {_of_column(finding)}."
+        case LabelShare(_, True, client, here, elsewhere):
+            return "The label's mean is {} at {where}, and {} elsewhere.".format(
+                *_numbers(here, elsewhere), where=named([client])
             )
-        case ConstantColumn(column, clients, value):
-            always = "" if value is None else f", always {_value(value)},"
-            return f"Column {column!r} is constant{always} at {_clients(clients)}."
-        case ShiftedColumn(column, client, measure, here, elsewhere, category):
-            contrast = {
-                "gaps": f"{here:.0%} missing, against {elsewhere:.0%}",
-                "mean": f"a mean of {here:.4g}, against {elsewhere:.4g}",
-                "category": f"{here:.0%} are {_value(category)}, against {elsewhere:.0%}",
-            }[measure]
-            return f"Column {column!r} differs most at {_clients([client])}: {contrast} elsewhere."
-        case DifferingClients(question, clients, widespread):
-            if widespread:
-                return f"{question} differs across the federation, most at {_clients(clients[:3])}."
-            return f"{question} differs most at {_clients(clients)}."
-        case LabelShare(label, is_range, client, here, elsewhere):
+        case LabelShare(label, _, client, here, elsewhere):
             return (
-                f"{'The target range' if is_range else 'Label'} {short(label, 40)} is {here:.0%} of the "
-                f"rows at {_clients([client])}, and {elsewhere:.0%} elsewhere."
+                f"Label {short(label, 40)} is {_share(here)} of the rows at {named([client])}, and "
+                f"{_share(elsewhere)} elsewhere."
             )
         case AbsentLabels(client, labels):
-            return f"At {_clients([client])}, no row has {_labels(labels)}."
+            return f"At {named([client])}, no row has {_labels(labels)}."
         case ChangedLabels(labels):
             return f"The features differ most for {_labels(labels)}."
         case Swap(labels, clients):
             return (
-                f"The labels {joined(labels)} trade places: for the same features, {_clients(clients)} "
+                f"The labels {joined(labels)} trade places: for the same features, {named(clients)} "
                 f"record{'s' * (len(clients) == 1)} one where the rest record the other."
             )
+        case OddSlope(clients, True):
+            return f"At {named(clients)}, the label runs against what the other clients' model predicts."
+        case OddSlope(clients):
+            return f"At {named(clients)}, the label follows the features less, as noisy labels do."
         case UnequalSizes(smallest, largest):
             return f"Client sizes run from {smallest:,} to {largest:,} rows."

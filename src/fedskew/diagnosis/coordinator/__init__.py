@@ -1,0 +1,1 @@
+"""What the coordinator makes of the sites' sums. Nothing here sees a row."""

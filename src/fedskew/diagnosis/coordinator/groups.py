@@ -1,0 +1,68 @@
+"""Groups of sites that pull a shared model in the same direction."""
+
+import numpy as np
+from sklearn.cluster import KMeans
+from sklearn.utils.extmath import randomized_svd
+
+from fedskew.core.types import Array, Codes, Rng
+from fedskew.diagnosis.coordinator.ridge import Sites, solve
+from fedskew.diagnosis.site.probe import Pool
+
+MOST_GROUPS = 12
+# Noise alone gives a largest singular value near its edge by Marchenko and Pastur. This is a margin.
+_MARGIN = 1.1
+
+
+def find_groups(sites: Sites, pool: Pool, rng: Rng) -> Codes:
+    """Each site's group. There is one, unless more stand clear of the noise and pay for themselves."""
+    seed, alone = int(rng.integers(2**31)), np.zeros(len(sites.rows), np.int64)
+    points, weights = _pulls(sites, pool, seed)
+    if not points.shape[1]:
+        return alone
+    # Where groups disagree, the shared model finds little, and its penalty is too strong for theirs.
+    penalty = np.minimum(pool.penalty, sites.penalty(1, 0.3))
+
+    def error(group: Codes) -> float:
+        fits = [solve(sites.moments(group == g, pool.bias_penalty), penalty) for g in np.unique(group)]
+        left = 1 - 1.25 * sum(fit.freedom for fit in fits) / sites.subjects.sum()
+        return sum(fit.squares for fit in fits) / max(left, 1e-3) ** 2
+
+    most = min(
+        points.shape[1] + 2, MOST_GROUPS, len(np.unique((points / np.abs(points).max()).round(3), axis=0))
+    )
+    candidates = [alone] + [
+        KMeans(count, n_init=5, random_state=seed).fit_predict(points, sample_weight=weights)
+        for count in range(2, most + 1)
+    ]
+    errors = np.array([error(group) for group in candidates])
+    # One more group has to save a little more than chance would.
+    best = candidates[int(np.argmax(errors <= errors.min() * 1.002))]
+    _, first, codes = np.unique(best, return_index=True, return_inverse=True)
+    return np.asarray(np.argsort(np.argsort(first))[codes])
+
+
+def _pulls(sites: Sites, pool: Pool, seed: int) -> tuple[Array, Array]:
+    """Each site's gradient, in the directions in which sites differ beyond chance; and its precision."""
+    linear, rows = slice(1, 1 + sites.linear), sites.rows
+    products, squares = sites.residuals(solve(pool.moments, pool.penalty).coefficients)
+    means = sites.gram[:, 0, linear] / rows[:, None]
+    pulls = products[:, linear] - means[:, :, None] * products[:, None, 0]
+    variances, axes = np.linalg.eigh(sites.centred.gram[linear, linear])
+    kept = variances > 0.01
+    whitening = axes[:, kept] / np.sqrt(variances[kept])
+    pulls = (whitening.T @ pulls).reshape(len(rows), -1)
+    scatter = sites.gram[:, linear, linear] - rows[:, None, None] * means[:, :, None] * means[:, None, :]
+    spread = np.einsum("kij,ij->k", scatter, whitening @ whitening.T)
+    left = np.maximum(squares - np.square(products[:, 0]).sum(axis=1) / rows, 0) / np.maximum(rows - 1, 1)
+    noise = np.maximum(spread * np.maximum(left, left.mean() / 2), 1e-9) * rows / sites.subjects
+    if not kept.any():
+        return np.empty((len(rows), 0)), rows
+    targets = np.linalg.eigvalsh(sites.centred.squares)
+    # Unequal variances of the targets leave the noise fewer dimensions, and so a further edge.
+    dimensions = kept.sum() * targets.sum() ** 2 / max(np.square(targets).sum(), 1e-24)
+    count = min(MOST_GROUPS - 1, len(rows) - 1, pulls.shape[1])
+    _, lengths, turn = randomized_svd(pulls / np.sqrt(noise)[:, None], count, random_state=seed)
+    clear = lengths > _MARGIN * (1 + np.sqrt(len(rows) / max(dimensions, 1))) + 1 / np.sqrt(
+        max(dimensions, 1)
+    )
+    return pulls @ turn[clear].T / rows[:, None], rows**2 / noise

@@ -1,0 +1,111 @@
+"""Ridge regression from the sites' moments."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import product
+
+import numpy as np
+
+from fedskew.core.types import Array, Counts, Mask
+from fedskew.diagnosis.site.probe import Pool
+from fedskew.diagnosis.site.sums import Moments
+
+# The penalty of a bias that a site does not have, and of one that is free.
+NO_BIAS, FREE_BIAS = 1e12, 1e-6
+# What the linear features and the others may explain, as variances over that of the noise.
+_STRENGTHS = list(product((0.03, 1.0, 100.0), (0.01, 0.1, 1.0, 10.0, 100.0)))
+
+
+@dataclass(frozen=True)
+class Solution:
+    """A fit. `squares` is its residual sum of squares, `penalised` that with the penalty's cost."""
+
+    coefficients: Array
+    covariance: Array
+    squares: float
+    penalised: float
+    freedom: float
+
+
+def solve(moments: Moments, penalty: Array) -> Solution:
+    """Fit one model."""
+    covariance = np.linalg.inv(moments.gram + np.diag(penalty))
+    coefficients = covariance @ moments.cross
+    penalised = max(float(moments.squares.trace() - np.vdot(coefficients, moments.cross)), 0)
+    squares = max(penalised - float(penalty @ np.square(coefficients).sum(axis=1)), 0)
+    return Solution(
+        coefficients, covariance, squares, penalised, len(penalty) - penalty @ covariance.diagonal()
+    )
+
+
+@dataclass(frozen=True)
+class Sites:
+    """All sites' moments, stacked. φ has `linear` linear features after its 1."""
+
+    gram: Array
+    cross: Array
+    squares: Array
+    subjects: Counts
+    linear: int
+
+    @property
+    def rows(self) -> Array:
+        """Each site's number of rows."""
+        return self.gram[:, 0, 0]
+
+    @property
+    def everyone(self) -> Mask:
+        """A mask of all sites."""
+        return np.ones(len(self.gram), bool)
+
+    def moments(self, among: Mask, bias_penalty: float = NO_BIAS) -> Moments:
+        """The moments of some sites together, once each has absorbed its bias."""
+        x, y = self.gram[among, 0], self.cross[among, 0]
+        share = 1 / (self.rows[among, None] + bias_penalty)
+        gram, cross, squares = (
+            whole.sum(axis=0, where=among[:, None, None]) if among.all() else whole[among].sum(axis=0)
+            for whole in (self.gram, self.cross, self.squares)
+        )
+        return Moments(gram - x.T @ (share * x), cross - x.T @ (share * y), squares - y.T @ (share * y))
+
+    @cached_property
+    def centred(self) -> Moments:
+        """The covariances over all rows."""
+        whole, rows = self.moments(self.everyone).absorbing(0), self.rows.sum()
+        return Moments(whole.gram / rows, whole.cross / rows, whole.squares / rows)
+
+    @cached_property
+    def mean(self) -> Array:
+        """The mean of φ."""
+        return np.asarray(self.gram[:, 0].sum(axis=0) / self.rows.sum())
+
+    @property
+    def label_variance(self) -> float:
+        """The targets' total variance."""
+        return max(float(self.centred.squares.trace()), 1e-12)
+
+    def penalty(self, linear: float, curved: float) -> Array:
+        """The penalties under which the linear features, and the others, are expected to explain so much."""
+        variances, cut = self.centred.gram.diagonal(), 1 + self.linear
+        first, second = (max(part.sum(), 1) for part in (variances[1:cut], variances[cut:]))
+        return np.repeat([1e-3, first / linear, second / curved], [1, self.linear, len(variances) - cut])
+
+    def tuned(self, groups: Sequence[Mask], bias_penalty: float) -> list[Pool]:
+        """A pool for each group of sites, with the penalties that generalised cross-validation prefers."""
+        moments, rows = [self.moments(among, bias_penalty) for among in groups], self.rows
+        biases = float(np.sum(rows / (rows + bias_penalty)))
+
+        def error(penalty: Array) -> float:
+            fits = [solve(each, penalty) for each in moments]
+            left = 1 - (sum(fit.freedom for fit in fits) + biases) / self.subjects.sum()
+            return sum(fit.squares for fit in fits) / max(left, 1e-3) ** 2
+
+        penalty = min((self.penalty(*strengths) for strengths in _STRENGTHS), key=error)
+        return [Pool(each, penalty, bias_penalty) for each in moments]
+
+    def residuals(self, coefficients: Array) -> tuple[Array, Array]:
+        """Each site's products of φ with a model's residuals, and its sum of their squares."""
+        products = self.cross - self.gram @ coefficients
+        explained = np.einsum("kdt,dt->k", products + self.cross, coefficients)
+        return products, np.maximum(np.trace(self.squares, axis1=1, axis2=2) - explained, 0)

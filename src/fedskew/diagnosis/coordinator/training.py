@@ -1,0 +1,99 @@
+"""The ways to train, scored; and the advice that follows."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, get_args
+
+import numpy as np
+from scipy.special import ndtri
+
+from fedskew.core.types import Array, Codes, Counts
+from fedskew.diagnosis.result import NEGLIGIBLE, Outlook, Training, Way
+from fedskew.diagnosis.site.probe import PROBES
+from fedskew.diagnosis.site.scores import Fit
+
+# From the fewest models to keep, to the most.
+BY_SIMPLICITY: tuple[Way, ...] = ("shared", "own-bias", "groups", "alone", "personalised")
+
+
+@dataclass(frozen=True)
+class Gain:
+    """How much more of the label's variance one probe explains than another: in all, and at each site."""
+
+    value: float
+    error: float
+    by_site: Array
+    site_error: Array
+
+    @property
+    def clear(self) -> bool:
+        """Whether it is more than noise."""
+        return self.value > 2 * self.error
+
+
+class Scoreboard:
+    """The sites' held-out losses. Each site counts by its weight."""
+
+    def __init__(self, fits: Sequence[Fit], weights: Counts) -> None:
+        losses = np.array([fit.losses for fit in fits])
+        self._products, self._rows = np.array([fit.loss_products for fit in fits]), losses[:, -1]
+        self._means, self._weights = losses / self._rows[:, None], weights / weights.sum()
+        pooled = self._weights @ self._means
+        self._variance = max(float(pooled[0]), 1e-12)
+        names = np.array([*PROBES, ""])
+        self._best = {name: int(np.where(names == name, pooled, np.inf).argmin()) for name in PROBES}
+
+    def gain(self, way: Way, over: str = "mean") -> Gain:
+        """A way's gain over another. That over the mean is its score."""
+        contrast = np.zeros(self._means.shape[1])
+        contrast[self._best[over]] += 1
+        contrast[self._best[way]] -= 1
+        by_site = self._means @ contrast / self._variance
+        value = float(self._weights @ by_site)
+        own = np.tile(contrast, (len(by_site), 1))
+        own[:, -1] = -by_site * self._variance
+        # The label's variance is an estimate too.
+        contrast[0] -= value
+        errors = [
+            np.sqrt(np.maximum(np.einsum("ki,kij,kj->k", each, self._products, each), 0)) / self._rows
+            for each in (np.broadcast_to(contrast, own.shape), own)
+        ]
+        error = float(np.linalg.norm(self._weights * errors[0])) / self._variance
+        return Gain(value, error, by_site, errors[1] / self._variance)
+
+    def best(self, ways: Iterable[Way]) -> Way:
+        """The one with the highest score."""
+        return max(ways, key=lambda way: self.gain(way).value)
+
+
+def outlook(board: Scoreboard, group: Codes, clients: Sequence[Any]) -> Outlook:
+    """Score the ways, and advise the simplest that is within noise, or a negligible amount, of the best."""
+    # A group for every client is training alone.
+    ways = [way for way in BY_SIMPLICITY if way != "groups" or 0 < group.max() < len(group) - 1]
+    losses = {way: board.gain(board.best(ways), way) for way in ways}
+    advice = next(way for way, loss in losses.items() if not loss.clear or loss.value <= NEGLIGIBLE)
+    if advice != "groups" and not board.gain("groups", "own-bias").clear:
+        group = group * 0
+    joining = board.gain(board.best(set(ways) - {"alone"}) if advice == "alone" else advice, "alone")
+    sure = -ndtri(0.025 / len(clients))
+
+    def named(gain: Gain, sign: int, errors: float, least: float) -> list[Any]:
+        value = sign * gain.by_site
+        order = np.argsort(-value, kind="stable")
+        return [clients[k] for k in order[(value > np.maximum(errors * gain.site_error, least))[order]]]
+
+    training = {}
+    for way in get_args(Way):
+        gain = board.gain(way)
+        interval = gain.value - 2 * gain.error, min(gain.value + 2 * gain.error, 1)
+        training[way] = Training(gain.value, interval, dict(zip(clients, gain.by_site.tolist(), strict=True)))
+    return Outlook(
+        training,
+        advice,
+        tuple(tuple(clients[k] for k in np.flatnonzero(group == g).tolist()) for g in range(group.max() + 1)),
+        joining.value,
+        joining.by_site,
+        named(joining, 1, 2, NEGLIGIBLE),
+        named(joining, -1, sure, NEGLIGIBLE),
+        named(board.gain("shared", "alone"), -1, sure, NEGLIGIBLE),
+    )

@@ -1,0 +1,192 @@
+"""From the evidence to the four answers, the causes, and the names of kinds."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.special import chdtri, ndtri
+
+from fedskew.core.types import Array, Mask
+from fedskew.diagnosis.coordinator.calibration import LEAST_OVERLAP, slopes_on_others
+from fedskew.diagnosis.coordinator.compare import NAMING_LEVEL, Comparison, Odd, any_of, single_out
+from fedskew.diagnosis.coordinator.evidence import Evidence
+from fedskew.diagnosis.result import LEVEL, QUESTIONS, Answer, CauseName, Status, grade_of
+
+FEATURE_SKEW, LABEL_SKEW = "feature-skew", "label-skew"
+LOOKS, CONCEPT = "same-label-different-features", "same-features-different-label"
+_FEWEST_MOVABLE = 20
+_SMALLEST_P = 0.001
+
+
+@dataclass(frozen=True)
+class Doubt:
+    """Why finding no difference would prove little, and at which sites if it is only some."""
+
+    reason: str
+    sites: tuple[int, ...] = ()
+
+
+def _movable(counts: Array) -> int:
+    """How many rows lie outside the largest site of their stratum. Only those give a comparison."""
+    return int(counts.sum() - counts.max(axis=0).sum())
+
+
+def doubts(evidence: Evidence) -> dict[str, Doubt]:
+    """The doubts about each question."""
+    layout, subjects, found = evidence.layout, evidence.sites.subjects, dict[str, Doubt]()
+    if min(_movable(subjects), subjects.sum() - len(subjects)) < _FEWEST_MOVABLE:
+        unit = "rows" if subjects.sum() == evidence.strata.sum() else "subjects"
+        found = dict.fromkeys(QUESTIONS, Doubt(f"too few {unit} to compare the clients"))
+    elif _movable(evidence.strata) < _FEWEST_MOVABLE:
+        found["P(x|y)"] = Doubt("the clients do not overlap: they have too few rows with a label in common")
+    if not layout.labelled:
+        found |= dict.fromkeys(("P(y)", "P(x|y)", "P(y|x)"), Doubt("labels are missing"))
+    elif not layout.has_features:
+        found |= dict.fromkeys(("P(x)", "P(x|y)", "P(y|x)"), Doubt("there are no features"))
+    elif evidence.models is None:
+        if np.count_nonzero(evidence.strata.sum(axis=0)) > 1 and "linear" in evidence.features.blind:
+            found["P(y|x)"] = Doubt("too few rows to model the label")
+    elif evidence.shifted:
+        slope, error = slopes_on_others(evidence.fits)
+        # Where the others' model holds at a site all the same, no overlap is needed to see that.
+        unseen = (evidence.overlap < LEAST_OVERLAP) & ~((slope > 0.5) & (slope > 3 * error))
+        if unseen.any():
+            sites = () if unseen.mean() > 0.5 else tuple(np.flatnonzero(unseen).tolist())
+            found.setdefault(
+                "P(y|x)", Doubt("the clients do not overlap: x all but gives the client away", sites)
+            )
+    return found
+
+
+def comparisons(evidence: Evidence) -> dict[str, Comparison]:
+    """The evidence on each question that can be tested."""
+    found, everyone = dict(evidence.found), evidence.sites.everyone
+    if evidence.models is not None:
+        base, relation = evidence.base_rates(everyone), evidence.relation(everyone)
+        # Where P(x) differs, slopes that differ may be the model's errors, until a test says otherwise.
+        counts = not evidence.shifted or relation.p_value <= NAMING_LEVEL
+        found["P(y|x)"] = replace(
+            any_of([lambda _: base, lambda _: relation])(everyone),
+            effect=min(base.effect + counts * relation.effect, 1),
+            error=float(np.hypot(base.error, counts * relation.error)),
+        )
+    elif "P(x|y)" in found and "linear" not in evidence.features.blind:
+        found["P(y|x)"] = found["P(y)"]
+    return found
+
+
+def decide(found: Mapping[str, Comparison], reasons: Mapping[str, str]) -> dict[str, Answer]:
+    """Each question's status, with the chance of any false alarm held at LEVEL (Holm 1979)."""
+    ranked, differing = sorted((each.p_value, name) for name, each in found.items()), set()
+    for place, (p_value, name) in enumerate(ranked):
+        if p_value > LEVEL / (len(ranked) - place):
+            break
+        differing.add(name)
+    answers = {}
+    for name in QUESTIONS:
+        reason = None if name in differing else reasons.get(name)
+        status: Status = "differs" if name in differing else "undetermined" if reason else "same"
+        if (each := found.get(name)) is None:
+            answers[name] = (
+                Answer(status, None, None, reason)
+                if reason
+                else Answer(status, 0, 1, None, (0, 0), grade_of(0))
+            )
+            continue
+        effect, margin = float(each.effect), 2 * float(each.error)
+        interval = max(effect - margin, 0), min(effect + margin, 1)
+        answers[name] = Answer(
+            status, effect, max(float(each.p_value), _SMALLEST_P), reason, interval, grade_of(effect)
+        )
+    return answers
+
+
+def find_causes(evidence: Evidence, answers: Mapping[str, Answer]) -> dict[CauseName, tuple[float, Odd]]:
+    """The fewest causes that explain the answers, each with its size and its sites."""
+    y, x, x_given_y, y_given_x = (answers[q].status == "differs" for q in QUESTIONS)
+    everyone, tests, found = evidence.sites.everyone, evidence.tests, evidence.found
+    causes: dict[CauseName, tuple[float, Odd]] = {}
+    modelled, sound = evidence.models is not None, everyone
+    # Label skew alone moves P(y|x) too, so it takes a slope far beyond doubt to overrule an equal P(x|y).
+    if y_given_x and modelled and (x_given_y or not y or evidence.weak_slopes(everyone).p_value < 1e-5):
+        relation = evidence.relation(everyone)
+        if relation.p_value <= NAMING_LEVEL or not (x or y):
+            odd = _mislabelling(evidence)
+            causes["labelling"] = relation.effect, odd
+            sound = odd.others(len(everyone)) if len(odd.sites) < len(everyone) - 1 else everyone
+    relabelled = "labelling" in causes
+    if x and (not y or (x_given_y and (not relabelled or _features_too(evidence, sound)))):
+        # Label skew moves P(x), and a change of labels moves P(x|y).
+        test, among = (tests["P(x|y)"], sound) if y else (tests["P(x)"], everyone)
+        causes["features"] = test(among).effect, single_out(test, among)
+    if y and "features" in causes:
+        if modelled and y_given_x and (not relabelled or _base_rates_differ(evidence, sound)):
+            causes["label-mix"] = evidence.base_rates(sound).effect, single_out(evidence.base_rates, sound)
+    elif y and (not relabelled or x or _mix_differs(evidence, sound)):
+        causes["label-mix"] = found["P(y)"].effect, single_out(tests["P(y)"], everyone)
+    return causes
+
+
+def _mislabelling(evidence: Evidence) -> Odd:
+    everyone = evidence.sites.everyone
+    traders = sorted({site for trade in evidence.trades for site in trade.sites})
+    rest = ~np.isin(np.arange(len(everyone)), traders)
+    if traders and 2 * len(traders) <= len(everyone) and evidence.shifted:
+        return Odd(traders, False)
+    odd = single_out(evidence.relation, rest if rest.sum() > 1 else everyone)
+    return Odd(list(dict.fromkeys(traders + odd.sites)), odd.widespread and (bool(odd.sites) or not traders))
+
+
+def _features_too(evidence: Evidence, sound: Mask) -> bool:
+    """Whether labelling and a label mix are not enough to explain how the features differ."""
+    differ = evidence.tests["P(x|y)"](sound).p_value <= NAMING_LEVEL
+    return evidence.beyond_labels or (differ and not _base_rates_differ(evidence, sound))
+
+
+def _base_rates_differ(evidence: Evidence, among: Mask) -> bool:
+    return evidence.base_rates(among).p_value <= NAMING_LEVEL and _mix_differs(evidence, among)
+
+
+def _mix_differs(evidence: Evidence, among: Mask) -> bool:
+    return evidence.tests["P(y)"](among).p_value <= NAMING_LEVEL
+
+
+def name_kinds(answers: Mapping[str, Answer], causes: set[CauseName]) -> tuple[set[str], set[str]]:
+    """The kinds whose definition fits, and those that the data cannot tell from them."""
+    y, x, x_given_y, y_given_x = (answers[q].status == "differs" for q in QUESTIONS)
+    open_ = {q for q in QUESTIONS if answers[q].status == "undetermined"}
+    if len(causes) > 1:
+        return {"mixed"}, set() if y else {LOOKS}
+    if "labelling" in causes:
+        return {CONCEPT}, set()
+    if "label-mix" in causes:
+        if x_given_y:
+            # With equal P(x), other label shares can only come from another P(y|x).
+            return ({CONCEPT}, set()) if y_given_x else (set(), {CONCEPT, FEATURE_SKEW})
+        also = {CONCEPT} if not x else set()
+        also |= {FEATURE_SKEW} if not y_given_x and (x or "P(x)" in open_) else set()
+        return {LABEL_SKEW}, also | ({"mixed"} if "P(x|y)" in open_ else set())
+    if "features" in causes:
+        if "P(y)" in open_:
+            return {FEATURE_SKEW}, {LABEL_SKEW, LOOKS}
+        # A new style fits both definitions.
+        kinds = ({FEATURE_SKEW} if not y_given_x else set()) | (
+            {LOOKS} if not y and (x_given_y or y_given_x) else set()
+        )
+        also = ({LOOKS} if not y else set()) | ({"mixed"} if "P(y|x)" in open_ else set())
+        return kinds or {"mixed"}, also - kinds
+    # Equal P(x) and P(y|x) imply equal P(x|y), so one of the first two was missed.
+    return set(), {FEATURE_SKEW, LOOKS, CONCEPT} if x_given_y or y_given_x else set()
+
+
+def sizes_matter(sizes: Array) -> bool:
+    """Whether sizes differ by enough to matter, after allowing for what chance gives equal clients.
+
+    That is so if the largest is twice the smallest, or if the coefficient of variation reaches 0.3.
+    """
+    mean, count = sizes.mean(), len(sizes)
+    # The square root of a count varies by 1/2.
+    margin = -ndtri(LEVEL / 10 / count) / 2
+    doubled = np.sqrt(sizes.max()) - margin >= np.sqrt(2) * (np.sqrt(sizes.min()) + margin)
+    beyond_chance = sizes.var() * count / mean > chdtri(count - 1, LEVEL / 10)
+    return bool(doubled or (beyond_chance and sizes.var() - mean >= (0.3 * mean) ** 2))

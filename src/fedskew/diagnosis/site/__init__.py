@@ -1,0 +1,1 @@
+"""What a site computes from its own rows. Each round gives sums, and no row."""

@@ -1,0 +1,111 @@
+"""Round 1: each column's profile, from which the coordinator fixes the features."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fedskew.core.types import Array
+from fedskew.data.sparse import is_sparse
+from fedskew.diagnosis.rows import Layout, SiteRows
+from fedskew.diagnosis.site.subjects import subject_sizes
+
+_RUNS = 32
+# A column's lowest or highest value may be a code for "not measured" if this many rows share it.
+_FEWEST_AT_END = 3
+
+
+@dataclass(frozen=True)
+class Runs:
+    """Columns of numbers, each sorted and cut into runs of equal length. Arrays have a column for each.
+
+    Attributes
+    ----------
+    means, counts
+        Those of each run. A run can be empty.
+    variance
+        That of the whole column.
+    ends, at_ends
+        The lowest and the highest value, or NaN where few rows have it; and how many have it.
+    """
+
+    means: Array
+    counts: Array
+    variance: Array
+    ends: Array
+    at_ends: Array
+
+
+@dataclass(frozen=True)
+class Sketch:
+    """A block's mean, its scatter about that mean times the probes, and how often each entry is not 0."""
+
+    mean: Array
+    scatter: Array
+    spread: Array
+    used: Array | None
+
+
+@dataclass(frozen=True)
+class Profile:
+    """A site's first summary. `categories` has the codes and counts of each category column."""
+
+    rows: int
+    subjects: int
+    numbers: Runs
+    categories: Sequence[tuple[Array, Array]]
+    sketches: Sequence[Sketch]
+    label: Runs | Array | None
+
+
+def profile(site: SiteRows, layout: Layout, probes: Sequence[Array]) -> Profile:
+    """Summarise a site. `probes` has some random directions for each block."""
+    label: Runs | Array | None = None
+    if site.y is not None:
+        classes = layout.classes
+        label = _runs(site.y[:, None]) if classes is None else np.bincount(site.y, minlength=len(classes))
+    return Profile(
+        len(site),
+        len(subject_sizes(len(site), site.subject)),
+        _runs(site.values[:, layout.is_number]),
+        [np.unique(codes[codes == codes], return_counts=True) for codes in site.values.T[~layout.is_number]],
+        [
+            _sketch(*three)
+            for three in zip(site.blocks, probes, (b.kind == "text" for b in layout.blocks), strict=True)
+        ],
+        label,
+    )
+
+
+def _runs(numbers: Array) -> Runs:
+    ordered, columns = np.sort(numbers, axis=0), np.arange(numbers.shape[1])
+    known = (ordered == ordered).sum(axis=0)
+    count = min(_RUNS, len(numbers))
+    cuts = np.arange(count + 1)[:, None] * known // count
+    # Sums are taken about the median, or those of time stamps would lose their last digits.
+    centre = np.nan_to_num(ordered[np.maximum(known - 1, 0) // 2, columns])
+    offsets = np.nan_to_num(ordered - centre)
+    totals = np.vstack([np.zeros(len(columns)), np.cumsum(offsets, axis=0)])[cuts, columns]
+    counts = np.diff(cuts, axis=0)
+    first = ordered[np.minimum(cuts[:-1], len(numbers) - 1), columns]
+    tied = first == ordered[cuts[1:] - 1, columns]
+    means = np.where(tied, first, np.diff(totals, axis=0) / np.maximum(counts, 1) + centre)
+    rows = np.maximum(known, 1)
+    variance = np.square(offsets).sum(axis=0) / rows - np.square(totals[-1] / rows)
+    ends = np.stack([ordered[0], ordered[known - 1, columns]])
+    at_ends = (ordered == ends[:, None]).sum(axis=1)
+    ends[at_ends < _FEWEST_AT_END] = np.nan
+    return Runs(np.nan_to_num(means), counts.astype(np.int32), np.maximum(variance, 0), ends, at_ends)
+
+
+def _sketch(block: Any, probes: Array, is_text: bool) -> Sketch:
+    if not is_sparse(block):
+        mean = block.mean(axis=0, dtype=np.float64)
+        centred = block - mean.astype(np.float32)
+        return Sketch(mean, centred.T @ (centred @ probes), np.square(centred).sum(axis=0), None)
+    rows, mean = block.shape[0], np.asarray(block.mean(axis=0), np.float64)
+    scores = block @ probes
+    scatter = block.T @ (scores - scores.mean(axis=0))
+    used = np.bincount(block.indices, minlength=len(mean)) if is_text else None
+    return Sketch(mean, scatter, block.power(2).sum(axis=0) - rows * mean**2, used)
