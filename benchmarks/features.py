@@ -83,7 +83,6 @@ def shifts():
 
 def diagnose(copies, clients):
     x, y = np.tile(X, (copies, 1, 1)), np.tile(Y, copies)
-    # All four tests run their full 999 permutations on this federation.
     fed = fs.partition(y, fs.Dirichlet(0.5), clients=clients, shifts=[fs.Rotate([0, 90])]).bind(x, y)
     start = time.perf_counter()
     fs.diagnose(fed, progress=False)
@@ -100,9 +99,9 @@ def diagnosis():
         [
             "MNIST, 100 clients",
             f"{base / pca:.1f} x one PCA(32) fit in float32",
-            f"30: {verdict(base <= 30 * pca)}",
+            f"14: {verdict(base <= 14 * pca)}",
         ],
-        ["its peak memory", f"{peak / 1e9:.2f} GB", f"2: {verdict(peak < 2e9)}"],
+        ["its peak memory", f"{peak / 1e9:.2f} GB", f"1: {verdict(peak < 1e9)}"],
         ["10 times the rows", f"{longer:.1f} x as long", f"10: {verdict(longer <= 10)}"],
         ["3,500 clients", f"{wider:.1f} x as long", f"35: {verdict(wider <= 35)}"],
     ]

@@ -121,11 +121,12 @@ def sub_populations(data, clients, strength, rng):
 
 
 def style(data, clients, strength, rng):
-    """Images turn by up to 30 degrees. Diamonds' prices and weights read up to 50% high."""
+    """Images turn by up to 30 degrees. Two columns of a table read up to 50% high."""
     x, y, client = iid(data, clients, strength, rng)
     level = strength * client / (clients - 1)
     if isinstance(x, pd.DataFrame):
-        return x.assign(price=x["price"] * (1 + level / 2), carat=x["carat"] * (1 + level / 2)), y, client
+        names = ("price", "carat") if "price" in x else ("dose", "m4")
+        return x.assign(**{name: x[name] * (1 + level / 2) for name in names}), y, client
     for k in range(clients):
         x[client == k] = ndimage.rotate(
             x[client == k], 30 * level[client == k][0], (1, 2), reshape=False, order=1

@@ -30,27 +30,34 @@ def tensors(x, y):
     return torch.from_numpy(x).flatten(1) / 255, torch.from_numpy(y).long()
 
 
-def fedavg(fed, test, rate, rounds, seed):
-    """Yield the test accuracy after each round."""
+def network():
+    return nn.Sequential(nn.Linear(784, 200), nn.ReLU(), nn.Linear(200, 200), nn.ReLU(), nn.Linear(200, 10))
+
+
+def epoch(model, optimiser, x, y):
+    for batch in torch.randperm(len(y)).split(10):
+        optimiser.zero_grad()
+        nn.functional.cross_entropy(model(x[batch]), y[batch]).backward()
+        optimiser.step()
+
+
+def fedavg(fed, clients, rate, rounds, seed):
+    """Train on these clients, and yield the model after each round."""
     torch.manual_seed(seed)
-    model = nn.Sequential(nn.Linear(784, 200), nn.ReLU(), nn.Linear(200, 200), nn.ReLU(), nn.Linear(200, 10))
+    model = network()
     optimiser = torch.optim.SGD(model.parameters(), lr=rate)
     weights = nn.utils.parameters_to_vector(model.parameters()).detach()
     for _ in range(rounds):
-        chosen = torch.randperm(len(fed))[:10].tolist()
+        chosen = [clients[n] for n in torch.randperm(len(clients))[:10]]
         average = torch.zeros_like(weights)
         for client in chosen:
             x, y = tensors(*fed[client])
             nn.utils.vector_to_parameters(weights.clone(), model.parameters())
-            for batch in torch.randperm(len(y)).split(10):
-                optimiser.zero_grad()
-                nn.functional.cross_entropy(model(x[batch]), y[batch]).backward()
-                optimiser.step()
+            epoch(model, optimiser, x, y)
             average += len(y) * nn.utils.parameters_to_vector(model.parameters()).detach()
         weights = average / int(fed.partition.sizes[chosen].sum())
         nn.utils.vector_to_parameters(weights.clone(), model.parameters())
-        with torch.no_grad():
-            yield (model(test[0]).argmax(1) == test[1]).float().mean().item()
+        yield model
 
 
 def plot(curves, path):
@@ -84,9 +91,10 @@ def main():
         # The test set goes to the same clients, and gets their shifts.
         test = tensors(*part.like(held_out).bind(held_out).arrays()[:2])
         curve = curves[name] = []
-        for accuracy in fedavg(part.bind(train), test, rate, options.rounds, options.seed):
-            curve.append(accuracy)
-            if accuracy >= TARGET:
+        for model in fedavg(part.bind(train), range(100), rate, options.rounds, options.seed):
+            with torch.no_grad():
+                curve.append((model(test[0]).argmax(1) == test[1]).float().mean().item())
+            if curve[-1] >= TARGET:
                 break
         print(f"{name}: best accuracy {max(curve):.4f} in {len(curve)} rounds", flush=True)
     if options.plot:
