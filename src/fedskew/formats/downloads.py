@@ -53,7 +53,7 @@ class _Bar:
     """What Pooch expects of a progress bar, on top of Rich."""
 
     def __init__(self, progress: Progress, name: str) -> None:
-        self._progress, self._name, self.total = progress, name, 0
+        self._progress, self.total = progress, 0
         self._task = progress.add_task(name, visible=False)
 
     def update(self, count: int) -> None:

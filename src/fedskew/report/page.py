@@ -47,6 +47,7 @@ def save_report(diagnosis: Diagnosis, path: PathLike, *, title: str = "", overwr
         opening=diagnosis._opening(),
         questions=diagnosis._questions(),
         ways=diagnosis._ways(),
+        advice=diagnosis.advice,
         probe=PROBE,
         groups=[named(group, 30) for group in diagnosis.groups] if len(diagnosis.groups) > 1 else [],
         findings=diagnosis.findings[:_OPEN_FINDINGS],

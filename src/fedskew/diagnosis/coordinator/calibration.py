@@ -11,6 +11,7 @@ from scipy.special import expit, ndtr
 from fedskew.core.types import Array, Mask
 from fedskew.diagnosis.coordinator.compare import Comparison, Test
 from fedskew.diagnosis.coordinator.ridge import Sites
+from fedskew.diagnosis.result import NEGLIGIBLE
 from fedskew.diagnosis.site.scores import Fit
 
 # A model's errors alone can leave a site with this share of the usual slope.
@@ -45,28 +46,28 @@ def reversal(fits: Sequence[Fit], rows: Array, variance: float, misfit: Mask) ->
 def weak_slopes(fits: Sequence[Fit], sites: Sites, overlap: Array) -> Test:
     """Find sites whose labels follow the shared model much less than is usual, as noisy labels do."""
     (slope, error, spread), rows, variance = _linear_slopes(fits, 1), sites.rows, sites.label_variance
-    eligible = overlap >= LEAST_OVERLAP
+    known = np.isfinite(slope)
     if fits[0].calibration is not None:
         tables = np.array([fit.calibration for fit in fits], np.float64)
         tables *= (sites.subjects / rows)[:, None, None, None]
-        slope, error = _logistic_slopes(tables[:, 0], tables[:, 1])
+        measures = [_logistic_slopes(tables[:, 0], tables[:, 1])]
     else:
         # A narrow range of labels flattens the slope too, but not that of the predictions on the labels.
-        labels = np.maximum(sites.squares[:, 0, 0] - sites.cross[:, 0, 0] ** 2 / rows, 1e-9)
-        backwards = np.nan_to_num(slope * spread) / labels
-        eligible &= backwards < WEAKEST_SLOPE * np.quantile(backwards, 0.75)
-    known = np.isfinite(slope) & np.isfinite(spread)
-    slope, error = np.where(known, slope, 0), np.where(known, error, 1e6)
+        backwards = spread / np.maximum(sites.squares[:, 0, 0] - sites.cross[:, 0, 0] ** 2 / rows, 1e-9)
+        measures = [(slope, error), (slope * backwards, error * backwards)]
+    measures = [(np.where(known, slope, 0), np.where(known, error, 1e6)) for slope, error in measures]
+
+    def shortfall(slope: Array, error: Array, among: Mask) -> tuple[Array, Array]:
+        """The share of the usual slope that each site lacks, and the p-value of its lacking too much."""
+        usual, usual_error = _upper_half(slope, error, among)
+        z = (slope - WEAKEST_SLOPE * usual) / np.hypot(error, WEAKEST_SLOPE * usual_error)
+        return (1 - slope / max(usual, 1e-3)).clip(0, 2) * (usual > 0), ndtr(z)
 
     def test(among: Mask) -> Comparison:
-        usual, usual_error = _upper_half(slope, error, among)
-        shortfall = WEAKEST_SLOPE * usual - slope
-        effect = np.nan_to_num(
-            np.square(1 - slope / np.maximum(usual, 1e-3)).clip(0, 4) * spread / rows / variance
-        )
-        counts = eligible & (effect > 0.01) & (usual > 0)
-        site_p = np.where(counts, ndtr(-shortfall / np.hypot(error, WEAKEST_SLOPE * usual_error)), 1)
-        return Comparison.of_sites(site_p, effect, among)
+        lacking, p_values = zip(*(shortfall(*measure, among) for measure in measures), strict=True)
+        effect = np.nan_to_num(lacking[0] ** 2 * spread / rows / variance)
+        counts = (overlap >= LEAST_OVERLAP) & (effect > NEGLIGIBLE)
+        return Comparison.of_sites(np.where(counts, np.max(p_values, axis=0), 1), effect, among)
 
     return test
 

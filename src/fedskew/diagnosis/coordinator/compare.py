@@ -65,6 +65,16 @@ def any_of(tests: Iterable[Test]) -> Test:
     return test
 
 
+def naming(sites: Sequence[int], p_value: float) -> Test:
+    """A test whose evidence was found on all sites, and lies with these."""
+
+    def test(among: Mask) -> Comparison:
+        named = np.isin(np.arange(len(among)), sites)
+        return Comparison(p_value if (named & among).any() else 1, 0, 0, 1.0 - named, named * 1e-6)
+
+    return test
+
+
 def tail(excess: Array | float, variance: Array | float, third: Array | float) -> Array:
     """The chance of so large an excess over its mean, given its second and third cumulants (Pearson III)."""
     deviation = np.sqrt(np.maximum(variance, 1e-40))
@@ -152,10 +162,6 @@ class Odd:
 
     sites: list[int]
     widespread: bool
-
-    def others(self, count: int) -> Mask:
-        """Which of all sites are not named."""
-        return ~np.isin(np.arange(count), self.sites)
 
 
 def single_out(test: Test, among: Mask) -> Odd:

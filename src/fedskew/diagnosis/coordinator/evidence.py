@@ -5,18 +5,21 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 
 import numpy as np
+from scipy.special import ndtr
 
 from fedskew.core.types import Array, Counts, Mask
-from fedskew.diagnosis.coordinator import calibration, class_means
+from fedskew.diagnosis.coordinator import calibration, class_means, swaps
 from fedskew.diagnosis.coordinator.aspects import AspectTests
 from fedskew.diagnosis.coordinator.base_rate import BaseRates
-from fedskew.diagnosis.coordinator.compare import Comparison, Contrast, Test, any_of
+from fedskew.diagnosis.coordinator.compare import Comparison, Contrast, Test, any_of, naming
+from fedskew.diagnosis.coordinator.groups import contradicting
 from fedskew.diagnosis.coordinator.overlap import overlaps
 from fedskew.diagnosis.coordinator.pooling import Models
 from fedskew.diagnosis.coordinator.profiles import Profiles
 from fedskew.diagnosis.coordinator.ridge import Sites
 from fedskew.diagnosis.coordinator.training import Scoreboard
 from fedskew.diagnosis.features import FeatureMap, LabelMap
+from fedskew.diagnosis.result import NEGLIGIBLE
 from fedskew.diagnosis.rows import Layout
 from fedskew.diagnosis.site.scores import Fit, Pooled, Scores
 
@@ -118,11 +121,11 @@ class Evidence:
         return np.asarray(np.max([np.zeros(self.strata.shape[1]), *effects], axis=0))
 
     @cached_property
-    def trades(self) -> list[class_means.Trade]:
+    def trades(self) -> list[swaps.Trade]:
         """The pairs of classes that trade places."""
         if self.layout.numeric or self.models is None:
             return []
-        trades = class_means.find_trades(*self._by_label("linear"), self.label_effects)
+        trades = swaps.find_trades(*self._by_label("linear"), self.label_effects)
         # Where sites do not overlap, a curve that turns between them reverses the difference too.
         plausible = self._misfit | (self.overlap >= 2 * calibration.LEAST_OVERLAP)
         return [trade for trade in trades if plausible[trade.sites].any()]
@@ -168,14 +171,18 @@ class Evidence:
         return any_of(tests)
 
     @cached_property
+    def conflicts(self) -> Test:
+        """The test for groups with much the same features and other labels, for where P(x) differs."""
+        assert self.models is not None
+        gain, pools = self.board.gain("groups", "own-bias"), self.models.trials[0].groups
+        if not (self.shifted and gain.clear and gain.value > NEGLIGIBLE):
+            return naming([], 1)
+        odd = contradicting(self.sites, self.models.group, pools, self.features.blind_width)
+        return naming(np.flatnonzero(odd).tolist(), float(ndtr(-gain.value / max(gain.error, 1e-12))))
+
+    @cached_property
     def relation(self) -> Test:
         """The test of whether the label follows the features in one way, whatever its base rate."""
-        site_p = np.ones(len(self.scores))
-        for trade in self.trades:
-            site_p[trade.sites] = 0
-
-        def traded(among: Mask) -> Comparison:
-            p_value = min((trade.p_value for trade in self.trades if among[trade.sites].all()), default=1)
-            return Comparison(p_value, 0, 0, site_p, np.zeros(len(among)))
-
-        return any_of([self.interactions, self.reversal, self.weak_slopes, traded])
+        traders = [site for trade in self.trades for site in trade.sites]
+        traded = naming(traders, min((trade.p_value for trade in self.trades), default=1))
+        return any_of([self.interactions, self.reversal, self.weak_slopes, traded, self.conflicts])

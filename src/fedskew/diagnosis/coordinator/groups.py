@@ -1,16 +1,23 @@
 """Groups of sites that pull a shared model in the same direction."""
 
+from collections.abc import Sequence
+from itertools import combinations
+
 import numpy as np
 from sklearn.cluster import KMeans
 from sklearn.utils.extmath import randomized_svd
 
-from fedskew.core.types import Array, Codes, Rng
+from fedskew.core.types import Array, Codes, Mask, Rng
+from fedskew.diagnosis.coordinator.overlap import squared_distances
 from fedskew.diagnosis.coordinator.ridge import Sites, solve
 from fedskew.diagnosis.site.probe import Pool
+from fedskew.diagnosis.site.sums import Moments
 
 MOST_GROUPS = 12
 # Noise alone gives a largest singular value near its edge by Marchenko and Pastur. This is a margin.
 _MARGIN = 1.1
+# Groups that differ by less than this share of the label's variance do not contradict each other.
+_CLEAR = 0.04
 
 
 def find_groups(sites: Sites, pool: Pool, rng: Rng) -> Codes:
@@ -39,6 +46,27 @@ def find_groups(sites: Sites, pool: Pool, rng: Rng) -> Codes:
     best = candidates[int(np.argmax(errors <= errors.min() * 1.002))]
     _, first, codes = np.unique(best, return_index=True, return_inverse=True)
     return np.asarray(np.argsort(np.argsort(first))[codes])
+
+
+def contradicting(sites: Sites, group: Codes, pools: Sequence[Pool], width: int) -> Mask:
+    """The sites of groups whose model differs from a larger group's by more than their features explain.
+
+    Two groups whose features are Δ apart can differ in about Δ² / 8 of the variance by a model's errors.
+    """
+    merged = sites.merged([group == g for g in range(len(pools))])
+    fits, odd = [solve(pool.moments, pool.penalty) for pool in pools], np.zeros(len(pools), bool)
+    for g, h in combinations(np.argsort(-np.bincount(group), kind="stable"), 2):
+        pair, (a, b) = (
+            merged.merged([np.arange(len(pools)) == each for each in (g, h)]),
+            (pools[g].moments, pools[h].moments),
+        )
+        both = solve(Moments(a.gram + b.gram, a.cross + b.cross, a.squares + b.squares), pools[g].penalty)
+        apart, freedom = fits[g].squares + fits[h].squares, fits[g].freedom + fits[h].freedom - both.freedom
+        saved = both.squares - apart * (1 + 2 * freedom / pair.subjects.sum())
+        # As if the two were of one size.
+        effect = saved / (4 * pair.rows.prod() / pair.rows.sum()) / sites.label_variance
+        odd[h] |= effect > _CLEAR + squared_distances(pair, width).min() / 8
+    return np.asarray(odd[group])
 
 
 def _pulls(sites: Sites, pool: Pool, seed: int) -> tuple[Array, Array]:

@@ -8,10 +8,12 @@ from fedskew.diagnosis.coordinator.ridge import FREE_BIAS, Sites
 
 
 def overlaps(sites: Sites, width: int) -> Array:
-    """From 0 to 1: the overlap of two normal curves as far apart as the site's and the others' mean of φ.
+    """From 0 to 1: the overlap of two normal curves that are as far apart as `squared_distances` says."""
+    return np.asarray(2 * ndtr(-np.sqrt(squared_distances(sites, width)) / 2))
 
-    The distance is Mahalanobis's, over the first `width` features, less all that chance may have added.
-    """
+
+def squared_distances(sites: Sites, width: int) -> Array:
+    """Mahalanobis's, from each site's mean of the first `width` features to the others', beyond chance."""
     at, rows, subjects = slice(1, width), sites.rows, sites.subjects
     whole, freedom = sites.centred.gram[at, at], max(rows.sum() - len(rows), 1)
     within = sites.moments(sites.everyone, FREE_BIAS).gram[at, at] / freedom
@@ -28,4 +30,4 @@ def overlaps(sites: Sites, width: int) -> Array:
     # An inverse from few rows is too large.
     distance = np.sum(apart @ precision * apart, axis=1) * max(1 - dimensions / subjects.sum(), 0)
     distance -= noise * (1 + 2 * np.sqrt(2 / max(dimensions, 1)))
-    return np.asarray(2 * ndtr(-np.sqrt(np.maximum(distance, 0)) / 2))
+    return np.asarray(np.maximum(distance, 0))

@@ -69,6 +69,14 @@ class Sites:
         )
         return Moments(gram - x.T @ (share * x), cross - x.T @ (share * y), squares - y.T @ (share * y))
 
+    def merged(self, groups: Sequence[Mask]) -> "Sites":
+        """Each group of sites as one site."""
+        parts = self.gram, self.cross, self.squares, self.subjects
+        gram, cross, squares, subjects = (
+            np.array([part[among].sum(axis=0) for among in groups]) for part in parts
+        )
+        return Sites(gram, cross, squares, subjects, self.linear)
+
     @cached_property
     def centred(self) -> Moments:
         """The covariances over all rows."""

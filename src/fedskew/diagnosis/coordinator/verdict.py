@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import chdtri, ndtri
 
-from fedskew.core.types import Array, Mask
+from fedskew.core.types import Array, Codes, Mask
 from fedskew.diagnosis.coordinator.calibration import LEAST_OVERLAP, slopes_on_others
 from fedskew.diagnosis.coordinator.compare import NAMING_LEVEL, Comparison, Odd, any_of, single_out
 from fedskew.diagnosis.coordinator.evidence import Evidence
@@ -106,21 +106,25 @@ def find_causes(evidence: Evidence, answers: Mapping[str, Answer]) -> dict[Cause
     y, x, x_given_y, y_given_x = (answers[q].status == "differs" for q in QUESTIONS)
     everyone, tests, found = evidence.sites.everyone, evidence.tests, evidence.found
     causes: dict[CauseName, tuple[float, Odd]] = {}
-    modelled, sound = evidence.models is not None, everyone
+    sound = everyone
     # Label skew alone moves P(y|x) too, so it takes a slope far beyond doubt to overrule an equal P(x|y).
-    if y_given_x and modelled and (x_given_y or not y or evidence.weak_slopes(everyone).p_value < 1e-5):
+    if (
+        y_given_x
+        and evidence.models
+        and (x_given_y or not y or evidence.weak_slopes(everyone).p_value < 1e-5)
+    ):
         relation = evidence.relation(everyone)
         if relation.p_value <= NAMING_LEVEL or not (x or y):
             odd = _mislabelling(evidence)
             causes["labelling"] = relation.effect, odd
-            sound = odd.others(len(everyone)) if len(odd.sites) < len(everyone) - 1 else everyone
+            sound = _sound(odd, evidence.models.group)
     relabelled = "labelling" in causes
     if x and (not y or (x_given_y and (not relabelled or _features_too(evidence, sound)))):
         # Label skew moves P(x), and a change of labels moves P(x|y).
         test, among = (tests["P(x|y)"], sound) if y else (tests["P(x)"], everyone)
         causes["features"] = test(among).effect, single_out(test, among)
     if y and "features" in causes:
-        if modelled and y_given_x and (not relabelled or _base_rates_differ(evidence, sound)):
+        if evidence.models and y_given_x and (not relabelled or _base_rates_differ(evidence, sound)):
             causes["label-mix"] = evidence.base_rates(sound).effect, single_out(evidence.base_rates, sound)
     elif y and (not relabelled or x or _mix_differs(evidence, sound)):
         causes["label-mix"] = found["P(y)"].effect, single_out(tests["P(y)"], everyone)
@@ -131,10 +135,21 @@ def _mislabelling(evidence: Evidence) -> Odd:
     everyone = evidence.sites.everyone
     traders = sorted({site for trade in evidence.trades for site in trade.sites})
     rest = ~np.isin(np.arange(len(everyone)), traders)
-    if traders and 2 * len(traders) <= len(everyone) and evidence.shifted:
-        return Odd(traders, False)
-    odd = single_out(evidence.relation, rest if rest.sum() > 1 else everyone)
+    # Where many sites swap, the others' model is as often against a site as for it.
+    test = (
+        any_of([evidence.interactions, evidence.weak_slopes, evidence.conflicts])
+        if traders
+        else evidence.relation
+    )
+    odd = single_out(test, rest if rest.sum() > 1 else everyone)
     return Odd(list(dict.fromkeys(traders + odd.sites)), odd.widespread and (bool(odd.sites) or not traders))
+
+
+def _sound(odd: Odd, group: Codes) -> Mask:
+    """The sites that are not named, nor in a group that mostly is; or all, if that leaves too few."""
+    named = np.isin(np.arange(len(group)), odd.sites)
+    sound = ~named & (np.bincount(group, named) <= np.bincount(group) / 2)[group]
+    return np.asarray(sound | (sound.sum() < 2))
 
 
 def _features_too(evidence: Evidence, sound: Mask) -> bool:
