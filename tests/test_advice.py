@@ -146,3 +146,51 @@ def test_the_terminal_fits_a_screen_and_says_nothing_twice(clinics):
     assert len(lines) <= 45
     assert max(map(len, lines)) <= 100
     assert len(set(filter(None, lines))) == len(list(filter(None, lines)))
+
+
+def test_a_yes_or_no_column_holds_no_sentinel_and_its_figures_are_the_tables(wards):
+    wards["smokes"] = (np.random.default_rng(1).random(2400) < np.where(wards.ward == 5, 0.5, 0.94)) * 1
+    result = fs.diagnose(wards, "y", "ward")
+    assert result.by_column[0]["differs"] == {"level": [5]}
+    here, elsewhere = (wards.smokes[rows].mean() for rows in (wards.ward == 5, wards.ward != 5))
+    assert f"a mean of {here:.3g}, against {elsewhere:.3g}" in result.findings[0]
+    assert "First check" not in str(result)
+
+
+@pytest.mark.parametrize(
+    ("label", "spoil", "words"),
+    [
+        ("weight", lambda v: v / 1000, "another unit at client 5: its values are about 1/1,000"),
+        ("pain", lambda v: v.str.title(), "Only client 5 has the labels High, Low and Mid"),
+        ("pain", lambda v: v.replace("high", "mid"), "At client 5, no row has the label high"),
+    ],
+)
+def test_a_label_that_one_client_records_in_its_own_way_is_to_be_checked_first(wards, label, spoil, words):
+    wards.loc[wards.ward == 5, label] = spoil(wards.loc[wards.ward == 5, label])
+    result = fs.diagnose(wards, label, "ward")
+    assert any(words in finding for finding in result.findings)
+    assert "First check how the label" in str(result)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_no_tiny_client_is_said_to_lose_by_luck(seed):
+    rng = np.random.default_rng(seed)
+    x, client = rng.normal(size=(500, 3)), np.minimum(np.arange(500) // 4, 30)
+    result = fs.diagnose(x, rng.random(500) < 0.1 + 0.1 * (x[:, 0] > 0), client)
+    assert "loss for client" not in " ".join(str(result).split())
+
+
+@pytest.mark.parametrize(("fill", "how"), [(np.nan, "gaps"), (-99, "sentinel")])
+def test_the_one_client_without_a_fault_is_the_exception(wards, fill, how):
+    wards["weight"] = wards.weight.mask(
+        (np.random.default_rng(1).random(2400) < 0.3) & (wards.ward != 3), fill
+    )
+    result = fs.diagnose(wards, "y", "ward")
+    assert (result.by_column[0]["differs"], result.clients) == ({how: [3]}, (3,))
+    assert "less" in result.findings[0]
+
+
+def test_a_shifts_score_is_against_the_test_sets_own_mean():
+    x, y, client = regression(ONES[:2] * 0, np.array([0, 3]), 500)
+    result = fs.diagnose_shift(*((x[client == k], y[client == k]) for k in (0, 1)))
+    assert abs(result.training["alone"].score) < 0.05

@@ -215,3 +215,111 @@ def test_labels_alone_and_features_alone(shell):
     found = json.loads(shell("diagnose", "a.csv", "--against", "b.csv", "--json").stdout)
     assert (found["kinds"], found["columns"]) == (["covariate"], ["u"])
     assert "prior" in found["also_fits"]
+
+
+def test_counts_with_a_long_tail_are_a_number():
+    rng, x, client = federation(4, 100)
+    with pytest.warns(fs.FedSkewWarning, match="read as a number"):
+        fs.diagnose(x, rng.negative_binomial(0.4, 0.06, size=400), client)
+
+
+def test_permuted_labels_are_found_beside_label_skew_and_beside_a_style(many_x, many_y):
+    x, y, permuted = many_x[:4000], many_y[:4000], fs.PermuteLabels(groups=2)
+    skewed = fs.partition(y, fs.Dirichlet(1, "per-client"), clients=8, shifts=[permuted])
+    assert fs.diagnose(skewed.bind(x, y)).causes == {"label-mix", "labelling"}
+    styled = fs.partition(y, clients=12, shifts=[fs.Noise([0, 20, 40]), permuted])
+    assert fs.diagnose(styled.bind(x, y)).causes == {"features", "labelling"}
+
+
+def test_turned_images_are_no_swap(many_x, many_y):
+    x, y = many_x[:4000], many_y[:4000]
+    result = fs.diagnose(fs.partition(y, clients=4, shifts=[fs.Rotate([0, 90, 180, 270])]).bind(x, y))
+    assert (result.causes, result.swaps) == ({"features"}, ())
+
+
+def test_narrow_ranges_of_a_numeric_label_are_no_noise():
+    rng, x, _ = federation()
+    y = signal(x) + rng.normal(size=len(x))
+    assert fs.diagnose(x, y, np.argsort(np.argsort(y)) // 375).causes == {"label-mix"}
+
+
+def test_one_sites_decimal_commas_are_read_as_the_others_points(shell, tmp_path):
+    rng, x, client = federation(3, 100)
+    frame = pd.DataFrame({"u": x[:, 0].round(2), "y": (x[:, 0] + rng.normal(size=300)).round(2)})
+    for folder, odd in {"clean": {}, "mixed": {"sep": ";", "decimal": ","}}.items():
+        (tmp_path / folder).mkdir()
+        for k in range(3):
+            frame[client == k].to_csv(f"{folder}/{k}.csv", index=False, **(odd if k == 1 else {}))
+    clean, mixed = (shell("diagnose", folder, "--label", "y", "--json") for folder in ("clean", "mixed"))
+    assert json.loads(mixed.stdout)["training"] == json.loads(clean.stdout)["training"]
+    assert "decimal points and commas" in mixed.stderr
+
+
+def test_a_subject_at_several_clients_does_not_leak_but_reused_ids_lose_no_rows():
+    rng = np.random.default_rng(0)
+    subject = np.repeat(np.arange(150), 20)
+    x, y = (
+        rng.normal(size=(150, 6))[subject] + 0.01 * rng.normal(size=(3000, 6)),
+        rng.normal(size=150)[subject],
+    )
+    with pytest.warns(fs.FedSkewWarning, match="150 ids of subjects turn up at several clients"):
+        assert fs.diagnose(x, y, np.arange(3000) % 5, subject=subject).training["shared"].score < 0.1
+    with pytest.warns(fs.FedSkewWarning, match="several clients"):
+        result = fs.diagnose_shift(
+            (x[::2], y[::2]), (x[1::2], y[1::2]), subject=(subject[::2], subject[1::2])
+        )
+    assert result.training["shared"].score < 0.1
+    assert "taken for different subjects" in fs.diagnose(x, y, subject // 30, subject=subject % 30).notes[0]
+
+
+def test_one_subject_a_client_shows_nothing():
+    rng, x, client = federation()
+    result = fs.diagnose(x, drawn(rng, signal(x)), client, subject=client)
+    assert {answer.reason for answer in result.tests.values()} == {"too few subjects to compare the clients"}
+    assert (result.kinds, result.advice) == (frozenset(), None)
+
+
+def test_another_slope_beside_a_shifted_column_is_never_the_same():
+    rng, x, client = federation(each=200)
+    y = x[:, 0] + 2 * x[:, 1] * (client == 3) + rng.normal(size=len(x))
+    x[client == 3, 3] += 2
+    result = fs.diagnose(x, y, client)
+    assert result.tests["P(y|x)"].status != "same"
+    assert result.tests["P(y|x)"].interval[1] > 0.1
+    assert "mixed" in result.kinds | result.also_fits
+
+
+def test_one_typo_in_a_numeric_label_blinds_nothing():
+    rng, x, client = federation(each=200)
+    y = x[:, 0] + np.tile([-0.7, 0.7], 5)[client] + 0.3 * rng.normal(size=len(x))
+    y[5] = 999
+    result = fs.diagnose(x, y, client)
+    assert (result.tests["P(y|x)"].status, result.advice) == ("differs", "own-bias")
+    assert any("extreme in 1 row, at client 0" in finding for finding in result.findings)
+
+
+@pytest.mark.parametrize("numeric", [False, True])
+def test_an_inverted_client_with_most_rows_is_still_the_odd_one(numeric):
+    rng, client = np.random.default_rng(0), np.repeat(np.arange(6), [2000, *[300] * 5])
+    x = rng.normal(size=(len(client), 4))
+    mean = signal(x) * np.where(client, 1, -1)
+    assert fs.diagnose(
+        x, mean + rng.normal(size=len(x)) if numeric else drawn(rng, mean), client
+    ).clients == (0,)
+
+
+def test_a_wide_array_of_measurements_is_read_as_a_table_is():
+    rng, client = np.random.default_rng(0), np.arange(2000) % 10
+    x = rng.normal(size=(2000, 70))
+    y = drawn(rng, 2 * signal(x)) ^ (client == 2)
+    assert fs.diagnose(x * np.geomspace(0.01, 1000, 70), y, client).clients == (2,)
+
+
+def test_selection_on_many_categories_is_features_alone():
+    rng = np.random.default_rng(0)
+    code = rng.integers(60, size=6000)
+    client = np.where(rng.random(6000) < 0.5, code // 12, rng.integers(5, size=6000))
+    frame = pd.DataFrame({"code": np.char.add("c", code.astype(str))})
+    assert fs.diagnose(frame, rng.normal(size=60)[code] + rng.normal(size=6000), client).causes == {
+        "features"
+    }

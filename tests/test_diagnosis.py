@@ -223,7 +223,7 @@ def test_large_federations_are_subsampled_and_say_so(capsys):
     result = fs.diagnose(
         rng.normal(size=(200_000, 2)), rng.integers(2, size=200_000), np.arange(200_000) % 8, progress=True
     )
-    assert "20,000 of the 200,000 rows" in result.notes[0]
+    assert "80,000 of the 200,000 rows" in result.notes[0]
     assert "100%" in capsys.readouterr().err
 
 

@@ -30,7 +30,7 @@ _DAYS += ["%d %b %Y", "%b %d, %Y"]
 _INVISIBLE = re.compile("[\\u00ad\\u200b-\\u200f\\ufeff]")
 # A column with more values than this holds names or ids, where lookalikes are no mistake.
 _MOST_COMPARED = 1000
-_NUMBER_FORMS = ("whole", "point", "comma", "grouped")
+_NUMBER_FORMS = ("whole", "point", "comma", "either", "grouped")
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,9 @@ class Reading:
         if self.form == "whole":
             return pc.utf8_ltrim(text, "+").cast(pa.int64())
         if self.form == "comma":
-            text = pc.replace_substring(pc.replace_substring(text, ".", ""), ",", ".")
+            text = pc.replace_substring(text, ".", "")
+        if self.form in ("comma", "either"):
+            text = pc.replace_substring(text, ",", ".")
         return (pc.replace_substring(text, ",", "") if self.form == "grouped" else text).cast(pa.float64())
 
     def spelled(self, numbers: Array) -> Cells:
@@ -152,6 +154,13 @@ def _numbers(distinct: Cells, name: str) -> Reading | None:
         return Reading("comma", remark=f"Column {name!r} was read as numbers with decimal commas.")
     if grouped:
         return Reading("grouped", remark=f"Column {name!r} was read as numbers with thousands commas.")
+    # Files of several sites, read as one. A mark that is not followed by three digits is no thousands mark.
+    if _all(pc.replace_substring(distinct, ",", "."), _POINT) and all(
+        pc.any(pc.match_substring_regex(distinct, rf"\{mark}(\d\d?|\d{{4,}})$")).as_py() for mark in ".,"
+    ):
+        return Reading(
+            "either", remark=f"Column {name!r} was read as numbers with decimal points and commas."
+        )
     return None
 
 

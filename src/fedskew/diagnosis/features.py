@@ -15,7 +15,6 @@ from fedskew.diagnosis.rows import SiteRows
 SCORES = np.linspace(-2.6, 2.6, 27)
 # A curve along an axis is a sum of bell shapes with these centres.
 BELLS = np.linspace(-2.25, 2.25, 6)
-MEAN_DISTANCE = np.sqrt(2 / np.pi)
 
 
 def to_scores(numbers: Array, knots: Array) -> Array:
@@ -187,12 +186,16 @@ class ClassMap:
 
 @dataclass(frozen=True)
 class NumberMap:
-    """A numeric label as numbers. Its strata are ranges up to `edges`. The methods are `ClassMap`'s."""
+    """A numeric label as numbers. The methods are `ClassMap`'s.
+
+    Its strata are ranges up to `edges`. Models see it cut off at the `fences`, or one typo would blind them.
+    """
 
     mean: float
     deviation: float
     knots: Array
     edges: Array
+    fences: tuple[float, float]
     width: int
 
     @property
@@ -202,7 +205,7 @@ class NumberMap:
 
     def targets(self, y: Array) -> Array:
         """The standardised label."""
-        return (y[:, None] - self.mean) / self.deviation
+        return np.asarray((y[:, None].clip(*self.fences) - self.mean) / self.deviation)
 
     def strata(self, y: Array) -> Array:
         """Each row's range."""

@@ -13,6 +13,7 @@ class ColumnFinding:
 
     The figures are shares of the rows for gaps, and for the `value` of a sentinel or a category. They are
     means for a level, and standard deviations for a spread. For a unit, `here` is the factor.
+    `is_fault` if it looks like a matter of record keeping, rather than a difference between people.
     """
 
     column: str
@@ -22,21 +23,14 @@ class ColumnFinding:
     elsewhere: float
     value: Any = None
     is_date: bool = False
-
-    @property
-    def is_fault(self) -> bool:
-        """Whether it looks like a matter of record keeping, rather than a difference between people."""
-        return self.how in ("constant", "sentinel", "unit") or (
-            self.how == "gaps" and self.here - self.elsewhere > 0.1
-        )
+    is_fault: bool = False
 
 
 @dataclass(frozen=True)
 class LabelShare:
-    """A label of which a client has far more or less than the others. For a number, its mean."""
+    """A label of which a client has far more or less than the others. With None, the mean of a number."""
 
     label: Any
-    is_mean: bool
     client: Any
     here: float
     elsewhere: float
@@ -51,6 +45,31 @@ class AbsentLabels:
 
 
 @dataclass(frozen=True)
+class OwnLabels:
+    """Labels that one client alone has, though chance would give the others some."""
+
+    client: Any
+    labels: Sequence[Any]
+
+
+@dataclass(frozen=True)
+class LabelUnit:
+    """A numeric label that is larger or smaller by a factor at one client."""
+
+    client: Any
+    factor: float
+
+
+@dataclass(frozen=True)
+class ExtremeLabels:
+    """So many numeric labels, at these clients, lie so far out that the models saw them cut off."""
+
+    count: int
+    clients: Sequence[Any]
+    fences: tuple[float, float]
+
+
+@dataclass(frozen=True)
 class ChangedLabels:
     """The labels whose features differ between clients."""
 
@@ -59,7 +78,7 @@ class ChangedLabels:
 
 @dataclass(frozen=True)
 class Swap:
-    """Two labels that these clients record the other way round."""
+    """Two labels that these clients record the other way round. Of two clients, none is named."""
 
     labels: Sequence[Any]
     clients: Sequence[Any]
@@ -81,6 +100,7 @@ class UnequalSizes:
     largest: int
 
 
+LabelFault: TypeAlias = AbsentLabels | OwnLabels | LabelUnit
 Finding: TypeAlias = (
-    ColumnFinding | LabelShare | AbsentLabels | ChangedLabels | Swap | OddSlope | UnequalSizes
+    ColumnFinding | LabelFault | LabelShare | ExtremeLabels | ChangedLabels | Swap | OddSlope | UnequalSizes
 )

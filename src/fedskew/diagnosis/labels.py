@@ -45,7 +45,9 @@ def looks_numeric(labels: Coded) -> bool:
     thin = [part.mean() < middle / 2 for part in (totals[:ends], totals[-ends:])]
     # A measurement's frequencies change smoothly from value to value, and thin out towards the ends.
     smooth = totals.std() > 0 and np.diff(np.sqrt(totals)).var() < np.sqrt(totals).var()
-    return bool(smooth and (all(thin) if counted else any(thin)))
+    # Counts pile up at 0 instead, and their long tail has holes.
+    piled = not counted and totals[:ends].mean() > 4 * middle >= 2 * totals[-ends:].mean()
+    return bool(piled or (smooth and (all(thin) if counted else any(thin))))
 
 
 def read_labels_of(every: Coded, rows: Rows, numeric: bool | None, column: Column, notes: Notes) -> Labels:
@@ -60,7 +62,7 @@ def read_labels_of(every: Coded, rows: Rows, numeric: bool | None, column: Colum
         if not np.isfinite(every.values).all():
             raise FedSkewError("Some labels are infinite. Drop those rows.")
         said = f"The label is read as a number, with {plural(len(every.values), 'distinct value')}."
-        if guessed and not is_continuous(every):
+        if guessed and (every.values % 1 == 0).all() and len(every.values) <= max(50, len(every.codes) / 4):
             said += f" If they are classes, say so with {either('numeric=False', '--classes')}."
             notes.warn(said)
         return Labels(every.values[every.codes[rows]].astype(np.float64), [said])

@@ -17,12 +17,15 @@ from fedskew.data.labels import has_unlabelled, need_single, read_labels
 from fedskew.data.sparse import is_sparse
 from fedskew.diagnosis.labels import Labels, read_labels_of
 from fedskew.diagnosis.rows import Block, Field, Layout, SiteRows
+from fedskew.diagnosis.spanning import at_one_client
 from fedskew.numerics.matrices import as_matrix
 from fedskew.numerics.variables import sort_features
 
-ROWS = 20_000
-ROWS_PER_CLIENT = 15
-MOST_ROWS = 100_000
+# The rows that are looked at: of images, texts and wide tables; and at most, of a narrow table.
+ROWS, TABLE_ROWS = 20_000, 200_000
+_TABLE_CELLS = 2_000_000
+# Each client's rows: no more than the first, and with many clients the second on average.
+MOST_PER_CLIENT, FEWEST_PER_CLIENT = 10_000, 15
 MOST_CLIENTS = 5_000
 # Each entry of a vector is tested as a column, if it has no more than this.
 MOST_ENTRIES = 1_000
@@ -52,13 +55,14 @@ class Sample:
             yield SiteRows(pooled.values[rows], [block[rows] for block in pooled.blocks], y, subject)
 
 
-def choose_rows(clients: Coded, rng: Rng) -> Array:
+def choose_rows(clients: Coded, budget: int, rng: Rng) -> Array:
     """All rows of a small federation. Of a large one, up to the same number from each client."""
     sizes = clients.totals.copy()
     if len(sizes) > MOST_CLIENTS:
         sizes[rng.permutation(len(sizes))[MOST_CLIENTS:]] = 0
-    budget = min(max(ROWS, ROWS_PER_CLIENT * np.count_nonzero(sizes)), MOST_ROWS)
-    ordered = np.sort(sizes)
+    if sizes.sum() > ROWS:
+        sizes = np.minimum(sizes, MOST_PER_CLIENT)
+    budget, ordered = max(budget, FEWEST_PER_CLIENT * int(np.count_nonzero(sizes))), np.sort(sizes)
     caps = (budget - (np.cumsum(ordered) - ordered)) // np.arange(len(sizes), 0, -1)
     quota = np.minimum(sizes, caps[(ordered > caps).argmax()]) if sizes.sum() > budget else sizes
     if quota.sum() == len(clients.codes):
@@ -76,10 +80,21 @@ def make_sample(data: Data, clients: Coded, subjects: Coded | None, numeric: boo
             every, clients = every.only(counted) if len(every.values) > 1 else None, clients.only(counted)
     if len(clients.values) < 2:
         raise FedSkewError(f"A diagnosis compares clients, but all rows belong to {listed(clients.values)}.")
-    places = choose_rows(clients, rng)
+    places = choose_rows(clients, _budget(data), rng)
+
+    def labels_of(places: Rows) -> Labels | None:
+        return (
+            read_labels_of(every, places, numeric, data.label, data.notes) if every and data.label else None
+        )
+
+    if subjects is not None:
+        y = labels.y if (labels := labels_of(places)) else None
+        places = places[
+            at_one_client(subjects.codes[counted[places]], clients.codes[places], y, data.notes, rng)
+        ]
     rows, chosen = counted[places], clients.only(places)
     fields, values, blocks, matrices = _features(data, rows, rng, needed=every is None)
-    labels = read_labels_of(every, places, numeric, data.label, data.notes) if every and data.label else None
+    labels = labels_of(places)
     return Sample(
         _layout(fields, blocks, labels),
         rows,
@@ -90,6 +105,13 @@ def make_sample(data: Data, clients: Coded, subjects: Coded | None, numeric: boo
         clients.totals,
         labels.notes if labels else [],
     )
+
+
+def _budget(data: Data) -> int:
+    if data.rows <= ROWS or not data.schema.features:
+        return TABLE_ROWS
+    variables, wide = sort_features(data, np.arange(1), "diagnose")
+    return ROWS if wide else int(np.clip(_TABLE_CELLS // len(variables), ROWS, TABLE_ROWS))
 
 
 def _layout(fields: list[Field], blocks: list[Block], labels: Labels | None) -> Layout:
@@ -109,12 +131,21 @@ def _features(
         if not is_sparse(matrix):
             if column.kind == "vector" and matrix.shape[1] <= MOST_ENTRIES:
                 prefix = "x" if len(data.schema.features) == 1 else column.name
-                fields += [Field(f"{prefix}{j}", modelled=False) for j in range(matrix.shape[1])]
+                is_table = _has_units(_filled(matrix))
+                fields += [Field(f"{prefix}{j}", modelled=is_table) for j in range(matrix.shape[1])]
                 values.append(matrix)
+                if is_table:
+                    continue
             matrix = _filled(matrix)
         blocks.append(Block(matrix.shape[1], column.kind))
         matrices.append(matrix)
     return fields, np.column_stack(values), blocks, matrices
+
+
+def _has_units(matrix: Array) -> bool:
+    """Whether a vector's entries are on scales of their own, so that principal components would miss most."""
+    deviations = matrix[:: -(-len(matrix) // 2000)].std(axis=0, dtype=np.float64)
+    return bool(deviations.any() and deviations.max() > 5 * np.median(deviations[deviations > 0]))
 
 
 def _filled(matrix: Array) -> Array:

@@ -110,8 +110,8 @@ def diagnose_shift(
     second, other = _with_subjects(_open(*test), pair[1])
     subjects = None
     if subject is not None:
-        codes = [_one_a_row(ids, "subject", data.rows).codes for ids, data in ((own, first), (other, second))]
-        subjects = encode(np.concatenate(codes), "subjects")
+        both = [_one_a_row(ids, "subject", data.rows) for ids, data in ((own, first), (other, second))]
+        subjects = encode(np.concatenate([ids.values.astype(str)[ids.codes] for ids in both]), "subjects")
     sides = np.repeat(np.arange(2, dtype=np.uint8), [first.rows, second.rows])
     clients = Coded(np.array(["the training set", "the test set"]), sides)
     return _diagnosis(chained(first, second), clients, subjects, numeric, seed, progress, shift=True)

@@ -111,7 +111,7 @@ class Diagnosis:
             open_ = [question for question, answer in self.tests.items() if answer.reason == reason]
             differs.append(f"{joined(open_)} {'are' if len(open_) > 1 else 'is'} undetermined: {reason}.")
         if all(answer.status != "differs" for answer in self.tests.values()):
-            differs.insert(0, "Nothing was detected. A difference may still be there, too weak to show.")
+            differs.insert(0, "No difference was detected in labels or features. A weak one may be there.")
         parts = {
             "What differs": differs,
             "How much it matters": self._summary.matters,
@@ -204,9 +204,7 @@ def put_into_words(result: Result, about_input: Iterable[str], *, shift: bool) -
         notes.insert(
             0,
             f"The diagnosis ran on a subsample of {sampled.sum():,} of the {sizes.sum():,} rows: up to "
-            f"{sampled.max():,} random rows of {whom}."
-            + " With all its rows, a client would do better alone than is shown."
-            * bool(outlook),
+            f"{sampled.max():,} random rows of {whom}.",
         )
     return Diagnosis(
         kinds=kinds,

@@ -2,14 +2,16 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from fedskew.core.text import joined, plural
-from fedskew.diagnosis.findings import ColumnFinding
+from fedskew.diagnosis.findings import ColumnFinding, LabelFault
 from fedskew.diagnosis.result import NEGLIGIBLE, Cause, CauseName, Outlook, Result, Way
 from fedskew.report.wording import named
 
 CAUSES: dict[CauseName, str] = {"label-mix": "label mix", "features": "features", "labelling": "labelling"}
 _DIFFERS: dict[CauseName, str] = {
-    "label-mix": "The label mix differs",
+    "label-mix": "The label mix, or base rate, differs",
     "features": "The features differ",
     "labelling": "The labelling, or how the label follows from the features, differs",
 }
@@ -30,6 +32,9 @@ PROBE = (
     "A score is the share of the label's variance that a probe, ridge regression, explains on held-out rows. "
     "A larger model will score higher, and may gain less from the advised way."
 )
+# So many rows are as good as all, for a probe that a client trains alone.
+_ENOUGH = 5_000
+_THINNED = "These scores are of a subsample. With all their rows, clients would gain less by sharing a model."
 
 
 @dataclass(frozen=True)
@@ -49,7 +54,11 @@ def summarise(result: Result, shift: bool) -> Summary:
     to_do = _to_mend(result)
     if (outlook := result.outlook) is None:
         return Summary(differs, [], to_do)
-    matters = [_of_scores(outlook, shift), *([] if shift else _of_joining(outlook, len(result.sampled)))]
+    # With most rows left out, a client alone does worse than it would, and joining looks better than it is.
+    thinned = np.mean(result.sampled < result.details.sizes / 2) > 0.5 and np.median(result.sampled) < _ENOUGH
+    matters = [_of_scores(outlook, shift)]
+    if not shift:
+        matters += [_THINNED] if thinned else _of_joining(outlook, len(result.sampled))
     advice = _SHIFT_ADVICE[outlook.advice] if shift else _advice(result, outlook)
     return Summary(differs, matters, [*to_do, advice])
 
@@ -57,8 +66,11 @@ def summarise(result: Result, shift: bool) -> Summary:
 def _of_cause(name: CauseName, cause: Cause) -> str:
     where = ""
     if cause.clients:
-        who = named(cause.clients, 3 if cause.widespread else 5)
-        where = f" widely; furthest off: {named(cause.clients[:3])}" if cause.widespread else f" at {who}"
+        where = (
+            f" across the clients, furthest at {named(cause.clients[:3])}"
+            if cause.widespread
+            else f" at {named(cause.clients)}"
+        )
     return f"{_DIFFERS[name]}{where} ({cause.grade}, {cause.size:.3f} of the variance)."
 
 
@@ -83,7 +95,7 @@ def _of_joining(outlook: Outlook, clients: int) -> list[str]:
     change = "changes little" if abs(outlook.gain) < NEGLIGIBLE else change
     sides = f"a clear gain for {who(list(outlook.gainers))}, and a clear loss for {who(list(outlook.losers))}"
     sides = sides if outlook.gainers or outlook.losers else "no single client clearly gains or loses"
-    sentences = [f"Against training alone, joining {change}: {sides}."]
+    sentences = [f"Against training alone, joining {change} overall: {sides}."]
     if outlook.advice != "shared" and outlook.losers_if_shared:
         sentences.append(f"One shared model would be a loss for {who(list(outlook.losers_if_shared))}.")
     return sentences
@@ -92,7 +104,11 @@ def _of_joining(outlook: Outlook, clients: int) -> list[str]:
 def _to_mend(result: Result) -> list[str]:
     findings = (finding for finding in result.standouts.findings if isinstance(finding, ColumnFinding))
     columns = [repr(f.column) for f in findings if f.is_fault]
-    things = ["the label"] * ("labelling" in result.causes) + list(dict.fromkeys(columns))
+    cause = result.causes.get("labelling")
+    label = bool(cause and (cause.clients or cause.size >= NEGLIGIBLE)) or any(
+        isinstance(f, LabelFault) for f in result.standouts.findings
+    )
+    things = ["the label"] * label + list(dict.fromkeys(columns))
     verb = "is" if len(things) == 1 else "are"
     return [f"First check how {joined(things, 4)} {verb} recorded."] if things else []
 

@@ -3,14 +3,17 @@
 from collections.abc import Sequence
 from typing import Any
 
-from fedskew.core.text import joined, short
+from fedskew.core.text import joined, plural, short
 from fedskew.diagnosis.findings import (
     AbsentLabels,
     ChangedLabels,
     ColumnFinding,
+    ExtremeLabels,
     Finding,
     LabelShare,
+    LabelUnit,
     OddSlope,
+    OwnLabels,
     Swap,
     UnequalSizes,
 )
@@ -55,11 +58,20 @@ def _numbers(a: float, b: float) -> tuple[str, str]:
     return first, second
 
 
+def _factor(factor: float) -> str:
+    rounded = float(f"{max(factor, 1 / factor):.2g}")
+    return (
+        f"about {rounded:,g} times those elsewhere"
+        if factor > 1
+        else f"about 1/{rounded:,g} of those elsewhere"
+    )
+
+
 def _of_column(finding: ColumnFinding) -> str:
     clients, here, elsewhere, value = finding.clients, finding.here, finding.elsewhere, finding.value
     where, first = named(clients), f" at {named(clients[:1])}" * (len(clients) > 1)
     shares, (a, b) = (
-        f"{_share(here)} of the rows{first}, against {_share(elsewhere)}",
+        f"{_share(here)} of its values{first}, against {_share(elsewhere)}",
         _numbers(here, elsewhere),
     )
     match finding.how:
@@ -67,27 +79,34 @@ def _of_column(finding: ColumnFinding) -> str:
             always = "" if value is None or finding.is_date else f", always {value:.6g},"
             return f"is constant{always} at {where}"
         case "gaps":
-            return f"is missing more at {where}: {_share(here)} missing{first}, against {_share(elsewhere)}"
+            more = "more" if here > elsewhere else "less"
+            return f"is missing {more} at {where}: {_share(here)} missing{first}, against {_share(elsewhere)}"
         case "sentinel":
-            return f"holds {value:.6g}, which may stand for a gap, at {where}: {shares} elsewhere"
+            code, at = (
+                "one far-off date" if finding.is_date else f"{value:.6g}",
+                "at" if here > elsewhere else "less often at",
+            )
+            return f"holds {code}, which may stand for a gap, {at} {where}: {shares} elsewhere"
         case "unit":
-            rounded = float(f"{max(here, 1 / here):.2g}")
-            factor = f"{rounded:,g} times" if here > 1 else f"1/{rounded:,g} of"
-            return f"may have another unit at {where}: its values{first} are about {factor} those elsewhere"
+            return f"may have another unit at {where}: its values{first} are {_factor(here)}"
         case "categories" if not here:
             return (
-                f"is never {short(value, 40)} at {where}, against {_share(elsewhere)} of the rows elsewhere"
+                f"is never {short(value, 40)} at {where}, against {_share(elsewhere)} of its values elsewhere"
             )
         case "categories" if not elsewhere:
-            return f"is {short(value, 40)} only at {where}: {_share(here)} of the rows{first}"
+            return f"is {short(value, 40)} only at {where}: {_share(here)} of its values{first}"
         case "categories":
-            return f"differs in its categories at {where}: {short(value, 40)} in {shares} elsewhere"
+            return f"differs in its categories at {where}: {short(value, 40)} in {shares} at all others"
         case "level" if finding.is_date:
             return f"has other dates at {where}: {'later' if here > elsewhere else 'earlier'}{first}"
         case "level":
-            return f"differs in level at {where}: a mean of {a}{first}, against {b} elsewhere"
+            return f"differs in level at {where}: a mean of {a}{first}, against {b} at all others"
+        case "spread" if finding.is_date:
+            return f"covers a {'longer' if here > elsewhere else 'shorter'} time at {where}"
         case "spread":
-            return f"differs in spread at {where}: a standard deviation of {a}{first}, against {b} elsewhere"
+            return (
+                f"differs in spread at {where}: a standard deviation of {a}{first}, against {b} at all others"
+            )
 
 
 def sentence(finding: Finding) -> str:
@@ -95,17 +114,29 @@ def sentence(finding: Finding) -> str:
     match finding:
         case ColumnFinding(column):
             return f"Column {column!r} {_of_column(finding)}."
-        case LabelShare(_, True, client, here, elsewhere):
-            return "The label's mean is {} at {where}, and {} elsewhere.".format(
-                *_numbers(here, elsewhere), where=named([client])
-            )
-        case LabelShare(label, _, client, here, elsewhere):
+        case LabelShare(None, client, here, elsewhere):
+            a, b = _numbers(here, elsewhere)
+            return f"The label's mean is {a} at {named([client])}, and {b} elsewhere."
+        case LabelShare(label, client, here, elsewhere):
             return (
                 f"Label {short(label, 40)} is {_share(here)} of the rows at {named([client])}, and "
                 f"{_share(elsewhere)} elsewhere."
             )
         case AbsentLabels(client, labels):
             return f"At {named([client])}, no row has {_labels(labels)}."
+        case OwnLabels(client, labels):
+            return (
+                f"Only {named([client])} has {_labels(labels)}, which may be a spelling or a code of its own."
+            )
+        case LabelUnit(client, factor):
+            return f"The label may have another unit at {named([client])}: its values are {_factor(factor)}."
+        case ExtremeLabels(count, clients, (low, high)):
+            return (
+                f"The label is extreme in {plural(count, 'row')}, at {named(clients)}. For models it is "
+                f"cut off at {' and '.join(_numbers(low, high))}."
+            )
+        case Swap(labels, []):
+            return f"The labels {joined(labels)} trade places: the same features get one or the other."
         case ChangedLabels(labels):
             return f"The features differ most for {_labels(labels)}."
         case Swap(labels, clients):

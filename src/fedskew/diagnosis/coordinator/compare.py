@@ -25,7 +25,7 @@ class Comparison:
     """Whether some sites differ among themselves, and how far each site is from the others of those.
 
     `effect` is a share of variance, and `error` its standard error. A site's effect is its squared distance
-    in units of that variance, whatever its size.
+    in units of that variance, whatever its size. `headroom` is a further effect that cannot be ruled out.
     """
 
     p_value: float
@@ -33,6 +33,7 @@ class Comparison:
     error: float
     site_p: Array
     site_effect: Array
+    headroom: float = 0
 
     @classmethod
     def of_sites(cls, site_p: Array, site_effect: Array, among: Mask) -> "Comparison":
@@ -173,7 +174,7 @@ def single_out(test: Test, among: Mask) -> Odd:
         order = np.argsort(-effect, kind="stable")[: np.count_nonzero(effect)]
         if not len(order):
             # A site that went with the furthest may only have looked odd beside them.
-            named = [k for k in named if found.site_p[k] * count <= NAMING_LEVEL]
+            named = named[:1] + [k for k in named[1:] if found.site_p[k] * count <= NAMING_LEVEL]
             return Odd(named, not named or found.p_value <= NAMING_LEVEL)
         furthest = order[effect[order] >= 0.7 * effect.max()]
         if step == _PEELS - 1 or len(named) + len(furthest) > count / 2:

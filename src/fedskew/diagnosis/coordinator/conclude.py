@@ -9,6 +9,7 @@ from fedskew.core.text import joined
 from fedskew.core.types import Array, Counts
 from fedskew.diagnosis.coordinator import verdict
 from fedskew.diagnosis.coordinator.calibration import slopes_on_others
+from fedskew.diagnosis.coordinator.causes import find_causes
 from fedskew.diagnosis.coordinator.columns import ColumnResult, examine_columns
 from fedskew.diagnosis.coordinator.evidence import Evidence
 from fedskew.diagnosis.coordinator.standouts import label_names, what_stands_out
@@ -25,7 +26,7 @@ def conclude(evidence: Evidence, clients: Sequence[Any], sizes: Counts, all_size
         for question, doubt in verdict.doubts(evidence).items()
     }
     answers = verdict.decide(verdict.comparisons(evidence), reasons)
-    found = verdict.find_causes(evidence, answers)
+    found = find_causes(evidence, answers)
     kinds, also_fits = verdict.name_kinds(answers, set(found))
     # Of two clients, neither is the odd one.
     causes = {
@@ -37,7 +38,13 @@ def conclude(evidence: Evidence, clients: Sequence[Any], sizes: Counts, all_size
     columns = examine_columns(
         evidence, clients, answers["P(x)"].status == "differs", answers["P(y)"].status == "differs"
     )
-    standouts = what_stands_out(evidence, clients, {name: odd for name, (_, odd) in found.items()}, columns)
+    standouts = what_stands_out(
+        evidence,
+        clients,
+        {name: odd for name, (_, odd) in found.items()},
+        columns,
+        answers["P(y)"].status == "differs",
+    )
     if verdict.sizes_matter(all_sizes):
         kinds.add("quantity-skew")
         standouts.findings.append(UnequalSizes(int(all_sizes.min()), int(all_sizes.max())))

@@ -5,28 +5,29 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 
 import numpy as np
-from scipy.special import ndtr
+from scipy.special import ndtr, ndtri
 
 from fedskew.core.types import Array, Counts, Mask
 from fedskew.diagnosis.coordinator import calibration, class_means, swaps
 from fedskew.diagnosis.coordinator.aspects import AspectTests
 from fedskew.diagnosis.coordinator.base_rate import BaseRates
-from fedskew.diagnosis.coordinator.compare import Comparison, Contrast, Test, any_of, naming
+from fedskew.diagnosis.coordinator.compare import NAMING_LEVEL, Comparison, Contrast, Test, any_of, naming
 from fedskew.diagnosis.coordinator.groups import contradicting
 from fedskew.diagnosis.coordinator.overlap import overlaps
 from fedskew.diagnosis.coordinator.pooling import Models
 from fedskew.diagnosis.coordinator.profiles import Profiles
 from fedskew.diagnosis.coordinator.ridge import Sites
-from fedskew.diagnosis.coordinator.training import Scoreboard
+from fedskew.diagnosis.coordinator.training import Gain, Scoreboard
 from fedskew.diagnosis.features import FeatureMap, LabelMap
-from fedskew.diagnosis.result import NEGLIGIBLE
+from fedskew.diagnosis.result import NEGLIGIBLE, Way
 from fedskew.diagnosis.rows import Layout
-from fedskew.diagnosis.site.scores import Fit, Pooled, Scores
+from fedskew.diagnosis.site.scores import Fit, PooledMeans, Scores
 
 # Below this p-value, P(x) is not relied on to be the same.
-_DOUBT = 0.02
+_DOUBT = 0.005
 # One flexible curve does not fit a site that gains this much from a model of its own.
 _MISFIT = 0.03
+_OWN_MODELS: tuple[Way, ...] = ("personalised", "alone", "groups")
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,7 @@ class Evidence:
     features: FeatureMap
     labels: LabelMap
     sites: Sites
-    pooled: Pooled
+    pooled: PooledMeans
     models: Models | None
     scores: Sequence[Scores]
     strata: Counts
@@ -73,6 +74,11 @@ class Evidence:
         return {question: self._test_of_means(question) for question in possible if possible[question]}
 
     @cached_property
+    def within_labels(self) -> Test:
+        """P(x|y) label by label, which holds even where other sites' labels spoil the pooled means."""
+        return any_of(self.contrast("P(x|y)", f"{name} by label") for name in self.features.blind)
+
+    @cached_property
     def found(self) -> dict[str, Comparison]:
         """Those tests, on all sites."""
         return {question: test(self.sites.everyone) for question, test in self.tests.items()}
@@ -96,6 +102,11 @@ class Evidence:
     def board(self) -> Scoreboard:
         """The scores of the ways to train."""
         return Scoreboard(self.fits, self.weights)
+
+    @cached_property
+    def own_gains(self) -> list[Gain]:
+        """What each way with several models gains over one model with a bias for each site."""
+        return [self.board.gain(way, "own-bias") for way in _OWN_MODELS]
 
     @cached_property
     def base_rates(self) -> Test:
@@ -141,12 +152,30 @@ class Evidence:
     @cached_property
     def reversal(self) -> Test:
         """The test for labels that run against the others' model."""
-        return calibration.reversal(self.fits, self.sites.rows, self.sites.label_variance, self._misfit)
+        assert self.models is not None
+        sites, group = self.sites, self.models.group
+        test = calibration.reversal(self.fits, sites.rows, sites.label_variance, self._misfit)
+        if group.any() and np.mean(test(sites.everyone).site_p < 0.01) > 0.5:
+            # A site with most of the rows turns the others' model against everyone else.
+            odd = self._misfit & (group != np.bincount(group).argmax())
+            test = calibration.reversal(self.fits, sites.rows, sites.label_variance, odd)
+        return test
+
+    @property
+    def unexplained(self) -> Mask:
+        """The sites that a model of their own serves clearly better than one curve with a bias."""
+        gains = self.own_gains
+        sure = -ndtri(NAMING_LEVEL / len(self.scores))
+        clear = [gain.by_site > np.maximum(sure * gain.site_error, _MISFIT) for gain in gains]
+        return np.asarray(
+            np.any(clear, axis=0)
+            | (not np.any(clear) and any(gain.clear and gain.value > _MISFIT for gain in gains))
+        )
 
     @cached_property
     def _misfit(self) -> Mask:
         """The sites whose labels cannot be put down to one curve seen in another place."""
-        gains = [self.board.gain(way, "own-bias").by_site for way in ("personalised", "alone", "groups")]
+        gains = [gain.by_site for gain in self.own_gains]
         return np.asarray((np.max(gains, axis=0) > _MISFIT) | (not self.shifted))
 
     @cached_property

@@ -10,7 +10,7 @@ from sklearn.utils.extmath import randomized_svd
 from fedskew.core.types import Array, Codes, Mask, Rng
 from fedskew.diagnosis.coordinator.overlap import squared_distances
 from fedskew.diagnosis.coordinator.ridge import Sites, solve
-from fedskew.diagnosis.site.probe import Pool
+from fedskew.diagnosis.site.probe import Ridge
 from fedskew.diagnosis.site.sums import Moments
 
 MOST_GROUPS = 12
@@ -20,7 +20,7 @@ _MARGIN = 1.1
 _CLEAR = 0.04
 
 
-def find_groups(sites: Sites, pool: Pool, rng: Rng) -> Codes:
+def find_groups(sites: Sites, pool: Ridge, rng: Rng) -> Codes:
     """Each site's group. There is one, unless more stand clear of the noise and pay for themselves."""
     seed, alone = int(rng.integers(2**31)), np.zeros(len(sites.rows), np.int64)
     points, weights = _pulls(sites, pool, seed)
@@ -30,9 +30,9 @@ def find_groups(sites: Sites, pool: Pool, rng: Rng) -> Codes:
     penalty = np.minimum(pool.penalty, sites.penalty(1, 0.3))
 
     def error(group: Codes) -> float:
-        fits = [solve(sites.moments(group == g, pool.bias_penalty), penalty) for g in np.unique(group)]
-        left = 1 - 1.25 * sum(fit.freedom for fit in fits) / sites.subjects.sum()
-        return sum(fit.squares for fit in fits) / max(left, 1e-3) ** 2
+        groups = [sites.moments(group == g, pool.bias_penalty) for g in np.unique(group)]
+        # The groups were chosen to fit these rows, so their coefficients cost more.
+        return sites.cross_validated(groups, penalty, pool.bias_penalty, cost=1.25)
 
     most = min(
         points.shape[1] + 2, MOST_GROUPS, len(np.unique((points / np.abs(points).max()).round(3), axis=0))
@@ -48,7 +48,7 @@ def find_groups(sites: Sites, pool: Pool, rng: Rng) -> Codes:
     return np.asarray(np.argsort(np.argsort(first))[codes])
 
 
-def contradicting(sites: Sites, group: Codes, pools: Sequence[Pool], width: int) -> Mask:
+def contradicting(sites: Sites, group: Codes, pools: Sequence[Ridge], width: int) -> Mask:
     """The sites of groups whose model differs from a larger group's by more than their features explain.
 
     Two groups whose features are Δ apart can differ in about Δ² / 8 of the variance by a model's errors.
@@ -69,7 +69,7 @@ def contradicting(sites: Sites, group: Codes, pools: Sequence[Pool], width: int)
     return np.asarray(odd[group])
 
 
-def _pulls(sites: Sites, pool: Pool, seed: int) -> tuple[Array, Array]:
+def _pulls(sites: Sites, pool: Ridge, seed: int) -> tuple[Array, Array]:
     """Each site's gradient, in the directions in which sites differ beyond chance; and its precision."""
     linear, rows = slice(1, 1 + sites.linear), sites.rows
     products, squares = sites.residuals(solve(pool.moments, pool.penalty).coefficients)

@@ -9,8 +9,8 @@ from fedskew.core.types import Array, Codes, Counts, Rng
 from fedskew.diagnosis.coordinator.groups import find_groups
 from fedskew.diagnosis.coordinator.ridge import FREE_BIAS, NO_BIAS, Sites, solve
 from fedskew.diagnosis.features import FeatureMap, LabelMap
-from fedskew.diagnosis.site.probe import Pool, Trial
-from fedskew.diagnosis.site.scores import Model, Pooled
+from fedskew.diagnosis.site.probe import Ridge, Trial
+from fedskew.diagnosis.site.scores import Model, PooledMeans
 from fedskew.diagnosis.site.sums import Sums
 
 # Fewer rows than this are not modelled.
@@ -27,9 +27,9 @@ class Models:
     trials: list[Trial]
 
 
-def pool(
+def combine(
     summaries: Iterable[Sums], subjects: Counts, features: FeatureMap, labels: LabelMap, lumped: bool
-) -> tuple[Sites, Pooled, Counts]:
+) -> tuple[Sites, PooledMeans, Counts]:
     """The sites' moments, the pooled means, and the sites' rows in each stratum of the label."""
     width = features.blind_width + 2 * len(features.aspects.field)
     mass, by_label = np.zeros((labels.width, labels.width)), np.zeros((labels.width, width))
@@ -48,7 +48,7 @@ def pool(
     regression = np.linalg.solve(mass + 1e-6 * np.eye(len(mass)), by_label).astype(np.float32)
     # The functions of the label add up to 1.
     mean = by_label.sum(axis=0) / strata.sum()
-    return sites, Pooled(mean, regression, whitening, labels.count - lumped), strata
+    return sites, PooledMeans(mean, regression, whitening, labels.count - lumped), strata
 
 
 def _whitening(covariance: Array) -> Array:
@@ -57,8 +57,11 @@ def _whitening(covariance: Array) -> Array:
     return np.asarray(axes * (variances > 1e-7) / np.sqrt(np.abs(variances) + 1e-4 * variances[-1] + 1e-12))
 
 
-def fit_models(sites: Sites, rng: Rng) -> Models:
-    """Fit the shared model, judge how far the sites' biases spread, and look for groups."""
+def fit_models(sites: Sites, weights: Counts, rng: Rng) -> Models:
+    """Fit the shared model, judge how far the sites' biases spread, and look for groups.
+
+    Scores are set against the mean label, in which each site counts by its weight.
+    """
     everyone, rows = sites.everyone, sites.rows
     (shared,) = sites.tuned([everyone], NO_BIAS)
     bias_penalty = _bias_penalty(sites, shared)
@@ -69,12 +72,12 @@ def fit_models(sites: Sites, rng: Rng) -> Models:
     centring = np.eye(len(sites.mean))
     centring[0] -= sites.mean
     shape = centring / sites.penalty(0.6, 0.4) @ centring.T
-    mean = sites.cross[:, 0].sum(axis=0) / rows.sum()
+    mean = np.average(sites.cross[:, 0] / rows[:, None], axis=0, weights=weights)
     trials = [Trial(shared, own_bias, pools, g, shape, mean) for g in range(group.max() + 1)]
     return Models(_model(sites, shared), group, trials)
 
 
-def _bias_penalty(sites: Sites, shared: Pool) -> float:
+def _bias_penalty(sites: Sites, shared: Ridge) -> float:
     """The variance of the noise over that of the sites' biases, by the method of moments."""
     rows, free = sites.rows, solve(sites.moments(sites.everyone, FREE_BIAS), shared.penalty)
     noise = max(free.squares / max(rows.sum() - len(rows) - free.freedom, 1), 1e-9)
@@ -83,7 +86,7 @@ def _bias_penalty(sites: Sites, shared: Pool) -> float:
     return float(np.clip(noise / max(spread, 1e-12), 0.1, 1e4) * rows.sum() / sites.subjects.sum())
 
 
-def _model(sites: Sites, shared: Pool) -> Model:
+def _model(sites: Sites, shared: Ridge) -> Model:
     fit = solve(shared.moments, shared.penalty)
     covariance = fit.coefficients.T @ sites.centred.gram @ fit.coefficients
     variances, axes = np.linalg.eigh(covariance)
@@ -92,4 +95,11 @@ def _model(sites: Sites, shared: Pool) -> Model:
     directions[0] -= sites.mean @ directions
     watched = np.argsort(-sites.centred.squares.diagonal(), kind="stable")[:_WATCHED]
     deviation = np.sqrt(np.maximum(covariance.diagonal(), 1e-14))
-    return Model(fit.coefficients, fit.squares / sites.rows.sum(), deviation, directions, watched)
+    return Model(
+        fit.coefficients,
+        fit.squares / sites.rows.sum(),
+        sites.mean @ fit.coefficients,
+        deviation,
+        directions,
+        watched,
+    )

@@ -6,8 +6,11 @@ from functools import cached_property
 
 import numpy as np
 
-from fedskew.core.types import Array, Counts
+from fedskew.core.types import Array, Counts, Mask
 from fedskew.diagnosis.site.profile import Profile, Runs, Sketch
+
+# Values so many times larger or smaller suggest another unit: if they lie apart from the rest, and always.
+_UNIT_IF_APART, _UNIT = 1.8, 5
 
 
 @dataclass(frozen=True)
@@ -51,16 +54,36 @@ class Numbers:
         return np.array([runs.ends for runs in self.runs])
 
     @cached_property
+    def distinct(self) -> Counts:
+        """For each column, the most distinct values that a site has."""
+        return np.asarray(np.max([runs.distinct for runs in self.runs], axis=0))
+
+    @cached_property
     def _stacked(self) -> tuple[Array, Array, Array]:
         site = np.repeat(np.arange(len(self.runs)), [len(runs.means) for runs in self.runs])
         return np.vstack([r.means for r in self.runs]), np.vstack([r.counts for r in self.runs]), site
 
-    def distribution(self, column: int, sites: Array | None = None) -> tuple[Array, Array]:
+    def distribution(self, column: int, sites: Mask | None = None) -> tuple[Array, Array]:
         """A column's distinct run means at some sites, or at all; and the rows that each stands for."""
         means, counts, site = self._stacked
         kept = (counts[:, column] > 0) & (True if sites is None else sites[site])
         values, codes = np.unique(means[kept, column], return_inverse=True)
         return values, np.bincount(codes, counts[kept, column], len(values))
+
+    def deciles(self, column: int, sites: Mask) -> Array:
+        """A column's first, fifth and ninth decile at some sites."""
+        return quantiles(*self.distribution(column, sites), (0.1, 0.5, 0.9))
+
+    def unit_factor(self, column: int, site: int, usual: Array) -> float:
+        """The factor that turns the usual deciles into a site's, if there is a large one; or else 0."""
+        means, counts = self.runs[site].means[:, column], self.runs[site].counts[:, column]
+        here = quantiles(means[counts > 0], counts[counts > 0], (0.1, 0.5, 0.9))
+        if np.ptp(usual) == 0 or np.ptp(here) == 0:
+            return 0
+        factor = float(np.linalg.norm(here) / np.linalg.norm(usual))
+        apart = here[0] > usual[2] or here[2] < usual[0]
+        fits = np.abs(here / factor - usual).max() < 0.25 * np.ptp(usual)
+        return factor if fits and max(factor, 1 / factor) >= (_UNIT_IF_APART if apart else _UNIT) else 0
 
 
 def quantiles(values: Array, counts: Array, shares: Array | Sequence[float]) -> Array:

@@ -8,7 +8,7 @@ from itertools import product
 import numpy as np
 
 from fedskew.core.types import Array, Counts, Mask
-from fedskew.diagnosis.site.probe import Pool
+from fedskew.diagnosis.site.probe import Ridge
 from fedskew.diagnosis.site.sums import Moments
 
 # The penalty of a bias that a site does not have, and of one that is free.
@@ -99,18 +99,20 @@ class Sites:
         first, second = (max(part.sum(), 1) for part in (variances[1:cut], variances[cut:]))
         return np.repeat([1e-3, first / linear, second / curved], [1, self.linear, len(variances) - cut])
 
-    def tuned(self, groups: Sequence[Mask], bias_penalty: float) -> list[Pool]:
-        """A pool for each group of sites, with the penalties that generalised cross-validation prefers."""
-        moments, rows = [self.moments(among, bias_penalty) for among in groups], self.rows
-        biases = float(np.sum(rows / (rows + bias_penalty)))
+    def tuned(self, groups: Sequence[Mask], bias_penalty: float) -> list[Ridge]:
+        """A ridge for each group of sites, with the penalties that generalised cross-validation prefers."""
+        moments = [self.moments(among, bias_penalty) for among in groups]
+        penalties = (self.penalty(*strengths) for strengths in _STRENGTHS)
+        penalty = min(penalties, key=lambda each: self.cross_validated(moments, each, bias_penalty))
+        return [Ridge(each, penalty, bias_penalty) for each in moments]
 
-        def error(penalty: Array) -> float:
-            fits = [solve(each, penalty) for each in moments]
-            left = 1 - (sum(fit.freedom for fit in fits) + biases) / self.subjects.sum()
-            return sum(fit.squares for fit in fits) / max(left, 1e-3) ** 2
-
-        penalty = min((self.penalty(*strengths) for strengths in _STRENGTHS), key=error)
-        return [Pool(each, penalty, bias_penalty) for each in moments]
+    def cross_validated(
+        self, groups: Sequence[Moments], penalty: Array, bias_penalty: float, cost: float = 1
+    ) -> float:
+        """Generalised cross-validation of a model for each group. A coefficient counts `cost` times."""
+        fits = [solve(moments, penalty) for moments in groups]
+        freedom = cost * sum(fit.freedom for fit in fits) + np.sum(self.rows / (self.rows + bias_penalty))
+        return float(sum(fit.squares for fit in fits) / max(1 - freedom / self.subjects.sum(), 1e-3) ** 2)
 
     def residuals(self, coefficients: Array) -> tuple[Array, Array]:
         """Each site's products of φ with a model's residuals, and its sum of their squares."""

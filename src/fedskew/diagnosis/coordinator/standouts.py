@@ -5,16 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from fedskew.core.types import Array
 from fedskew.diagnosis.coordinator.columns import ColumnResult, urgency
 from fedskew.diagnosis.coordinator.compare import NAMING_LEVEL, Odd
 from fedskew.diagnosis.coordinator.evidence import Evidence
-from fedskew.diagnosis.coordinator.profiles import Numbers
+from fedskew.diagnosis.coordinator.label_findings import label_faults, label_shares
 from fedskew.diagnosis.features import NumberMap
-from fedskew.diagnosis.findings import AbsentLabels, ChangedLabels, LabelShare, OddSlope, Swap
+from fedskew.diagnosis.findings import ChangedLabels, ExtremeLabels, LabelUnit, OddSlope, Swap
 from fedskew.diagnosis.result import CauseName, Standouts
 
-_MOST_SHARES = 2
 # So many faults of columns come before the labels, which must not be crowded out.
 _FIRST_FAULTS = 4
 
@@ -32,6 +30,7 @@ def what_stands_out(
     clients: Sequence[Any],
     causes: Mapping[CauseName, Odd],
     columns: Sequence[ColumnResult],
+    labels_differ: bool,
 ) -> Standouts:
     """Look only into causes: what one moves as a side effect is left out."""
     found, labels = Standouts(), label_names(evidence)
@@ -40,13 +39,12 @@ def what_stands_out(
     by_column = sorted((finding for column in columns for finding in column.findings), key=urgency)
     mistakes = [finding for finding in by_column if finding.is_fault]
     found.findings += mistakes[:_FIRST_FAULTS]
-    lacking = (
-        _absent_labels(found, evidence, clients)
-        if evidence.layout.classes and "labelling" not in causes
-        else []
-    )
-    if "label-mix" in causes:
-        _label_mix(found, evidence, clients, causes["label-mix"], lacking)
+    if labels_differ:
+        _labels(found, evidence, clients, causes)
+    extreme = np.array([fit.extreme for fit in evidence.fits])
+    if extreme.any() and isinstance(evidence.labels, NumberMap):
+        where = [clients[k] for k in np.argsort(-extreme, kind="stable")[: np.count_nonzero(extreme)]]
+        found.findings.append(ExtremeLabels(int(extreme.sum()), where, evidence.labels.fences))
     found.findings += mistakes[_FIRST_FAULTS:]
     if "features" in causes and "labelling" not in causes and evidence.layout.classes:
         effects = evidence.label_effects
@@ -63,53 +61,29 @@ def what_stands_out(
     return found
 
 
+def _labels(
+    found: Standouts, evidence: Evidence, clients: Sequence[Any], causes: Mapping[CauseName, Odd]
+) -> None:
+    faults = list(label_faults(evidence, clients))
+    found.findings += faults
+    found.labels += [label for fault in faults if not isinstance(fault, LabelUnit) for label in fault.labels]
+    if odd := causes.get("label-mix") or causes.get("labelling"):
+        for share in label_shares(evidence, clients, odd.sites):
+            if all(share.client != fault.client for fault in faults):
+                found.findings.append(share)
+                found.labels += [] if share.label is None else [share.label]
+
+
 def _labelling(found: Standouts, evidence: Evidence, clients: Sequence[Any], odd: Odd) -> None:
     labels, left = label_names(evidence), list(odd.sites)
     for trade in evidence.trades:
         a, b = (labels[c] for c in trade.labels)
         found.swaps.append((a, b))
         found.labels += [a, b]
-        found.findings.append(Swap((a, b), [clients[k] for k in trade.sites]))
-        left = [k for k in left if k not in trade.sites]
+        found.findings.append(Swap((a, b), [clients[k] for k in trade.sites] if len(clients) > 2 else []))
+        left = [k for k in left if k not in trade.sites and len(clients) > 2]
     for test in (evidence.reversal, evidence.weak_slopes):
         clear = test(evidence.sites.everyone).site_p * len(clients) <= NAMING_LEVEL
         if sites := [k for k in left if clear[k]]:
             found.findings.append(OddSlope([clients[k] for k in sites], test is evidence.reversal))
         left = [k for k in left if not clear[k]]
-
-
-def _absent_labels(found: Standouts, evidence: Evidence, clients: Sequence[Any]) -> list[int]:
-    """Name the labels that a few sites lack, though chance would give them some, and give those sites."""
-    counts, labels = evidence.strata, label_names(evidence)
-    expected = np.outer(evidence.sites.subjects, counts.sum(axis=0)) / counts.sum()
-    absent = (counts == 0) & (expected > 7 + np.log(counts.size) / 2)
-    lacking: list[int] = np.flatnonzero(absent.any(axis=1)).tolist()
-    if len(lacking) > 3:
-        return []
-    for k in lacking:
-        found.labels += (values := [labels[c] for c in np.flatnonzero(absent[k])])
-        found.findings.append(AbsentLabels(clients[k], values))
-    return lacking
-
-
-def _label_mix(
-    found: Standouts, evidence: Evidence, clients: Sequence[Any], odd: Odd, lacking: list[int]
-) -> None:
-    counts, labels, label = evidence.strata, label_names(evidence), evidence.profiles.label
-    sizes, totals = counts.sum(axis=1), counts.sum(axis=0)
-    expected = np.outer(sizes, totals) / totals.sum()
-    surprise = np.abs(counts - expected) / np.sqrt(expected + 1)
-    sites = [1] if len(clients) == 2 else odd.sites[:_MOST_SHARES] or [int(surprise.max(axis=1).argmax())]
-
-    def share(k: int, sums: Array, name: Any) -> None:
-        elsewhere = (sums.sum() - sums[k]) / (sizes.sum() - sizes[k])
-        found.findings.append(LabelShare(name, name is None, clients[k], sums[k] / sizes[k], elsewhere))
-
-    if isinstance(label, Numbers):
-        for k in sites:
-            share(k, label.means[:, 0] * sizes, None)
-        return
-    for k in (k for k in sites if k not in lacking):
-        c = 1 if len(labels) == 2 else int(surprise[k].argmax())
-        found.labels.append(labels[c])
-        share(k, counts[:, c], labels[c])

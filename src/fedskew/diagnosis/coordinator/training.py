@@ -59,7 +59,9 @@ class Scoreboard:
             for each in (np.broadcast_to(contrast, own.shape), own)
         ]
         error = float(np.linalg.norm(self._weights * errors[0])) / self._variance
-        return Gain(value, error, by_site, errors[1] / self._variance)
+        # A few rows can agree by luck, so no site is taken to vary less than the rows of all do.
+        usual = np.sqrt(np.square(errors[1] * self._rows).sum() / self._rows.sum() / self._rows)
+        return Gain(value, error, by_site, np.maximum(errors[1], usual) / self._variance)
 
     def best(self, ways: Iterable[Way]) -> Way:
         """The one with the highest score."""

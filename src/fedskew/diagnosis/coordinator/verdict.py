@@ -1,4 +1,4 @@
-"""From the evidence to the four answers, the causes, and the names of kinds."""
+"""From the evidence to the four answers and the names of kinds."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -6,16 +6,19 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import chdtri, ndtri
 
-from fedskew.core.types import Array, Codes, Mask
+from fedskew.core.types import Array
 from fedskew.diagnosis.coordinator.calibration import LEAST_OVERLAP, slopes_on_others
-from fedskew.diagnosis.coordinator.compare import NAMING_LEVEL, Comparison, Odd, any_of, single_out
+from fedskew.diagnosis.coordinator.compare import NAMING_LEVEL, Comparison, any_of
 from fedskew.diagnosis.coordinator.evidence import Evidence
+from fedskew.diagnosis.coordinator.ridge import Sites
 from fedskew.diagnosis.result import LEVEL, QUESTIONS, Answer, CauseName, Status, grade_of
 
 FEATURE_SKEW, LABEL_SKEW = "feature-skew", "label-skew"
 LOOKS, CONCEPT = "same-label-different-features", "same-features-different-label"
 _FEWEST_MOVABLE = 20
 _SMALLEST_P = 0.001
+_NO_OVERLAP = "the clients do not overlap: x all but gives the client away"
+_OWN_MODELS = "other features and other labelling would both explain why a separate model does better"
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,14 @@ class Doubt:
 def _movable(counts: Array) -> int:
     """How many rows lie outside the largest site of their stratum. Only those give a comparison."""
     return int(counts.sum() - counts.max(axis=0).sum())
+
+
+def too_few_subjects(sites: Sites) -> bool:
+    """Whether the rows are of so few subjects that how much those vary cannot be told."""
+    return bool(
+        sites.subjects.sum() < sites.rows.sum()
+        and sites.subjects.sum() - len(sites.subjects) < _FEWEST_MOVABLE
+    )
 
 
 def doubts(evidence: Evidence) -> dict[str, Doubt]:
@@ -45,21 +56,25 @@ def doubts(evidence: Evidence) -> dict[str, Doubt]:
         found |= dict.fromkeys(("P(x)", "P(x|y)", "P(y|x)"), Doubt("there are no features"))
     elif evidence.models is None:
         if np.count_nonzero(evidence.strata.sum(axis=0)) > 1 and "linear" in evidence.features.blind:
-            found["P(y|x)"] = Doubt("too few rows to model the label")
+            found.setdefault("P(y|x)", Doubt("too few rows to model the label"))
     elif evidence.shifted:
         slope, error = slopes_on_others(evidence.fits)
         # Where the others' model holds at a site all the same, no overlap is needed to see that.
         unseen = (evidence.overlap < LEAST_OVERLAP) & ~((slope > 0.5) & (slope > 3 * error))
-        if unseen.any():
-            sites = () if unseen.mean() > 0.5 else tuple(np.flatnonzero(unseen).tolist())
-            found.setdefault(
-                "P(y|x)", Doubt("the clients do not overlap: x all but gives the client away", sites)
-            )
+        # A curve that bends between the clients explains a gain from own models as well as labelling does.
+        for reason, where in {_NO_OVERLAP: unseen, _OWN_MODELS: evidence.unexplained}.items():
+            if where.any():
+                found.setdefault(
+                    "P(y|x)",
+                    Doubt(reason, () if where.mean() > 0.5 else tuple(np.flatnonzero(where).tolist())),
+                )
     return found
 
 
 def comparisons(evidence: Evidence) -> dict[str, Comparison]:
     """The evidence on each question that can be tested."""
+    if too_few_subjects(evidence.sites):
+        return {}
     found, everyone = dict(evidence.found), evidence.sites.everyone
     if evidence.models is not None:
         base, relation = evidence.base_rates(everyone), evidence.relation(everyone)
@@ -69,6 +84,7 @@ def comparisons(evidence: Evidence) -> dict[str, Comparison]:
             any_of([lambda _: base, lambda _: relation])(everyone),
             effect=min(base.effect + counts * relation.effect, 1),
             error=float(np.hypot(base.error, counts * relation.error)),
+            headroom=0 if counts else max(relation.effect, *(gain.value for gain in evidence.own_gains)),
         )
     elif "P(x|y)" in found and "linear" not in evidence.features.blind:
         found["P(y|x)"] = found["P(y)"]
@@ -94,76 +110,11 @@ def decide(found: Mapping[str, Comparison], reasons: Mapping[str, str]) -> dict[
             )
             continue
         effect, margin = float(each.effect), 2 * float(each.error)
-        interval = max(effect - margin, 0), min(effect + margin, 1)
+        interval = max(effect - margin, 0), min(effect + margin + each.headroom, 1)
         answers[name] = Answer(
             status, effect, max(float(each.p_value), _SMALLEST_P), reason, interval, grade_of(effect)
         )
     return answers
-
-
-def find_causes(evidence: Evidence, answers: Mapping[str, Answer]) -> dict[CauseName, tuple[float, Odd]]:
-    """The fewest causes that explain the answers, each with its size and its sites."""
-    y, x, x_given_y, y_given_x = (answers[q].status == "differs" for q in QUESTIONS)
-    everyone, tests, found = evidence.sites.everyone, evidence.tests, evidence.found
-    causes: dict[CauseName, tuple[float, Odd]] = {}
-    sound = everyone
-    # Label skew alone moves P(y|x) too, so it takes a slope far beyond doubt to overrule an equal P(x|y).
-    if (
-        y_given_x
-        and evidence.models
-        and (x_given_y or not y or evidence.weak_slopes(everyone).p_value < 1e-5)
-    ):
-        relation = evidence.relation(everyone)
-        if relation.p_value <= NAMING_LEVEL or not (x or y):
-            odd = _mislabelling(evidence)
-            causes["labelling"] = relation.effect, odd
-            sound = _sound(odd, evidence.models.group)
-    relabelled = "labelling" in causes
-    if x and (not y or (x_given_y and (not relabelled or _features_too(evidence, sound)))):
-        # Label skew moves P(x), and a change of labels moves P(x|y).
-        test, among = (tests["P(x|y)"], sound) if y else (tests["P(x)"], everyone)
-        causes["features"] = test(among).effect, single_out(test, among)
-    if y and "features" in causes:
-        if evidence.models and y_given_x and (not relabelled or _base_rates_differ(evidence, sound)):
-            causes["label-mix"] = evidence.base_rates(sound).effect, single_out(evidence.base_rates, sound)
-    elif y and (not relabelled or x or _mix_differs(evidence, sound)):
-        causes["label-mix"] = found["P(y)"].effect, single_out(tests["P(y)"], everyone)
-    return causes
-
-
-def _mislabelling(evidence: Evidence) -> Odd:
-    everyone = evidence.sites.everyone
-    traders = sorted({site for trade in evidence.trades for site in trade.sites})
-    rest = ~np.isin(np.arange(len(everyone)), traders)
-    # Where many sites swap, the others' model is as often against a site as for it.
-    test = (
-        any_of([evidence.interactions, evidence.weak_slopes, evidence.conflicts])
-        if traders
-        else evidence.relation
-    )
-    odd = single_out(test, rest if rest.sum() > 1 else everyone)
-    return Odd(list(dict.fromkeys(traders + odd.sites)), odd.widespread and (bool(odd.sites) or not traders))
-
-
-def _sound(odd: Odd, group: Codes) -> Mask:
-    """The sites that are not named, nor in a group that mostly is; or all, if that leaves too few."""
-    named = np.isin(np.arange(len(group)), odd.sites)
-    sound = ~named & (np.bincount(group, named) <= np.bincount(group) / 2)[group]
-    return np.asarray(sound | (sound.sum() < 2))
-
-
-def _features_too(evidence: Evidence, sound: Mask) -> bool:
-    """Whether labelling and a label mix are not enough to explain how the features differ."""
-    differ = evidence.tests["P(x|y)"](sound).p_value <= NAMING_LEVEL
-    return evidence.beyond_labels or (differ and not _base_rates_differ(evidence, sound))
-
-
-def _base_rates_differ(evidence: Evidence, among: Mask) -> bool:
-    return evidence.base_rates(among).p_value <= NAMING_LEVEL and _mix_differs(evidence, among)
-
-
-def _mix_differs(evidence: Evidence, among: Mask) -> bool:
-    return evidence.tests["P(y)"](among).p_value <= NAMING_LEVEL
 
 
 def name_kinds(answers: Mapping[str, Answer], causes: set[CauseName]) -> tuple[set[str], set[str]]:

@@ -30,7 +30,7 @@ PROBES = (
 
 
 @dataclass(frozen=True)
-class Pool:
+class Ridge:
     """The moments of some sites, once each has a bias with `bias_penalty`; and the ridge penalties."""
 
     moments: Moments
@@ -45,6 +45,8 @@ class Pool:
             gram, cross = gram - own.gram, cross - own.cross
         covariance = np.linalg.inv(gram + np.diag(self.penalty))
         coefficients = covariance @ cross
+        # The site trains on all folds but one, and must keep the weight that it has with all its rows.
+        covariance *= FOLDS / (FOLDS - 1)
         covariance[0, 0] += 1 / self.bias_penalty
         return coefficients, covariance
 
@@ -61,9 +63,9 @@ class Trial:
     Its moments are in `groups[group]`. `shape` is a prior under which a prediction has variance 1.
     """
 
-    shared: Pool
-    own_bias: Pool
-    groups: Sequence[Pool]
+    shared: Ridge
+    own_bias: Ridge
+    groups: Sequence[Ridge]
     group: int
     shape: Array
     mean: Array
@@ -86,9 +88,9 @@ def predict(phi: Array, targets: Array, fold: Array, own: Moments, trial: Trial)
         pool.without(own) if g == trial.group else pool.for_outsider for g, pool in enumerate(trial.groups)
     ]
     held_out.append(rows.fit_best(priors) if priors else held_out[-1])
-    vague = np.zeros_like(shared[1])
-    vague[0, 0] = 100
-    held_out += rows.fit(np.zeros_like(shared[0]), vague, trial.shape, _ALONE)
+    mean, vague = np.zeros_like(shared[0]), np.zeros_like(shared[1])
+    mean[0], vague[0, 0] = trial.mean, 100
+    held_out += rows.fit(mean, vague, trial.shape, _ALONE)
     held_out += rows.fit(*own_bias, trial.shape, _PERSONAL)
     return Predictions(held_out, {"shared": phi @ shared[0], "own-bias": phi @ own_bias[0]})
 

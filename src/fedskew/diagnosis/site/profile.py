@@ -24,17 +24,17 @@ class Runs:
     ----------
     means, counts
         Those of each run. A run can be empty.
-    variance
-        That of the whole column.
-    ends, at_ends
-        The lowest and the highest value, or NaN where few rows have it; and how many have it.
+    variance, distinct
+        The whole column's variance, and its number of distinct values.
+    ends
+        The lowest and the highest value, or NaN where few rows have it.
     """
 
     means: Array
     counts: Array
     variance: Array
+    distinct: Array
     ends: Array
-    at_ends: Array
 
 
 @dataclass(frozen=True)
@@ -94,9 +94,9 @@ def _runs(numbers: Array) -> Runs:
     rows = np.maximum(known, 1)
     variance = np.square(offsets).sum(axis=0) / rows - np.square(totals[-1] / rows)
     ends = np.stack([ordered[0], ordered[known - 1, columns]])
-    at_ends = (ordered == ends[:, None]).sum(axis=1)
-    ends[at_ends < _FEWEST_AT_END] = np.nan
-    return Runs(np.nan_to_num(means), counts.astype(np.int32), np.maximum(variance, 0), ends, at_ends)
+    ends[(ordered == ends[:, None]).sum(axis=1) < _FEWEST_AT_END] = np.nan
+    distinct = (ordered[1:] > ordered[:-1]).sum(axis=0) + (known > 0)
+    return Runs(np.nan_to_num(means), counts.astype(np.int32), np.maximum(variance, 0), distinct, ends)
 
 
 def _sketch(block: Any, probes: Array, is_text: bool) -> Sketch:

@@ -18,7 +18,7 @@ CUTS = np.array([-1.5, -1, -0.5, 0, 0.5, 1, 1.5, 2.2])
 
 
 @dataclass(frozen=True)
-class Pooled:
+class PooledMeans:
     """The means of all sites' rows.
 
     Attributes
@@ -43,8 +43,8 @@ class Model:
 
     Attributes
     ----------
-    noise, deviation
-        Its mean squared error, and the standard deviation of its prediction of each target.
+    noise, mean, deviation
+        Its mean squared error, and the mean and the standard deviation of its prediction of each target.
     directions
         Those in φ that give its predictions as uncorrelated numbers of variance 1.
     watched
@@ -53,6 +53,7 @@ class Model:
 
     coefficients: Array
     noise: float
+    mean: Array
     deviation: Array
     directions: Array
     watched: Array
@@ -66,6 +67,8 @@ class Fit:
     ----------
     losses, loss_products
         Each probe's squared error; and the products of those, summed over subjects.
+    extreme
+        The number of labels that were cut off.
     expected
         The mean target by the other sites' shared model.
     slopes
@@ -77,6 +80,7 @@ class Fit:
 
     losses: Array
     loss_products: Array
+    extreme: int
     expected: Array
     slopes: Array
     calibration: Array | None
@@ -99,7 +103,7 @@ def scores(
     site: SiteRows,
     features: FeatureMap,
     labels: LabelMap,
-    pooled: Pooled,
+    pooled: PooledMeans,
     models: tuple[Model, Trial] | None,
     label_means: list[Array],
     rng: Rng,
@@ -123,18 +127,18 @@ def scores(
     expected, who = basis @ pooled.by_label[present], None if subject is None else subject[rows]
     for name, place in features.blind.items():
         z = (phi[rows, place] - expected[:, place]) @ pooled.whitening[name]
-        cells["P(x|y)", name] = cells_of(z, who, strata[rows] * 0)
+        cells["P(x|y)", name] = cells_of(z, who, np.zeros_like(rows))
         cells["P(x|y)", f"{name} by label"] = cells_of(z, who, strata[rows])
     by_aspect["P(x|y)"] = _aspect_sums(aspects[rows], expected[:, blind:], who)
     if models is None:
         return Scores(cells, by_aspect, None)
     (model, trial), targets = models, labels.targets(site.y)
-    for name, z in _relations(phi, white["linear"], targets, trial.mean, model).items():
+    for name, z in _relations(phi, white["linear"], targets, model).items():
         cells["P(y|x)", name] = cells_of(z, subject)
     codes = np.arange(len(site)) if subject is None else np.unique(subject, return_inverse=True)[1]
     fold = (rng.permutation(codes.max() + 1) % FOLDS)[codes]
     predictions = predict(phi, targets, fold, moments_of(phi, targets), trial)
-    return Scores(cells, by_aspect, _fit(targets, predictions, model, subject, isinstance(labels, ClassMap)))
+    return Scores(cells, by_aspect, _fit(site.y, labels, predictions, model, subject))
 
 
 def _aspect_sums(aspects: Array, expected: Array, subject: Array | None) -> Array:
@@ -145,7 +149,7 @@ def _aspect_sums(aspects: Array, expected: Array, subject: Array | None) -> Arra
     return np.array([part.sum(axis=0, dtype=np.float64) for part in parts], np.float32)
 
 
-def _relations(phi: Array, linear: Array, targets: Array, mean: Array, model: Model) -> dict[str, Array]:
+def _relations(phi: Array, linear: Array, targets: Array, model: Model) -> dict[str, Array]:
     """Numbers made of residuals, whose means are the same wherever P(x) and P(y|x) are."""
     predicted = phi @ model.coefficients
     residuals = targets - predicted
@@ -158,7 +162,7 @@ def _relations(phi: Array, linear: Array, targets: Array, mean: Array, model: Mo
         "residual": residuals,
         "by feature": products(linear),
         "by prediction": products(phi @ model.directions),
-        "slope": np.sum(residuals * (predicted - mean), axis=1, keepdims=True)
+        "slope": np.sum(residuals * (predicted - model.mean), axis=1, keepdims=True)
         / np.linalg.norm(model.deviation),
     }
     if targets.shape[1] == 1:
@@ -170,13 +174,16 @@ def _relations(phi: Array, linear: Array, targets: Array, mean: Array, model: Mo
     return found
 
 
-def _fit(targets: Array, found: Predictions, model: Model, subject: Array | None, classes: bool) -> Fit:
+def _fit(y: Array, labels: LabelMap, found: Predictions, model: Model, subject: Array | None) -> Fit:
+    targets, classes = labels.targets(y), isinstance(labels, ClassMap)
+    extreme = 0 if isinstance(labels, ClassMap) else int(np.count_nonzero(y != y.clip(*labels.fences)))
+
     def bounded(predicted: Array) -> Array:
         return np.asarray(predicted.clip(0, 1) if classes else predicted)
 
     errors = np.column_stack([np.square(targets - bounded(each)).sum(axis=1) for each in found.held_out])
     losses = by_subject(np.column_stack([errors, np.ones(len(errors))]), subject)
-    mean, shared = found.held_out[0][0], found.held_out[1]
+    mean, shared = model.mean, found.held_out[1]
     slopes = np.array([_slope(targets, each, subject) for each in (found.by_others["own-bias"], shared)])
     calibration = None
     if classes:
@@ -185,7 +192,7 @@ def _fit(targets: Array, found: Predictions, model: Model, subject: Array | None
         counts = [np.bincount(places, weights, width * len(mean)) for weights in (None, targets.ravel())]
         calibration = np.reshape(counts, (2, len(mean), width)).astype(np.float32)
     expected = bounded(found.by_others["shared"]).mean(axis=0)
-    return Fit(losses.sum(axis=0), losses.T @ losses, expected, slopes, calibration)
+    return Fit(losses.sum(axis=0), losses.T @ losses, extreme, expected, slopes, calibration)
 
 
 def _slope(targets: Array, predicted: Array, subject: Array | None) -> list[float]:

@@ -33,6 +33,8 @@ _MODELLED_CLASSES = 100
 _MOST_INDICATORS = 128
 # The sites' Gram matrices together hold at most this many numbers.
 _GRAM_CELLS = 36_000_000
+# A label is extreme so many times the width of its middle 90% beyond that: 11 deviations, if it is normal.
+_FENCE = 3
 _USUAL_CODES = (-9999, -999, -99, -9, -1, 99, 999, 9999, 99999)
 
 
@@ -59,8 +61,13 @@ def map_labels(profiles: Profiles, rng: Rng) -> tuple[LabelMap, list[Array]]:
         ranges = int(np.clip(rows // 50, 2, 8))
         edges = values[np.searchsorted(np.cumsum(counts), np.arange(1, ranges) * rows / ranges)]
         edges = np.unique(edges[edges < values[-1]])
-        mean, deviation = float(label.pooled(label.means)[0]), float(label.deviation[0]) or 1.0
-        numbers = NumberMap(mean, deviation, _knots(label), edges, int(np.clip(rows // 150, 3, 16)))
+        low, high = quantiles(values, counts, (0.05, 0.95))
+        reach = _FENCE * (high - low) or np.inf
+        inner = values.clip(low - reach, high + reach)
+        mean = float(counts @ inner / rows)
+        deviation = float(np.sqrt(counts @ np.square(inner - mean) / rows)) or 1.0
+        hats = int(np.clip(rows // 150, 3, 16))
+        numbers = NumberMap(mean, deviation, _knots(label), edges, (low - reach, high + reach), hats)
         return numbers, [counts @ each / rows for each in numbers.compared(values)]
     totals = np.array([rows]) if label is None else label.sum(axis=0)
     common = np.sort(np.argsort(-totals, kind="stable")[:_MODELLED_CLASSES])
@@ -76,7 +83,7 @@ def map_labels(profiles: Profiles, rng: Rng) -> tuple[LabelMap, list[Array]]:
 def _sentinel(numbers: Numbers, column: int, end: int) -> float | None:
     """The lowest or highest repeated value, if it may be a code for "not measured"."""
     repeated = numbers.ends[:, end, column]
-    if np.isnan(repeated).all():
+    if np.isnan(repeated).all() or numbers.distinct[column] < 3:
         return None
     value = float((np.nanmin, np.nanmax)[end](repeated))
     values, counts = numbers.distribution(column)
@@ -85,7 +92,9 @@ def _sentinel(numbers: Numbers, column: int, end: int) -> float | None:
         return None
     low, middle, high = quantiles(values[inner], counts[inner], [0.25, 0.5, 0.75])
     is_code = value in _USUAL_CODES and (low >= 0 if value == -1 else abs(value - middle) > high - low)
-    return value if is_code or abs(value - middle) > 2.5 * (high - low) > 0 else None
+    # A rare grade of a short scale is no code.
+    is_far = numbers.distinct[column] > 7 and abs(value - middle) > 2.5 * (high - low) > 0
+    return value if is_code or is_far else None
 
 
 def _aspects(profiles: Profiles, layout: Layout) -> tuple[Aspects, Array, Array]:
@@ -159,7 +168,9 @@ def map_features(profiles: Profiles, layout: Layout, probes: Sequence[Array], rn
     rows, room = int(profiles.rows.sum()), int(np.sqrt(_GRAM_CELLS / len(profiles.rows)))
     aspects, by_site, rank = _aspects(profiles, layout)
     in_model = np.array([field.modelled for field in layout.fields], bool)[aspects.field]
-    modelled = np.flatnonzero(in_model & (aspects.aspect != Aspect.SPREAD) & (rank < _MODELLED_CATEGORIES))
+    most = min(256 if len(profiles.rows) <= 30 else 96, room // 2)
+    usable = in_model & (aspects.aspect != Aspect.SPREAD) & (rank < _TESTED_CATEGORIES)
+    modelled = np.flatnonzero(usable if usable.sum() <= most else usable & (rank < _MODELLED_CATEGORIES))
     centre, apart = _between(by_site, profiles.rows)
     is_level, share = aspects.aspect[modelled] == Aspect.LEVEL, centre[modelled]
     # An indicator weighs as much as a number, and so does a block's first component.
@@ -176,7 +187,7 @@ def map_features(profiles: Profiles, layout: Layout, probes: Sequence[Array], rn
         differences.append(_between(means * reduce.weights @ reduce.axes, profiles.rows)[1])
     weight, variance = np.concatenate(weights), np.concatenate(variances)
     whole = np.diag(weight) / np.sqrt(weight**2 @ variance or 1)
-    linear, most = np.diag(variance**-0.5), min(256 if len(profiles.rows) <= 30 else 96, room // 2)
+    linear = np.diag(variance**-0.5)
     if len(linear) > most:
         linear = whole @ rng.standard_normal((len(linear), most))
     spare = min(room - linear.shape[1], max(rows // 8, 16)) if len(linear) else 0
@@ -184,7 +195,7 @@ def map_features(profiles: Profiles, layout: Layout, probes: Sequence[Array], rn
     shift = np.square(apart[:, levels]).sum(axis=0) + 3 * np.square(apart[:, levels + len(levels)]).sum(
         axis=0
     )
-    varied = in_model[levels] & (np.count_nonzero(np.diff(aspects.knots, axis=0), axis=0) > 0)
+    varied = in_model[levels] & (np.ptp(aspects.knots, axis=0) > 0) & (profiles.numbers.deviation > 0)
     curved = np.flatnonzero(varied)[np.argsort(-shift[varied], kind="stable")][: min(12, spare // 16)]
     directions, shares = _site_directions(np.hstack(differences), weight, variance, min(3, -(-spare // 48)))
     axes = np.hstack([np.eye(len(weight))[:, np.searchsorted(modelled, curved)], directions])
