@@ -11,6 +11,7 @@ from fedskew.diagnosis.coordinator import verdict
 from fedskew.diagnosis.coordinator.calibration import slopes_on_others
 from fedskew.diagnosis.coordinator.causes import find_causes
 from fedskew.diagnosis.coordinator.columns import ColumnResult, examine_columns
+from fedskew.diagnosis.coordinator.concept import Concept
 from fedskew.diagnosis.coordinator.evidence import Evidence
 from fedskew.diagnosis.coordinator.standouts import label_names, what_stands_out
 from fedskew.diagnosis.coordinator.training import outlook
@@ -21,12 +22,13 @@ from fedskew.diagnosis.result import Cause, CauseName, Details, Outlook, Result,
 
 def conclude(evidence: Evidence, clients: Sequence[Any], sizes: Counts, all_sizes: Counts) -> Result:
     """The diagnosis. `sizes` are the rows of these clients before any subsample, `all_sizes` of every one."""
+    concept = Concept(evidence, evidence.models) if evidence.models else None
     reasons = {
         question: doubt.reason + (f", at {joined([clients[k] for k in doubt.sites])}" if doubt.sites else "")
-        for question, doubt in verdict.doubts(evidence).items()
+        for question, doubt in verdict.doubts(evidence, concept).items()
     }
-    answers = verdict.decide(verdict.comparisons(evidence), reasons)
-    found = find_causes(evidence, answers)
+    answers = verdict.decide(verdict.comparisons(evidence, concept), reasons)
+    found = find_causes(evidence, concept, answers)
     kinds, also_fits = verdict.name_kinds(answers, set(found))
     # Of two clients, neither is the odd one.
     causes = {
@@ -40,6 +42,7 @@ def conclude(evidence: Evidence, clients: Sequence[Any], sizes: Counts, all_size
     )
     standouts = what_stands_out(
         evidence,
+        concept,
         clients,
         {name: odd for name, (_, odd) in found.items()},
         columns,

@@ -1,33 +1,26 @@
-"""The tests of the four questions, from all three rounds of sums."""
+"""All three rounds of sums, and the tests of P(y), P(x) and P(x|y)."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
-from scipy.special import ndtr, ndtri
 
-from fedskew.core.types import Array, Counts, Mask
-from fedskew.diagnosis.coordinator import calibration, class_means, swaps
+from fedskew.core.types import Array, Counts
+from fedskew.diagnosis.coordinator import class_means
 from fedskew.diagnosis.coordinator.aspects import AspectTests
-from fedskew.diagnosis.coordinator.base_rate import BaseRates
-from fedskew.diagnosis.coordinator.compare import NAMING_LEVEL, Comparison, Contrast, Test, any_of, naming
-from fedskew.diagnosis.coordinator.groups import contradicting
+from fedskew.diagnosis.coordinator.compare import Comparison, Contrast, Test, any_of
 from fedskew.diagnosis.coordinator.overlap import overlaps
 from fedskew.diagnosis.coordinator.pooling import Models
 from fedskew.diagnosis.coordinator.profiles import Profiles
 from fedskew.diagnosis.coordinator.ridge import Sites
-from fedskew.diagnosis.coordinator.training import Gain, Scoreboard
+from fedskew.diagnosis.coordinator.training import Scoreboard
 from fedskew.diagnosis.features import FeatureMap, LabelMap
-from fedskew.diagnosis.result import NEGLIGIBLE, Way
 from fedskew.diagnosis.rows import Layout
 from fedskew.diagnosis.site.scores import Fit, PooledMeans, Scores
 
 # Below this p-value, P(x) is not relied on to be the same.
 _DOUBT = 0.005
-# One flexible curve does not fit a site that gains this much from a model of its own.
-_MISFIT = 0.03
-_OWN_MODELS: tuple[Way, ...] = ("personalised", "alone", "groups")
 
 
 @dataclass(frozen=True)
@@ -80,7 +73,7 @@ class Evidence:
 
     @cached_property
     def found(self) -> dict[str, Comparison]:
-        """Those tests, on all sites."""
+        """`tests`, on all sites."""
         return {question: test(self.sites.everyone) for question, test in self.tests.items()}
 
     @property
@@ -103,19 +96,7 @@ class Evidence:
         """The scores of the ways to train."""
         return Scoreboard(self.fits, self.weights)
 
-    @cached_property
-    def own_gains(self) -> list[Gain]:
-        """What each way with several models gains over one model with a bias for each site."""
-        return [self.board.gain(way, "own-bias") for way in _OWN_MODELS]
-
-    @cached_property
-    def base_rates(self) -> Test:
-        """The test of the sites' biases."""
-        assert self.models is not None
-        penalty = self.models.trials[0].own_bias.penalty
-        return BaseRates(self.sites, penalty, self.contrast("P(y|x)", "residual"), self.shifted)
-
-    def _by_label(self, name: str) -> tuple[Contrast, Array]:
+    def by_label(self, name: str) -> tuple[Contrast, Array]:
         """A group of features by site and stratum of the label, and each stratum's pooled mean of them."""
         place = self.features.blind[name]
         means = (self.pooled.by_label[:, place] - self.pooled.mean[place]) @ self.pooled.whitening[name]
@@ -131,87 +112,10 @@ class Evidence:
         ]
         return np.asarray(np.max([np.zeros(self.strata.shape[1]), *effects], axis=0))
 
-    @cached_property
-    def trades(self) -> list[swaps.Trade]:
-        """The pairs of classes that trade places."""
-        if self.layout.numeric or self.models is None:
-            return []
-        trades = swaps.find_trades(*self._by_label("linear"), self.label_effects)
-        # Where sites do not overlap, a curve that turns between them reverses the difference too.
-        plausible = self._misfit | (self.overlap >= 2 * calibration.LEAST_OVERLAP)
-        return [trade for trade in trades if plausible[trade.sites].any()]
-
     @property
     def beyond_labels(self) -> bool:
         """Whether the features differ in a way that no mixing of the classes gives."""
         rank = self.labels.count - 1
         return any(
-            class_means.outside_the_classes(*self._by_label(n), rank) < 1e-3 for n in self.features.blind
+            class_means.outside_the_classes(*self.by_label(n), rank) < 1e-3 for n in self.features.blind
         )
-
-    @cached_property
-    def reversal(self) -> Test:
-        """The test for labels that run against the others' model."""
-        assert self.models is not None
-        sites, group = self.sites, self.models.group
-        test = calibration.reversal(self.fits, sites.rows, sites.label_variance, self._misfit)
-        if group.any() and np.mean(test(sites.everyone).site_p < 0.01) > 0.5:
-            # A site with most of the rows turns the others' model against everyone else.
-            odd = self._misfit & (group != np.bincount(group).argmax())
-            test = calibration.reversal(self.fits, sites.rows, sites.label_variance, odd)
-        return test
-
-    @property
-    def unexplained(self) -> Mask:
-        """The sites that a model of their own serves clearly better than one curve with a bias."""
-        gains = self.own_gains
-        sure = -ndtri(NAMING_LEVEL / len(self.scores))
-        clear = [gain.by_site > np.maximum(sure * gain.site_error, _MISFIT) for gain in gains]
-        return np.asarray(
-            np.any(clear, axis=0)
-            | (not np.any(clear) and any(gain.clear and gain.value > _MISFIT for gain in gains))
-        )
-
-    @cached_property
-    def _misfit(self) -> Mask:
-        """The sites whose labels cannot be put down to one curve seen in another place."""
-        gains = [gain.by_site for gain in self.own_gains]
-        return np.asarray((np.max(gains, axis=0) > _MISFIT) | (not self.shifted))
-
-    @cached_property
-    def weak_slopes(self) -> Test:
-        """The test for labels that follow the shared model weakly."""
-        return calibration.weak_slopes(self.fits, self.sites, self.overlap)
-
-    @cached_property
-    def interactions(self) -> Test:
-        """The test of residuals times features, which a model's errors also move where P(x) differs."""
-        variance, everyone = self.sites.label_variance, self.sites.everyone
-        allowance = np.zeros(len(everyone))
-        if self.shifted:
-            allowance += 0.02 + 2 * (1 - self.overlap) + 2 * self.found["P(x)"].site_effect
-        if not self.layout.numeric:
-            # Shares cannot pass 0 or 1, so another base rate also changes the slopes.
-            allowance += 0.5 * self.base_rates(everyone).site_effect
-        names = ("by feature", "by prediction", "slope")
-        tests = [partial(self.contrast("P(y|x)", name, variance), allowance=allowance) for name in names]
-        if self.layout.numeric and not self.shifted:
-            tests.append(partial(self.contrast("P(y|x)", "noise")))
-        return any_of(tests)
-
-    @cached_property
-    def conflicts(self) -> Test:
-        """The test for groups with much the same features and other labels, for where P(x) differs."""
-        assert self.models is not None
-        gain, pools = self.board.gain("groups", "own-bias"), self.models.trials[0].groups
-        if not (self.shifted and gain.clear and gain.value > NEGLIGIBLE):
-            return naming([], 1)
-        odd = contradicting(self.sites, self.models.group, pools, self.features.blind_width)
-        return naming(np.flatnonzero(odd).tolist(), float(ndtr(-gain.value / max(gain.error, 1e-12))))
-
-    @cached_property
-    def relation(self) -> Test:
-        """The test of whether the label follows the features in one way, whatever its base rate."""
-        traders = [site for trade in self.trades for site in trade.sites]
-        traded = naming(traders, min((trade.p_value for trade in self.trades), default=1))
-        return any_of([self.interactions, self.reversal, self.weak_slopes, traded, self.conflicts])

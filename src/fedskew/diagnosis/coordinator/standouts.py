@@ -7,6 +7,7 @@ import numpy as np
 
 from fedskew.diagnosis.coordinator.columns import ColumnResult, urgency
 from fedskew.diagnosis.coordinator.compare import NAMING_LEVEL, Odd
+from fedskew.diagnosis.coordinator.concept import Concept
 from fedskew.diagnosis.coordinator.evidence import Evidence
 from fedskew.diagnosis.coordinator.label_findings import label_faults, label_shares
 from fedskew.diagnosis.features import NumberMap
@@ -27,6 +28,7 @@ def label_names(evidence: Evidence) -> list[Any]:
 
 def what_stands_out(
     evidence: Evidence,
+    concept: Concept | None,
     clients: Sequence[Any],
     causes: Mapping[CauseName, Odd],
     columns: Sequence[ColumnResult],
@@ -34,8 +36,8 @@ def what_stands_out(
 ) -> Standouts:
     """Look only into causes: what one moves as a side effect is left out."""
     found, labels = Standouts(), label_names(evidence)
-    if "labelling" in causes:
-        _labelling(found, evidence, clients, causes["labelling"])
+    if concept and "labelling" in causes:
+        _labelling(found, concept, clients, causes["labelling"])
     by_column = sorted((finding for column in columns for finding in column.findings), key=urgency)
     mistakes = [finding for finding in by_column if finding.is_fault]
     found.findings += mistakes[:_FIRST_FAULTS]
@@ -74,16 +76,16 @@ def _labels(
                 found.labels += [] if share.label is None else [share.label]
 
 
-def _labelling(found: Standouts, evidence: Evidence, clients: Sequence[Any], odd: Odd) -> None:
-    labels, left = label_names(evidence), list(odd.sites)
-    for trade in evidence.trades:
+def _labelling(found: Standouts, concept: Concept, clients: Sequence[Any], odd: Odd) -> None:
+    labels, left = label_names(concept.evidence), list(odd.sites)
+    for trade in concept.trades:
         a, b = (labels[c] for c in trade.labels)
         found.swaps.append((a, b))
         found.labels += [a, b]
         found.findings.append(Swap((a, b), [clients[k] for k in trade.sites] if len(clients) > 2 else []))
         left = [k for k in left if k not in trade.sites and len(clients) > 2]
-    for test in (evidence.reversal, evidence.weak_slopes):
-        clear = test(evidence.sites.everyone).site_p * len(clients) <= NAMING_LEVEL
+    for test in (concept.reversal, concept.weak_slopes):
+        clear = test(concept.evidence.sites.everyone).site_p * len(clients) <= NAMING_LEVEL
         if sites := [k for k in left if clear[k]]:
-            found.findings.append(OddSlope([clients[k] for k in sites], test is evidence.reversal))
+            found.findings.append(OddSlope([clients[k] for k in sites], test is concept.reversal))
         left = [k for k in left if not clear[k]]

@@ -9,6 +9,7 @@ from scipy.special import chdtri, ndtri
 from fedskew.core.types import Array
 from fedskew.diagnosis.coordinator.calibration import LEAST_OVERLAP, slopes_on_others
 from fedskew.diagnosis.coordinator.compare import NAMING_LEVEL, Comparison, any_of
+from fedskew.diagnosis.coordinator.concept import Concept
 from fedskew.diagnosis.coordinator.evidence import Evidence
 from fedskew.diagnosis.coordinator.ridge import Sites
 from fedskew.diagnosis.result import LEVEL, QUESTIONS, Answer, CauseName, Status, grade_of
@@ -42,7 +43,7 @@ def too_few_subjects(sites: Sites) -> bool:
     )
 
 
-def doubts(evidence: Evidence) -> dict[str, Doubt]:
+def doubts(evidence: Evidence, concept: Concept | None) -> dict[str, Doubt]:
     """The doubts about each question."""
     layout, subjects, found = evidence.layout, evidence.sites.subjects, dict[str, Doubt]()
     if min(_movable(subjects), subjects.sum() - len(subjects)) < _FEWEST_MOVABLE:
@@ -54,7 +55,7 @@ def doubts(evidence: Evidence) -> dict[str, Doubt]:
         found |= dict.fromkeys(("P(y)", "P(x|y)", "P(y|x)"), Doubt("labels are missing"))
     elif not layout.has_features:
         found |= dict.fromkeys(("P(x)", "P(x|y)", "P(y|x)"), Doubt("there are no features"))
-    elif evidence.models is None:
+    elif concept is None:
         if np.count_nonzero(evidence.strata.sum(axis=0)) > 1 and "linear" in evidence.features.blind:
             found.setdefault("P(y|x)", Doubt("too few rows to model the label"))
     elif evidence.shifted:
@@ -62,7 +63,7 @@ def doubts(evidence: Evidence) -> dict[str, Doubt]:
         # Where the others' model holds at a site all the same, no overlap is needed to see that.
         unseen = (evidence.overlap < LEAST_OVERLAP) & ~((slope > 0.5) & (slope > 3 * error))
         # A curve that bends between the clients explains a gain from own models as well as labelling does.
-        for reason, where in {_NO_OVERLAP: unseen, _OWN_MODELS: evidence.unexplained}.items():
+        for reason, where in {_NO_OVERLAP: unseen, _OWN_MODELS: concept.unexplained}.items():
             if where.any():
                 found.setdefault(
                     "P(y|x)",
@@ -71,20 +72,20 @@ def doubts(evidence: Evidence) -> dict[str, Doubt]:
     return found
 
 
-def comparisons(evidence: Evidence) -> dict[str, Comparison]:
+def comparisons(evidence: Evidence, concept: Concept | None) -> dict[str, Comparison]:
     """The evidence on each question that can be tested."""
     if too_few_subjects(evidence.sites):
         return {}
     found, everyone = dict(evidence.found), evidence.sites.everyone
-    if evidence.models is not None:
-        base, relation = evidence.base_rates(everyone), evidence.relation(everyone)
+    if concept is not None:
+        base, relation = concept.base_rates(everyone), concept.relation(everyone)
         # Where P(x) differs, slopes that differ may be the model's errors, until a test says otherwise.
         counts = not evidence.shifted or relation.p_value <= NAMING_LEVEL
         found["P(y|x)"] = replace(
             any_of([lambda _: base, lambda _: relation])(everyone),
             effect=min(base.effect + counts * relation.effect, 1),
             error=float(np.hypot(base.error, counts * relation.error)),
-            headroom=0 if counts else max(relation.effect, *(gain.value for gain in evidence.own_gains)),
+            headroom=0 if counts else max(relation.effect, *(gain.value for gain in concept.own_gains)),
         )
     elif "P(x|y)" in found and "linear" not in evidence.features.blind:
         found["P(y|x)"] = found["P(y)"]

@@ -1,0 +1,119 @@
+"""The tests of P(y|x)."""
+
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+import numpy as np
+from scipy.special import ndtr, ndtri
+
+from fedskew.core.types import Mask
+from fedskew.diagnosis.coordinator import calibration, swaps
+from fedskew.diagnosis.coordinator.base_rate import BaseRates
+from fedskew.diagnosis.coordinator.compare import NAMING_LEVEL, Test, any_of, naming
+from fedskew.diagnosis.coordinator.evidence import Evidence
+from fedskew.diagnosis.coordinator.groups import contradicting
+from fedskew.diagnosis.coordinator.pooling import Models
+from fedskew.diagnosis.coordinator.training import Gain
+from fedskew.diagnosis.result import NEGLIGIBLE, Way
+
+# One flexible curve does not fit a site that gains this much from a model of its own.
+_MISFIT = 0.03
+_OWN_MODELS: tuple[Way, ...] = ("personalised", "alone", "groups")
+
+
+@dataclass(frozen=True)
+class Concept:
+    """How the label follows from the features at each site: its `base_rates`, and its `relation` to them."""
+
+    evidence: Evidence
+    models: Models
+
+    @cached_property
+    def base_rates(self) -> Test:
+        """The test of the sites' biases."""
+        penalty = self.models.trials[0].own_bias.penalty
+        return BaseRates(
+            self.evidence.sites, penalty, self.evidence.contrast("P(y|x)", "residual"), self.evidence.shifted
+        )
+
+    @cached_property
+    def relation(self) -> Test:
+        """The test of whether the label follows the features in one way, whatever its base rate."""
+        traders = [site for trade in self.trades for site in trade.sites]
+        traded = naming(traders, min((trade.p_value for trade in self.trades), default=1))
+        return any_of([self.interactions, self.reversal, self.weak_slopes, traded, self.conflicts])
+
+    @cached_property
+    def interactions(self) -> Test:
+        """The test of residuals times features, which a model's errors also move where P(x) differs."""
+        variance, everyone = self.evidence.sites.label_variance, self.evidence.sites.everyone
+        allowance = np.zeros(len(everyone))
+        if self.evidence.shifted:
+            allowance += 0.02 + 2 * (1 - self.evidence.overlap) + 2 * self.evidence.found["P(x)"].site_effect
+        if not self.evidence.layout.numeric:
+            # Shares cannot pass 0 or 1, so another base rate also changes the slopes.
+            allowance += 0.5 * self.base_rates(everyone).site_effect
+        names = ("by feature", "by prediction", "slope")
+        tests = [
+            partial(self.evidence.contrast("P(y|x)", name, variance), allowance=allowance) for name in names
+        ]
+        if self.evidence.layout.numeric and not self.evidence.shifted:
+            tests.append(partial(self.evidence.contrast("P(y|x)", "noise")))
+        return any_of(tests)
+
+    @cached_property
+    def reversal(self) -> Test:
+        """The test for labels that run against the others' model."""
+        sites, group = self.evidence.sites, self.models.group
+        test = calibration.reversal(self.evidence.fits, sites.rows, sites.label_variance, self._misfit)
+        if group.any() and np.mean(test(sites.everyone).site_p < 0.01) > 0.5:
+            # A site with most of the rows turns the others' model against everyone else.
+            odd = self._misfit & (group != np.bincount(group).argmax())
+            test = calibration.reversal(self.evidence.fits, sites.rows, sites.label_variance, odd)
+        return test
+
+    @cached_property
+    def weak_slopes(self) -> Test:
+        """The test for labels that follow the shared model weakly."""
+        return calibration.weak_slopes(self.evidence.fits, self.evidence.sites, self.evidence.overlap)
+
+    @cached_property
+    def trades(self) -> list[swaps.Trade]:
+        """The pairs of classes that trade places."""
+        if self.evidence.layout.numeric:
+            return []
+        trades = swaps.find_trades(*self.evidence.by_label("linear"), self.evidence.label_effects)
+        # Where sites do not overlap, a curve that turns between them reverses the difference too.
+        plausible = self._misfit | (self.evidence.overlap >= 2 * calibration.LEAST_OVERLAP)
+        return [trade for trade in trades if plausible[trade.sites].any()]
+
+    @cached_property
+    def conflicts(self) -> Test:
+        """The test for groups with much the same features and other labels, for where P(x) differs."""
+        gain, pools = self.evidence.board.gain("groups", "own-bias"), self.models.trials[0].groups
+        if not (self.evidence.shifted and gain.clear and gain.value > NEGLIGIBLE):
+            return naming([], 1)
+        odd = contradicting(self.evidence.sites, self.models.group, pools, self.evidence.features.blind_width)
+        return naming(np.flatnonzero(odd).tolist(), float(ndtr(-gain.value / max(gain.error, 1e-12))))
+
+    @cached_property
+    def own_gains(self) -> list[Gain]:
+        """What each way with several models gains over one model with a bias for each site."""
+        return [self.evidence.board.gain(way, "own-bias") for way in _OWN_MODELS]
+
+    @property
+    def unexplained(self) -> Mask:
+        """The sites that a model of their own serves clearly better than one curve with a bias."""
+        gains = self.own_gains
+        sure = -ndtri(NAMING_LEVEL / len(self.evidence.scores))
+        clear = [gain.by_site > np.maximum(sure * gain.site_error, _MISFIT) for gain in gains]
+        return np.asarray(
+            np.any(clear, axis=0)
+            | (not np.any(clear) and any(gain.clear and gain.value > _MISFIT for gain in gains))
+        )
+
+    @cached_property
+    def _misfit(self) -> Mask:
+        """The sites whose labels cannot be put down to one curve seen in another place."""
+        gains = [gain.by_site for gain in self.own_gains]
+        return np.asarray((np.max(gains, axis=0) > _MISFIT) | (not self.evidence.shifted))
