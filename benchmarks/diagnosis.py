@@ -70,7 +70,7 @@ def real_federations(pool, seed):
         "ours",
         "boosting's gain",
         "probe's",
-        "P(y|x)",
+        "P(y\\|x)",
         "causes",
     ]
     table("Real federations", [*head, "advice", "targets"], rows)

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from fedskew.core.text import joined, plural
-from fedskew.diagnosis.findings import ColumnFinding, LabelFault
-from fedskew.diagnosis.result import NEGLIGIBLE, Cause, CauseName, Outlook, Result, Way
+from fedskew.diagnosis.findings import ColumnFinding, LabelFault, OddSlope, Swap
+from fedskew.diagnosis.result import LARGE, NEGLIGIBLE, Cause, CauseName, Outlook, Result, Way
 from fedskew.report.wording import named
 
 CAUSES: dict[CauseName, str] = {"label-mix": "label mix", "features": "features", "labelling": "labelling"}
@@ -105,9 +105,8 @@ def _to_mend(result: Result) -> list[str]:
     findings = (finding for finding in result.standouts.findings if isinstance(finding, ColumnFinding))
     columns = [repr(f.column) for f in findings if f.is_fault]
     cause = result.causes.get("labelling")
-    label = bool(cause and (cause.clients or cause.size >= NEGLIGIBLE)) or any(
-        isinstance(f, LabelFault) for f in result.standouts.findings
-    )
+    label = any(isinstance(finding, LabelFault | Swap | OddSlope) for finding in result.standouts.findings)
+    label |= bool(cause and (cause.size >= LARGE or 0 < len(cause.clients) <= 3))
     things = ["the label"] * label + list(dict.fromkeys(columns))
     verb = "is" if len(things) == 1 else "are"
     return [f"First check how {joined(things, 4)} {verb} recorded."] if things else []

@@ -8,7 +8,7 @@ from fedskew.core.types import Codes, Mask
 from fedskew.diagnosis.coordinator.compare import NAMING_LEVEL, Odd, Test, any_of, single_out
 from fedskew.diagnosis.coordinator.concept import Concept
 from fedskew.diagnosis.coordinator.evidence import Evidence
-from fedskew.diagnosis.result import Answer, CauseName
+from fedskew.diagnosis.result import NEGLIGIBLE, Answer, CauseName
 
 # Label skew alone moves P(y|x), so it takes a slope this far beyond doubt to overrule an equal P(x|y).
 _BEYOND_DOUBT = 1e-5
@@ -28,7 +28,7 @@ def find_causes(
     if concept and _labelling_differs(concept, differs):
         odd = _mislabelling(concept)
         causes["labelling"], sound = (
-            (concept.relation(everyone).effect, odd),
+            (concept.relation_effect, odd),
             _sound(odd, concept.models.group),
         )
     relabelled = "labelling" in causes
@@ -83,7 +83,10 @@ def _labels_explain_x(concept: Concept, sound: Mask) -> bool:
     """Whether labelling and a label mix are enough to explain how the features differ."""
     if concept.evidence.beyond_labels:
         return False
-    return not _differ(concept.evidence.within_labels, sound) or _base_rates_differ(concept, sound)
+    within = concept.evidence.within_labels(sound)
+    # Other labels can move the features of a label by no more than the labels' features differ.
+    small = within.effect < concept.evidence.label_share + NEGLIGIBLE
+    return within.p_value > NAMING_LEVEL or (small and _base_rates_differ(concept, sound))
 
 
 def _base_rates_differ(concept: Concept, among: Mask) -> bool:

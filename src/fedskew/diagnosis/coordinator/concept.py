@@ -43,6 +43,16 @@ class Concept:
         traded = naming(traders, min((trade.p_value for trade in self.trades), default=1))
         return any_of([self.interactions, self.reversal, self.weak_slopes, traded, self.conflicts])
 
+    @property
+    def relation_effect(self) -> float:
+        """The share of the label's variance that the relation's differences explain.
+
+        Where P(x) differs, the test's own effect takes in the base rates, so the held-out gain stands for it.
+        """
+        if self.evidence.shifted:
+            return max(0, *(gain.value for gain in self.own_gains))
+        return self.relation(self.evidence.sites.everyone).effect
+
     @cached_property
     def interactions(self) -> Test:
         """The test of residuals times features, which a model's errors also move where P(x) differs."""

@@ -33,7 +33,10 @@ def conclude(evidence: Evidence, clients: Sequence[Any], sizes: Counts, all_size
     # Of two clients, neither is the odd one.
     causes = {
         name: Cause(
-            size, grade_of(size), tuple(clients[k] for k in odd.sites if len(clients) > 2), odd.widespread
+            float(size),
+            grade_of(size),
+            tuple(clients[k] for k in odd.sites if len(clients) > 2),
+            odd.widespread,
         )
         for name, (size, odd) in sorted(found.items(), key=lambda entry: -entry[1][0])
     }

@@ -113,6 +113,11 @@ class Evidence:
         return np.asarray(np.max([np.zeros(self.strata.shape[1]), *effects], axis=0))
 
     @property
+    def label_share(self) -> float:
+        """The share of the linear features' variance that the label explains."""
+        return 1 - self.contrast("P(x|y)", "linear").variance / self.contrast("P(x)", "linear").variance
+
+    @property
     def beyond_labels(self) -> bool:
         """Whether the features differ in a way that no mixing of the classes gives."""
         rank = self.labels.count - 1

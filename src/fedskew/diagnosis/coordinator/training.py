@@ -73,7 +73,10 @@ def outlook(board: Scoreboard, group: Codes, clients: Sequence[Any]) -> Outlook:
     # A group for every client is training alone.
     ways = [way for way in BY_SIMPLICITY if way != "groups" or 0 < group.max() < len(group) - 1]
     losses = {way: board.gain(board.best(ways), way) for way in ways}
-    advice = next(way for way, loss in losses.items() if not loss.clear or loss.value <= NEGLIGIBLE)
+    # Training alone is the noisiest way, so doubt is no reason to leave the federation.
+    advice = next(
+        way for way, loss in losses.items() if loss.value <= NEGLIGIBLE or (way != "alone" and not loss.clear)
+    )
     if advice != "groups" and not board.gain("groups", "own-bias").clear:
         group = group * 0
     joining = board.gain(board.best(set(ways) - {"alone"}) if advice == "alone" else advice, "alone")

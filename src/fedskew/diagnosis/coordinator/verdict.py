@@ -83,9 +83,9 @@ def comparisons(evidence: Evidence, concept: Concept | None) -> dict[str, Compar
         counts = not evidence.shifted or relation.p_value <= NAMING_LEVEL
         found["P(y|x)"] = replace(
             any_of([lambda _: base, lambda _: relation])(everyone),
-            effect=min(base.effect + counts * relation.effect, 1),
+            effect=min(base.effect + counts * concept.relation_effect, 1),
             error=float(np.hypot(base.error, counts * relation.error)),
-            headroom=0 if counts else max(relation.effect, *(gain.value for gain in concept.own_gains)),
+            headroom=0 if counts else concept.relation_effect,
         )
     elif "P(x|y)" in found and "linear" not in evidence.features.blind:
         found["P(y|x)"] = found["P(y)"]
