@@ -257,3 +257,11 @@ def test_dataset_shift_without_test_labels(clinics):
 def test_mistakes_name_their_cause(digits, call, words):
     with pytest.raises(fs.FedSkewError, match=words):
         call(*digits)
+
+
+def test_the_order_of_the_columns_changes_nothing(clinics):
+    a, b = (
+        fs.diagnose(clinics[names], "grade", "site", ignore="id")
+        for names in (clinics.columns, clinics.columns[::-1])
+    )
+    assert a.to_dict() == b.to_dict()

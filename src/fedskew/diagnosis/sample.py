@@ -124,6 +124,9 @@ def _features(
     data: Data, rows: Rows, rng: Rng, needed: bool
 ) -> tuple[list[Field], Array, list[Block], list[Any]]:
     variables, wide = sort_features(data, rows, "diagnose") if needed or data.schema.features else ([], [])
+    # The random features follow the columns' order, which must not be the file's.
+    variables.sort(key=lambda each: each.name.casefold())
+    wide.sort(key=lambda each: each.name.casefold())
     fields = [Field(each.name, each.categories, each.is_date) for each in variables]
     values, blocks, matrices = [np.empty((len(rows), 0)), *(each.values for each in variables)], [], []
     for column in wide:
