@@ -48,7 +48,7 @@ KNOWN = [
     Federation("openintro loans_full_schema", "interest_rate", "state", LOANS),
     Federation("nycflights13 flights", "arr_delay > 15", "origin", "month hour distance dep_delay"),
 ]
-# These were first run after the method's constants were fixed.
+# These were added once the method was built.
 FRESH = [
     Federation("mlmRev Hsb82", "mAch", "school", "minrty sx ses"),
     Federation("mlmRev ScotsSec", "attain", "second", "verbal sex social"),

@@ -79,7 +79,7 @@ def diagnose(
                 "file for each."
             )
         result = entry.diagnose(data, None, client, seed, numeric=numeric, subject=subject)
-    if split is None and flags.label is None and result.tests["P(y)"].p_value is None:
+    if split is None and flags.label is None and result._details.counts is None:
         LOG.info("No label was named with --label, so only the features are compared.")
     if as_json:
         say_json(result.to_dict())
