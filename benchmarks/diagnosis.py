@@ -162,10 +162,14 @@ def odd_ones(pool, seed):
     )
 
 
+def alarmed(found):
+    return bool(found.kinds - {"quantity-skew"} or found.also_fits)
+
+
 def iid_trial(generator, seed):
     data, clients = DATA[seed % 5], 4 + seed % 17
     found = diagnose(*generator(load(data), clients, 1.0, draws(generator.__name__, seed)), seed)
-    return bool(found.kinds - {"quantity-skew"} or found.also_fits)
+    return alarmed(found)
 
 
 def subject_trial(named, seed):
@@ -173,7 +177,7 @@ def subject_trial(named, seed):
         seed % 2, (2, 5, 12)[seed % 3], 4 + seed % 17, draws("subjects", seed)
     )
     found = diagnose(x, y, client, seed, subject=subject if named else None)
-    return bool(found.kinds - {"quantity-skew"} or found.also_fits)
+    return alarmed(found)
 
 
 def visits_trial(seed):
@@ -183,7 +187,7 @@ def visits_trial(seed):
     client = draws("visits", seed).integers(4 + seed % 5, size=visits.id.max() + 1)[visits.id]
     x = visits[["age", "sex", "bili", "albumin", "ast", "protime"]]
     found = diagnose(x, visits.stage == 4, client, seed, subject=visits.id)
-    return bool(found.kinds - {"quantity-skew"} or found.also_fits)
+    return alarmed(found)
 
 
 def curved_trial(curve, numeric, columns, clients, seed):

@@ -1,5 +1,7 @@
 """Federations with one or two known causes, at all clients or at one. Nothing here uses fedskew."""
 
+from itertools import combinations
+
 import numpy as np
 import pandas as pd
 from scipy import ndimage
@@ -71,9 +73,4 @@ CAUSES = {
     "swap": "labelling",
     "noise": "labelling",
 }
-PAIRS = [
-    (a, b)
-    for a in CAUSES
-    for b in CAUSES
-    if list(CAUSES).index(a) < list(CAUSES).index(b) and CAUSES[a] != CAUSES[b]
-]
+PAIRS = [(a, b) for a, b in combinations(CAUSES, 2) if CAUSES[a] != CAUSES[b]]

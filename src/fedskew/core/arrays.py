@@ -54,6 +54,13 @@ def group(codes: Codes) -> Rows:
     return packed
 
 
+def lumping(kept: Codes, count: int) -> Codes:
+    """New codes for 0 to count - 1: each kept one's place in `kept`, and one last code for all the others."""
+    places = np.full(count, len(kept))
+    places[kept] = np.arange(len(kept))
+    return places
+
+
 def pieces(order: Rows, totals: Counts) -> list[Rows]:
     """Cut `order` into consecutive views of the given lengths."""
     ends = np.cumsum(totals).tolist()

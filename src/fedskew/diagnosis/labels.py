@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from fedskew.core.arrays import lumping
 from fedskew.core.encode import Coded
 from fedskew.core.errors import FedSkewError
 from fedskew.core.notes import Notes
@@ -74,9 +75,6 @@ def read_labels_of(every: Coded, rows: Rows, numeric: bool | None, column: Colum
     if len(classes) <= MOST_CLASSES:
         return Labels(coded.codes.astype(np.int64), [said], classes)
     common = np.sort(np.argsort(-coded.totals, kind="stable")[:MOST_CLASSES])
-    place = np.full(len(classes), MOST_CLASSES)
-    place[common] = np.arange(MOST_CLASSES)
-    lumping = f"Only the {MOST_CLASSES:,} commonest classes are told apart."
-    return Labels(
-        place[coded.codes], [said, lumping], [*(classes[c] for c in common), "(other)"], lumped=True
-    )
+    notice = f"Only the {MOST_CLASSES:,} commonest classes are told apart."
+    y = lumping(common, len(classes))[coded.codes]
+    return Labels(y, [said, notice], [*(classes[c] for c in common), "(other)"], lumped=True)

@@ -131,17 +131,15 @@ def _features(
     values, blocks, matrices = [np.empty((len(rows), 0)), *(each.values for each in variables)], [], []
     for column in wide:
         matrix = as_matrix(data, column, rows, rng)
-        if not is_sparse(matrix):
-            if column.kind == "vector" and matrix.shape[1] <= MOST_ENTRIES:
-                prefix = "x" if len(data.schema.features) == 1 else column.name
-                is_table = _has_units(_filled(matrix))
-                fields += [Field(f"{prefix}{j}", modelled=is_table) for j in range(matrix.shape[1])]
-                values.append(matrix)
-                if is_table:
-                    continue
-            matrix = _filled(matrix)
+        filled = matrix if is_sparse(matrix) else _filled(matrix)
+        if not is_sparse(matrix) and column.kind == "vector" and matrix.shape[1] <= MOST_ENTRIES:
+            prefix, is_table = "x" if len(data.schema.features) == 1 else column.name, _has_units(filled)
+            fields += [Field(f"{prefix}{j}", modelled=is_table) for j in range(matrix.shape[1])]
+            values.append(matrix)
+            if is_table:
+                continue
         blocks.append(Block(matrix.shape[1], column.kind))
-        matrices.append(matrix)
+        matrices.append(filled)
     return fields, np.column_stack(values), blocks, matrices
 
 

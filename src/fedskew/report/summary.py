@@ -1,5 +1,6 @@
 """The opening of a diagnosis: what differs, how much it matters, and what to do."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -86,18 +87,18 @@ def _of_scores(outlook: Outlook, shift: bool) -> str:
 
 
 def _of_joining(outlook: Outlook, clients: int) -> list[str]:
-    def who(some: list[object]) -> str:
+    def who(some: Sequence[object]) -> str:
         if len(some) == clients:
             return "all clients"
         return "no client" if not some else named(some) if len(some) <= 4 else plural(len(some), "client")
 
     change = f"{'adds' if outlook.gain >= 0 else 'costs'} {abs(outlook.gain):.2f}"
     change = "changes little" if abs(outlook.gain) < NEGLIGIBLE else change
-    sides = f"a clear gain for {who(list(outlook.gainers))}, and a clear loss for {who(list(outlook.losers))}"
+    sides = f"a clear gain for {who(outlook.gainers)}, and a clear loss for {who(outlook.losers)}"
     sides = sides if outlook.gainers or outlook.losers else "no single client clearly gains or loses"
     sentences = [f"Against training alone, joining {change} overall: {sides}."]
     if outlook.advice != "shared" and outlook.losers_if_shared:
-        sentences.append(f"One shared model would be a loss for {who(list(outlook.losers_if_shared))}.")
+        sentences.append(f"One shared model would be a loss for {who(outlook.losers_if_shared)}.")
     return sentences
 
 

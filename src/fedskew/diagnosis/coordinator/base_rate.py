@@ -19,8 +19,7 @@ class BaseRates:
         self._sites, self._shifted = sites, shifted
         # A curve that is held back would leave its part to the biases.
         self._penalty = np.minimum(penalty / 10, sites.penalty(1, 1))
-        cells, rows = residuals.cells, sites.rows
-        pairs = 1 - cells.crowding / rows**2
+        pairs, rows = residuals.pairs, sites.rows
         usual = max(float(pairs * rows @ residuals.noise / max(pairs.sum(), 1e-12)), 1e-12)
         # Each site's variance of a sum of residuals, over its rows.
         self._noise = np.where(sites.subjects > 20, np.maximum(rows * residuals.noise, usual / 2), usual)
@@ -28,8 +27,7 @@ class BaseRates:
             1 - solve(sites.moments(sites.everyone), penalty).freedom / sites.subjects.sum(), 0.2
         )
         self._usual = float(self._noise.mean())
-        targets = np.linalg.eigvalsh(sites.centred.squares)
-        self._dimensions = max(targets.sum() ** 2 / max(np.square(targets).sum(), 1e-24), 1)
+        self._dimensions = max(sites.label_dimensions, 1)
 
     def __call__(self, among: Mask) -> Comparison:
         """Compare the sites."""

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtr
 
+from fedskew.core.arrays import lumping
 from fedskew.core.types import Array, Counts, Rng
 from fedskew.diagnosis.coordinator.profiles import Numbers, Profiles, quantiles
 from fedskew.diagnosis.features import (
@@ -71,13 +72,11 @@ def map_labels(profiles: Profiles, rng: Rng) -> tuple[LabelMap, list[Array]]:
         return numbers, [counts @ each / rows for each in numbers.compared(values)]
     totals = np.array([rows]) if label is None else label.sum(axis=0)
     common = np.sort(np.argsort(-totals, kind="stable")[:_MODELLED_CLASSES])
-    target = np.full(len(totals), len(common))
-    target[common] = np.arange(len(common))
     few = len(totals) <= _MOST_INDICATORS
     indicators = np.eye(len(totals)) if few else rng.standard_normal((len(totals), _MOST_INDICATORS))
     # Scaled so, the sum of squares is Pearson's chi-square, a little damped for very rare labels.
     indicators *= np.sqrt(rows / (totals + 5))[:, None]
-    return ClassMap(target, indicators), [totals @ indicators / rows]
+    return ClassMap(lumping(common, len(totals)), indicators), [totals @ indicators / rows]
 
 
 def _sentinel(numbers: Numbers, column: int, end: int) -> float | None:
@@ -129,10 +128,8 @@ def _common_categories(by_site: Sequence[tuple[Array, Array]]) -> tuple[Array, A
     codes, counts = (np.concatenate(part) for part in zip(*by_site, strict=True))
     totals = np.bincount(codes.astype(np.int64), counts)
     common = np.argsort(-totals, kind="stable")[: min(_TESTED_CATEGORIES, np.count_nonzero(totals))]
-    place = np.full(len(totals), len(common))
-    place[common] = np.arange(len(common))
     table = np.zeros((len(by_site), len(common) + 1))
-    np.add.at(table, (site, place[codes.astype(np.int64)]), counts)
+    np.add.at(table, (site, lumping(common, len(totals))[codes.astype(np.int64)]), counts)
     return common, table[:, :-1] / np.maximum(table.sum(axis=1, keepdims=True), 1)
 
 

@@ -98,7 +98,7 @@ class Contrast:
         self.sites, rows = len(by_site), cells.rows
         self.means = cells.sums / rows[:, None].astype(np.float32)
         # The share of a cell's pairs of rows that are of different subjects.
-        self._pairs = pairs = 1 - cells.crowding / rows**2
+        self.pairs = pairs = 1 - cells.crowding / rows**2
         length = np.square(self.means).sum(axis=1)
         # The variance of each mean. A lone subject's is its distance from the pooled mean.
         centred = np.maximum(cells.own - length * cells.crowding, 0) / np.maximum(pairs, 1e-12)
@@ -126,13 +126,13 @@ class Contrast:
         rest = ((adder @ self.cells.sums)[stratum] - self.cells.sums * inside[:, None]) / size[:, None]
         noise = self.noise + (self._in_stratum(counted**2 * self.noise) - counted**2 * self.noise) / size**2
         distance = np.square(self.means - rest).sum(axis=1) - noise
-        return self._pairs * rows * distance * (others > 0), others / (others + rows)
+        return self.pairs * rows * distance * (others > 0), others / (others + rows)
 
     def __call__(self, among: Mask, allowance: Array | None = None) -> Comparison:
         """Compare the sites. A site's effect up to its `allowance` is put down to other causes."""
         if not len(self.site):
             return any_of([])(among)
-        (excess, share), rows, pairs = self.excess(among), self.cells.rows, self._pairs
+        (excess, share), rows, pairs = self.excess(among), self.cells.rows, self.pairs
         inside, weight = among[self.site], pairs * rows * (share > 0) * self.variance
         beyond = excess if allowance is None else excess - allowance[self.site] * weight
         # A site with one odd pair of rows has a large variance of its own, which guards against rare values.

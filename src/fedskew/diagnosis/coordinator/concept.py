@@ -64,11 +64,11 @@ class Concept:
             # Shares cannot pass 0 or 1, so another base rate also changes the slopes.
             allowance += 0.5 * self.base_rates(everyone).site_effect
         names = ("by feature", "by prediction", "slope")
-        tests = [
+        tests: list[Test] = [
             partial(self.evidence.contrast("P(y|x)", name, variance), allowance=allowance) for name in names
         ]
         if self.evidence.layout.numeric and not self.evidence.shifted:
-            tests.append(partial(self.evidence.contrast("P(y|x)", "noise")))
+            tests.append(self.evidence.contrast("P(y|x)", "noise"))
         return any_of(tests)
 
     @cached_property

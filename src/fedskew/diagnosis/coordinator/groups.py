@@ -85,12 +85,9 @@ def _pulls(sites: Sites, pool: Ridge, seed: int) -> tuple[Array, Array]:
     noise = np.maximum(spread * np.maximum(left, left.mean() / 2), 1e-9) * rows / sites.subjects
     if not kept.any():
         return np.empty((len(rows), 0)), rows
-    targets = np.linalg.eigvalsh(sites.centred.squares)
     # Unequal variances of the targets leave the noise fewer dimensions, and so a further edge.
-    dimensions = kept.sum() * targets.sum() ** 2 / max(np.square(targets).sum(), 1e-24)
+    dimensions = max(kept.sum() * sites.label_dimensions, 1)
     count = min(MOST_GROUPS - 1, len(rows) - 1, pulls.shape[1])
     _, lengths, turn = randomized_svd(pulls / np.sqrt(noise)[:, None], count, random_state=seed)
-    clear = lengths > _MARGIN * (1 + np.sqrt(len(rows) / max(dimensions, 1))) + 1 / np.sqrt(
-        max(dimensions, 1)
-    )
+    clear = lengths > _MARGIN * (1 + np.sqrt(len(rows) / dimensions)) + 1 / np.sqrt(dimensions)
     return pulls @ turn[clear].T / rows[:, None], rows**2 / noise

@@ -64,7 +64,7 @@ class Sites:
         x, y = self.gram[among, 0], self.cross[among, 0]
         share = 1 / (self.rows[among, None] + bias_penalty)
         gram, cross, squares = (
-            whole.sum(axis=0, where=among[:, None, None]) if among.all() else whole[among].sum(axis=0)
+            (whole if among.all() else whole[among]).sum(axis=0)
             for whole in (self.gram, self.cross, self.squares)
         )
         return Moments(gram - x.T @ (share * x), cross - x.T @ (share * y), squares - y.T @ (share * y))
@@ -92,6 +92,12 @@ class Sites:
     def label_variance(self) -> float:
         """The targets' total variance."""
         return max(float(self.centred.squares.trace()), 1e-12)
+
+    @cached_property
+    def label_dimensions(self) -> float:
+        """How many independent targets of equal variance the label is worth."""
+        variances = np.linalg.eigvalsh(self.centred.squares)
+        return float(variances.sum() ** 2 / max(np.square(variances).sum(), 1e-24))
 
     def penalty(self, linear: float, curved: float) -> Array:
         """The penalties under which the linear features, and the others, are expected to explain so much."""

@@ -72,7 +72,8 @@ def outlook(board: Scoreboard, group: Codes, clients: Sequence[Any]) -> Outlook:
     """Score the ways, and advise the simplest that is within noise, or a negligible amount, of the best."""
     # A group for every client is training alone.
     ways = [way for way in BY_SIMPLICITY if way != "groups" or 0 < group.max() < len(group) - 1]
-    losses = {way: board.gain(board.best(ways), way) for way in ways}
+    best = board.best(ways)
+    losses = {way: board.gain(best, way) for way in ways}
     # Training alone is the noisiest way, so doubt is no reason to leave the federation.
     advice = next(
         way for way, loss in losses.items() if loss.value <= NEGLIGIBLE or (way != "alone" and not loss.clear)
@@ -82,10 +83,10 @@ def outlook(board: Scoreboard, group: Codes, clients: Sequence[Any]) -> Outlook:
     joining = board.gain(board.best(set(ways) - {"alone"}) if advice == "alone" else advice, "alone")
     sure = -ndtri(0.025 / len(clients))
 
-    def named(gain: Gain, sign: int, errors: float, least: float) -> list[Any]:
+    def named(gain: Gain, sign: int, errors: float) -> list[Any]:
         value = sign * gain.by_site
         order = np.argsort(-value, kind="stable")
-        return [clients[k] for k in order[(value > np.maximum(errors * gain.site_error, least))[order]]]
+        return [clients[k] for k in order[(value > np.maximum(errors * gain.site_error, NEGLIGIBLE))[order]]]
 
     training = {}
     for way in get_args(Way):
@@ -98,7 +99,7 @@ def outlook(board: Scoreboard, group: Codes, clients: Sequence[Any]) -> Outlook:
         tuple(tuple(clients[k] for k in np.flatnonzero(group == g).tolist()) for g in range(group.max() + 1)),
         joining.value,
         joining.by_site,
-        named(joining, 1, 2, NEGLIGIBLE),
-        named(joining, -1, sure, NEGLIGIBLE),
-        named(board.gain("shared", "alone"), -1, sure, NEGLIGIBLE),
+        named(joining, 1, 2),
+        named(joining, -1, sure),
+        named(board.gain("shared", "alone"), -1, sure),
     )

@@ -10,7 +10,7 @@ from fedskew.diagnosis.features import ClassMap, FeatureMap, LabelMap
 from fedskew.diagnosis.rows import SiteRows
 from fedskew.diagnosis.site.cells import Cells, cells_of
 from fedskew.diagnosis.site.probe import FOLDS, Predictions, Trial, predict
-from fedskew.diagnosis.site.subjects import by_subject, subject_sizes
+from fedskew.diagnosis.site.subjects import by_subject
 from fedskew.diagnosis.site.sums import moments_of
 
 # A calibration table cuts a class's predictions here, in standard deviations from their mean.
@@ -198,8 +198,8 @@ def _fit(y: Array, labels: LabelMap, found: Predictions, model: Model, subject: 
 def _slope(targets: Array, predicted: Array, subject: Array | None) -> list[float]:
     y, x = targets - targets.mean(axis=0), predicted - predicted.mean(axis=0)
     together, spread = float(np.vdot(x, y)), float(np.vdot(x, x))
-    left = by_subject(np.sum(x * (y - together / max(spread, 1e-12) * x), axis=1), subject)
-    subjects = len(subject_sizes(len(y), subject))
+    residuals = y - together / max(spread, 1e-12) * x
+    left = by_subject(np.sum(x * residuals, axis=1), subject)
     # Few subjects can agree by luck, so the variance is never put below that of independent rows.
-    plain = spread * np.square(y - together / max(spread, 1e-12) * x).mean()
-    return [together, spread, max(float(left @ left), plain) * subjects / max(subjects - 2, 1e-3)]
+    plain = spread * np.square(residuals).mean()
+    return [together, spread, max(float(left @ left), plain) * len(left) / max(len(left) - 2, 1e-3)]
