@@ -7,6 +7,7 @@ from fedskew.entry.diagnose import diagnose, diagnose_shift
 from fedskew.entry.partition import load, partition
 from fedskew.entry.read import read
 from fedskew.entry.shift_split import shift_split
+from fedskew.entry.survey import Request, Summary, Survey, summarize
 from fedskew.exports.entry import export
 from fedskew.federation.views import Federation, Partition
 from fedskew.metrics.measure import Measures, measure
@@ -57,6 +58,7 @@ __all__ = [
     "PowerLaw",
     "RarestLabel",
     "Recipe",
+    "Request",
     "Rescale",
     "Rotate",
     "Scheme",
@@ -67,6 +69,8 @@ __all__ = [
     "Sorted",
     "Source",
     "Subclasses",
+    "Summary",
+    "Survey",
     "SwapLabels",
     "Weights",
     "__version__",
@@ -83,4 +87,5 @@ __all__ = [
     "read",
     "save_report",
     "shift_split",
+    "summarize",
 ]

@@ -10,12 +10,11 @@ from fedskew.core.progress import progress_bar
 from fedskew.core.streams import stream
 from fedskew.core.types import Counts
 from fedskew.data.data import Data
-from fedskew.diagnosis.coordinator.choose_maps import draw_probes, map_features, map_labels
+from fedskew.diagnosis.coordinator.choose_maps import draw_probes, label_means, map_features, map_labels
 from fedskew.diagnosis.coordinator.conclude import conclude
 from fedskew.diagnosis.coordinator.evidence import Evidence
-from fedskew.diagnosis.coordinator.pooling import FEWEST_ROWS, combine, fit_models
+from fedskew.diagnosis.coordinator.pooling import combine, fit_models
 from fedskew.diagnosis.coordinator.profiles import gather
-from fedskew.diagnosis.coordinator.verdict import too_few_subjects
 from fedskew.diagnosis.repeats import warn_of_dependence, warn_of_row_ids
 from fedskew.diagnosis.result import Result
 from fedskew.diagnosis.rows import SiteRows
@@ -61,13 +60,13 @@ def run_rounds(sample: Sample, weights: Counts, seed: int, advance: Callable[[fl
 
     probes = draw_probes(layout.blocks, rng)
     profiles = gather((profile(site, layout, probes) for site in each_site(0.1)), probes)
-    features, (labels, label_means) = map_features(profiles, layout, probes, rng), map_labels(profiles, rng)
+    features, labels = map_features(profiles, layout, probes, rng), map_labels(profiles, rng)
 
     second = (sums(site, features, labels) for site in each_site(0.2))
     sites, pooled, strata = combine(second, profiles.subjects, features, labels, layout.lumped)
-    learnable = "linear" in features.blind and sites.label_variance > 1e-9 and len(sample.rows) >= FEWEST_ROWS
-    models = fit_models(sites, weights, rng) if learnable and not too_few_subjects(sites) else None
+    models = fit_models(sites, weights, rng)
 
+    means = label_means(profiles, labels)
     third = [
         scores(
             site,
@@ -75,7 +74,7 @@ def run_rounds(sample: Sample, weights: Counts, seed: int, advance: Callable[[fl
             labels,
             pooled,
             (models.shared, models.trials[models.group[k]]) if models else None,
-            label_means,
+            means,
             stream(seed, "folds", k),
         )
         for k, site in enumerate(each_site(0.6))

@@ -9,6 +9,7 @@ import numpy as np
 
 from fedskew.core.types import Array
 from fedskew.data.sparse import is_sparse
+from fedskew.diagnosis.coarse import fenced
 from fedskew.diagnosis.rows import SiteRows
 
 # Normal scores are linear between the knots that have these scores.
@@ -139,6 +140,12 @@ class FeatureMap:
         """Where the curves begin."""
         return max((place.stop for place in self.blind.values()), default=1)
 
+    @property
+    def width(self) -> int:
+        """The length of φ."""
+        curves = len(BELLS) * len(self.to_axes.T) + len(self.raw) + len(self.local_waves.phases)
+        return self.blind_width + curves
+
     def __call__(self, site: SiteRows) -> tuple[Array, Array]:
         """φ, and the aspects."""
         aspects = self.aspects(site)
@@ -149,7 +156,9 @@ class FeatureMap:
         raw = np.nan_to_num((site.values[:, self.raw] - self.raw_centre) / self.raw_scale).clip(-6, 6)
         parts = [points @ self.to_linear, *(rest for _, rest in blocks), self.waves(points)]
         curves = [2 * bells.reshape(len(site), -1), raw, self.local_waves(points)]
-        return np.hstack([np.ones((len(site), 1)), *parts, *curves]), aspects
+        phi = np.hstack([np.ones((len(site), 1)), *parts, *curves])
+        # A feature that only one row has would copy that row into the Gram matrix.
+        return fenced(phi, site.subject, site.fewest) if site.fewest > 1 else phi, aspects
 
 
 @dataclass(frozen=True)

@@ -100,7 +100,49 @@ class UnequalSizes:
     largest: int
 
 
+@dataclass(frozen=True)
+class Mismatch:
+    """A column of a survey that these clients lack, or hold in a form `here` where the rest hold another.
+
+    It counts as gaps where it is "absent" or of another "kind", and is used as it is in another "form". The
+    whole column is left out if it is "rare" (only these clients have it), if the kinds "clash", if it only
+    names the "site", or if all its categories are "unnamed".
+    """
+
+    column: str
+    how: Literal["absent", "kind", "form", "rare", "clash", "site", "unnamed"]
+    clients: Sequence[Any]
+    here: str = ""
+    elsewhere: str = ""
+
+
+@dataclass(frozen=True)
+class LeftOut:
+    """Clients that a survey left out in this round: too small, without its label or features, or silent."""
+
+    clients: Sequence[Any]
+    why: Literal["small", "label", "features", "silent"]
+    round: int = 1
+
+
+@dataclass(frozen=True)
+class Respelled:
+    """Pairs of values that a survey took for the same, in a column or, with None, in the label."""
+
+    column: str | None
+    pairs: Sequence[tuple[Any, Any]]
+
+
 LabelFault: TypeAlias = AbsentLabels | OwnLabels | LabelUnit
 Finding: TypeAlias = (
-    ColumnFinding | LabelFault | LabelShare | ExtremeLabels | ChangedLabels | Swap | OddSlope | UnequalSizes
+    ColumnFinding
+    | LabelFault
+    | LabelShare
+    | ExtremeLabels
+    | ChangedLabels
+    | Swap
+    | OddSlope
+    | UnequalSizes
+    | Mismatch
+    | LeftOut
 )

@@ -51,17 +51,22 @@ def looks_numeric(labels: Coded) -> bool:
     return bool(piled or (smooth and (all(thin) if counted else any(thin))))
 
 
+def check_numbers(labels: Coded) -> None:
+    """Fail unless the labels are finite numbers."""
+    if labels.values.dtype.kind not in "iuf":
+        raise FedSkewError(f"A numeric target must be numbers, not values such as {labels.values[0]!s}.")
+    if not np.isfinite(labels.values).all():
+        raise FedSkewError("Some labels are infinite. Drop those rows.")
+
+
 def read_labels_of(every: Coded, rows: Rows, numeric: bool | None, column: Column, notes: Notes) -> Labels:
     """The labels of some rows."""
     names, is_number = dict(enumerate(column.class_names or ())), every.values.dtype.kind in "iuf"
     guessed = numeric is None and is_number and not names
     if numeric is None:
         numeric = guessed and looks_numeric(every)
-    if numeric and not is_number:
-        raise FedSkewError(f"A numeric target must be numbers, not values such as {every.values[0]!s}.")
     if numeric:
-        if not np.isfinite(every.values).all():
-            raise FedSkewError("Some labels are infinite. Drop those rows.")
+        check_numbers(every)
         said = f"The label is read as a number, with {plural(len(every.values), 'distinct value')}."
         if guessed and (every.values % 1 == 0).all() and len(every.values) <= max(50, len(every.codes) / 4):
             said += f" If they are classes, say so with {either('numeric=False', '--classes')}."

@@ -15,21 +15,22 @@ _QUERIES = 300
 _NEAR, _FAR = 10, 30
 
 
-def _named_like_an_id(name: str) -> bool:
+def named_like_an_id(name: str) -> bool:
+    """Whether a column's name ends in id, index or key."""
     return name.strip().lower().replace(" ", "_").rpartition("_")[2] in ("id", "index", "key")
 
 
+def looks_like_row_ids(name: str, values: Array) -> bool:
+    """Whether codes or whole numbers never repeat, and count up or fill their range."""
+    if len(values) < 15 or (values % 1 != 0).any() or len(np.unique(values)) < len(values):
+        return False
+    return bool(named_like_an_id(name) or (np.diff(values) > 0).all() or np.ptp(values) < 2 * len(values))
+
+
 def warn_of_row_ids(sample: Sample, notes: Notes) -> None:
-    """Warn of text or whole numbers that never repeat, and that count up or fill their range."""
+    """Warn of features that look like row ids."""
     for field, values in zip(sample.layout.fields, sample.pooled.values.T, strict=True):
-        if (
-            not field.modelled
-            or len(values) < 20
-            or (values % 1 != 0).any()
-            or len(np.unique(values)) < len(values)
-        ):
-            continue
-        if _named_like_an_id(field.name) or (np.diff(values) > 0).all() or np.ptp(values) < 2 * len(values):
+        if field.modelled and looks_like_row_ids(field.name, values):
             notes.warn(
                 f"Column {field.name!r} looks like a row id or a time stamp: no value repeats. It can give "
                 f"the client away without being a feature. Leave it out with {option('ignore')}."
@@ -49,7 +50,7 @@ def warn_of_dependence(sample: Sample, data: Data) -> None:
                 True,
             )
     columns |= {
-        field.name: (values, _named_like_an_id(field.name)) for field, values in fields if field.modelled
+        field.name: (values, named_like_an_id(field.name)) for field, values in fields if field.modelled
     }
     for name, (values, is_id) in columns.items():
         if _nested(values, sample.client, is_id):

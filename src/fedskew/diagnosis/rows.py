@@ -13,12 +13,20 @@ from fedskew.data.schema import Kind
 
 @dataclass(frozen=True)
 class Field:
-    """A column of single values. An entry of a long vector is tested on its own, but not `modelled`."""
+    """A column of single values. An entry of a long vector is tested on its own, but not `modelled`.
+
+    A code past the last of the `categories` stands for all that have no name.
+    """
 
     name: str
     categories: Array | None = None
     is_date: bool = False
     modelled: bool = True
+
+    @property
+    def named(self) -> int:
+        """The number of categories."""
+        return 0 if self.categories is None else len(self.categories)
 
 
 @dataclass(frozen=True)
@@ -69,12 +77,15 @@ class SiteRows:
         Codes of classes, or numbers.
     subject
         A code that dependent rows share. None if all rows are independent.
+    fewest
+        No sum may rest on fewer subjects than this. It is 1 where the rows are pooled anyway.
     """
 
     values: Array
     blocks: Sequence[Any]
     y: Array | None
     subject: Array | None
+    fewest: int = 1
 
     def __len__(self) -> int:
         return len(self.values)

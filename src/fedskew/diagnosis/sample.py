@@ -127,13 +127,14 @@ def _features(
     # The random features follow the columns' order, which must not be the file's.
     variables.sort(key=lambda each: each.name.casefold())
     wide.sort(key=lambda each: each.name.casefold())
-    fields = [Field(each.name, each.categories, each.is_date) for each in variables]
+    fields = [Field(each.name, each.categories, each.ticks is not None) for each in variables]
     values, blocks, matrices = [np.empty((len(rows), 0)), *(each.values for each in variables)], [], []
     for column in wide:
         matrix = as_matrix(data, column, rows, rng)
-        filled = matrix if is_sparse(matrix) else _filled(matrix)
+        filled = matrix if is_sparse(matrix) else without_gaps(matrix)
         if not is_sparse(matrix) and column.kind == "vector" and matrix.shape[1] <= MOST_ENTRIES:
-            prefix, is_table = "x" if len(data.schema.features) == 1 else column.name, _has_units(filled)
+            prefix = "x" if len(data.schema.features) == 1 else column.name
+            is_table = has_units(filled[:: -(-len(filled) // 2000)].std(axis=0, dtype=np.float64))
             fields += [Field(f"{prefix}{j}", modelled=is_table) for j in range(matrix.shape[1])]
             values.append(matrix)
             if is_table:
@@ -143,13 +144,12 @@ def _features(
     return fields, np.column_stack(values), blocks, matrices
 
 
-def _has_units(matrix: Array) -> bool:
+def has_units(deviations: Array) -> bool:
     """Whether a vector's entries are on scales of their own, so that principal components would miss most."""
-    deviations = matrix[:: -(-len(matrix) // 2000)].std(axis=0, dtype=np.float64)
     return bool(deviations.any() and deviations.max() > 5 * np.median(deviations[deviations > 0]))
 
 
-def _filled(matrix: Array) -> Array:
+def without_gaps(matrix: Array) -> Array:
     """Gaps count as the column's mean."""
     if matrix.dtype.kind != "f" or (known := matrix == matrix).all():
         return matrix

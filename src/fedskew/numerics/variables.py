@@ -20,16 +20,20 @@ from fedskew.numerics.matrices import read_numbers
 _MOST_CATEGORIES = 30
 # A vector of up to this many values is a few measurements, each with a unit of its own.
 _NARROW = 50
+_TICKS = {"day": 1} | {unit: 86_400 * 1000**power for power, unit in enumerate(["s", "ms", "us", "ns"])}
 
 
 @dataclass(frozen=True)
 class Variable:
-    """One value a row. `values` is float64 with NaN for gaps; a category's values are its codes."""
+    """One value a row. `values` is float64 with NaN for gaps; a category's values are its codes.
+
+    A date's values count ticks, of which a day has `ticks`.
+    """
 
     name: str
     values: Array
     categories: Array | None = None
-    is_date: bool = False
+    ticks: int | None = None
 
 
 def sort_features(data: Data, rows: Rows, who: str) -> tuple[list[Variable], list[Column]]:
@@ -92,13 +96,12 @@ def _variable(column: Column, cells: Cells) -> Variable:
             f"Column {column.name!r} holds {cells.type}, which is no number, category, date, text, image or "
             f"vector. Name the features without it, with {option('x')}."
         )
-    cells = plain_values(cells)
+    cells, ticks = plain_values(cells), None
     if column.kind == "date":
+        ticks = _TICKS[getattr(cells.type, "unit", "day" if cells.type.bit_width == 32 else "ms")]
         cells = cells.cast(pa.int32() if cells.type.bit_width == 32 else pa.int64())
     if column.kind != "category":
-        return Variable(
-            column.name, _finite(cells.to_numpy(zero_copy_only=False)), is_date=column.kind == "date"
-        )
+        return Variable(column.name, _finite(cells.to_numpy(zero_copy_only=False)), ticks=ticks)
     values, known = np.full(len(cells), np.nan), ~np.asarray(cells.is_null(nan_is_null=True))
     if not known.any():
         return Variable(column.name, values)

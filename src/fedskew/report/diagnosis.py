@@ -188,8 +188,13 @@ class Diagnosis:
         return html_card(f"{self._verdict()}, in {self._scope}", head, rows, notes)
 
 
-def put_into_words(result: Result, about_input: Iterable[str], *, shift: bool) -> Diagnosis:
-    """The diagnosis that users get. With `shift`, the two clients are a training set and a test set."""
+def put_into_words(
+    result: Result, about_input: Iterable[str], *, shift: bool, exact: bool = True
+) -> Diagnosis:
+    """The diagnosis that users get. With `shift`, the two clients are a training set and a test set.
+
+    Counts are not `exact` where sites withheld the small ones.
+    """
     found, sizes, sampled, notes = result.standouts, result.sizes, result.sampled, list(about_input)
     kinds, also_fits, findings, outlook = result.kinds, result.also_fits, found.findings, result.outlook
     scope = f"{plural(len(sizes), 'client')} with {plural(int(sizes.sum()), 'row')}"
@@ -221,7 +226,7 @@ def put_into_words(result: Result, about_input: Iterable[str], *, shift: bool) -
         labels=tuple(dict.fromkeys(found.labels)),
         columns=tuple(dict.fromkeys(found.columns)),
         swaps=tuple(found.swaps),
-        findings=tuple(map(sentence, findings)),
+        findings=tuple(sentence(finding, exact) for finding in findings),
         notes=tuple(notes),
         _scope=scope,
         _summary=summarise(result, shift),

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fedskew.core.text import joined, plural
-from fedskew.diagnosis.findings import ColumnFinding, LabelFault, OddSlope, Swap
+from fedskew.diagnosis.findings import ColumnFinding, LabelFault, Mismatch, OddSlope, Swap
 from fedskew.diagnosis.result import LARGE, NEGLIGIBLE, Cause, CauseName, Outlook, Result, Way
 from fedskew.report.wording import named
 
@@ -104,7 +104,12 @@ def _of_joining(outlook: Outlook, clients: int) -> list[str]:
 
 def _to_mend(result: Result) -> list[str]:
     findings = (finding for finding in result.standouts.findings if isinstance(finding, ColumnFinding))
-    columns = [repr(f.column) for f in findings if f.is_fault]
+    odd = (
+        f
+        for f in result.standouts.findings
+        if isinstance(f, Mismatch) and f.how in ("absent", "kind", "form", "clash")
+    )
+    columns = [*(repr(f.column) for f in odd), *(repr(f.column) for f in findings if f.is_fault)]
     cause = result.causes.get("labelling")
     label = any(isinstance(finding, LabelFault | Swap | OddSlope) for finding in result.standouts.findings)
     label |= bool(cause and (cause.size >= LARGE or 0 < len(cause.clients) <= 3))

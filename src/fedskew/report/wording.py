@@ -12,6 +12,8 @@ from fedskew.diagnosis.findings import (
     Finding,
     LabelShare,
     LabelUnit,
+    LeftOut,
+    Mismatch,
     OddSlope,
     OwnLabels,
     Swap,
@@ -67,7 +69,7 @@ def _factor(factor: float) -> str:
     )
 
 
-def _of_column(finding: ColumnFinding) -> str:
+def _of_column(finding: ColumnFinding, exact: bool) -> str:
     clients, here, elsewhere, value = finding.clients, finding.here, finding.elsewhere, finding.value
     where, first = named(clients), f" at {named(clients[:1])}" * (len(clients) > 1)
     shares, (a, b) = (
@@ -77,7 +79,7 @@ def _of_column(finding: ColumnFinding) -> str:
     match finding.how:
         case "constant":
             always = "" if value is None or finding.is_date else f", always {value:.6g},"
-            return f"is constant{always} at {where}"
+            return f"is {'constant' if exact else 'constant or nearly so'}{always} at {where}"
         case "gaps":
             more = "more" if here > elsewhere else "less"
             return f"is missing {more} at {where}: {_share(here)} missing{first}, against {_share(elsewhere)}"
@@ -90,11 +92,12 @@ def _of_column(finding: ColumnFinding) -> str:
         case "unit":
             return f"may have another unit at {where}: its values{first} are {_factor(here)}"
         case "categories" if not here:
-            return (
-                f"is never {short(value, 40)} at {where}, against {_share(elsewhere)} of its values elsewhere"
-            )
+            never = "never" if exact else "seldom or never"
+            there = f"{_share(elsewhere)} of its values elsewhere"
+            return f"is {never} {short(value, 40)} at {where}, against {there}"
         case "categories" if not elsewhere:
-            return f"is {short(value, 40)} only at {where}: {_share(here)} of its values{first}"
+            only = "only" if exact else "almost only"
+            return f"is {short(value, 40)} {only} at {where}: {_share(here)} of its values{first}"
         case "categories":
             return f"differs in its categories at {where}: {short(value, 40)} in {shares} at all others"
         case "level" if finding.is_date:
@@ -109,11 +112,36 @@ def _of_column(finding: ColumnFinding) -> str:
             )
 
 
-def sentence(finding: Finding) -> str:
-    """A finding in words."""
+def _of_mismatch(finding: Mismatch) -> str:
+    where, here, elsewhere = named(finding.clients or ["all"]), finding.here, finding.elsewhere
+    return {
+        "absent": f"is absent at {where}, and counts as missing there",
+        "kind": f"holds {here} at {where} but {elsewhere} elsewhere, and counts as missing there",
+        "form": f"holds {here} at {where} but {elsewhere} elsewhere. They are compared as they are",
+        "rare": f"is only at {where}, and is left out",
+        "clash": f"holds {here} at some sites and {elsewhere} at others, and is left out",
+        "site": "has one value at each site, as a site's name would, and is left out",
+        "unnamed": "has no category that is common enough to send, and is left out",
+    }[finding.how]
+
+
+_LEFT_OUT = {
+    "small": "too few rows, or too few with a common label, to send anything",
+    "label": "no label of the kind that the others have",
+    "features": "none of the columns that the others have",
+    "silent": "no summary in round {}",
+}
+
+
+def sentence(finding: Finding, exact: bool = True) -> str:
+    """A finding in words. Unless counts are `exact`, a 0 can hide a few rows."""
     match finding:
+        case Mismatch(column):
+            return f"Column {column!r} {_of_mismatch(finding)}."
+        case LeftOut(clients, why, number):
+            return f"The survey leaves out {named(clients, 20)}: {_LEFT_OUT[why].format(number)}."
         case ColumnFinding(column):
-            return f"Column {column!r} {_of_column(finding)}."
+            return f"Column {column!r} {_of_column(finding, exact)}."
         case LabelShare(None, client, here, elsewhere):
             a, b = _numbers(here, elsewhere)
             return f"The label's mean is {a} at {named([client])}, and {b} elsewhere."
@@ -123,10 +151,13 @@ def sentence(finding: Finding) -> str:
                 f"{_share(elsewhere)} elsewhere."
             )
         case AbsentLabels(client, labels):
-            return f"At {named([client])}, no row has {_labels(labels)}."
+            return (
+                f"At {named([client])}, {'no row has' if exact else 'few or no rows have'} {_labels(labels)}."
+            )
         case OwnLabels(client, labels):
             return (
-                f"Only {named([client])} has {_labels(labels)}, which may be a spelling or a code of its own."
+                f"Only {named([client])} has {'' if exact else 'more than a few rows of '}{_labels(labels)}, "
+                "which may be a spelling or a code of its own."
             )
         case LabelUnit(client, factor):
             return f"The label may have another unit at {named([client])}: its values are {_factor(factor)}."

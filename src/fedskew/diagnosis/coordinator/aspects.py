@@ -24,10 +24,14 @@ class Differences:
 
 
 class AspectTests:
-    """The sites' sums of the aspects: five tables of sites x aspects, as in `Scores.aspects`."""
+    """The sites' sums of the aspects: five tables of sites x aspects, as in `Scores.aspects`.
+
+    A sixth has what withheld rows are likely to add to the sums.
+    """
 
     def __init__(self, tables: Array, field: Array, aspect: Array) -> None:
-        self.known, self.totals, self._sums, self._squares, self._own = self._tables = tables
+        self.known, self.totals, sums, self._squares, self._own, hidden = self._tables = tables
+        self._sums, self._counts = sums + hidden, self.totals + hidden
         self._field, self.aspect, self._counted = field, aspect, aspect >= Aspect.GAP
 
     def only(self, places: Array) -> "AspectTests":
@@ -59,7 +63,7 @@ class AspectTests:
     def _of_counts(self, apart: Array, others: Array) -> Array:
         """The likelihood ratio of two shares, as a z-score. It holds for rare values too."""
         rows, apart, others = (each[:, self._counted] for each in (np.maximum(self.known, 1), apart, others))
-        here = self.totals[:, self._counted].astype(np.float64) / rows
+        here = np.clip(self._counts[:, self._counted].astype(np.float64) / rows, 0, 1)
         there = np.clip(here - apart, 0, 1)
         # Half a row less, since counts are whole.
         here -= np.clip(here - there, -0.5 / rows, 0.5 / rows)

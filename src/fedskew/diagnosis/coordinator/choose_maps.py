@@ -27,7 +27,7 @@ from fedskew.diagnosis.site.profile import Sketch
 
 _COMPONENTS = 32
 # Three probes a component recover the leading ones well from one pass (Tropp et al. 2017).
-_PROBES = 3 * _COMPONENTS
+PROBES = 3 * _COMPONENTS
 _TESTED_CATEGORIES = 100
 _MODELLED_CATEGORIES = 30
 _MODELLED_CLASSES = 100
@@ -43,8 +43,8 @@ def draw_probes(blocks: Sequence[Block], rng: Rng) -> list[Array]:
     """The directions in which sites sketch each block's covariance."""
     return [
         np.eye(width, dtype=np.float32)
-        if width <= _PROBES
-        else rng.standard_normal((width, _PROBES), np.float32)
+        if width <= PROBES
+        else rng.standard_normal((width, PROBES), np.float32)
         for width in (block.width for block in blocks)
     ]
 
@@ -54,8 +54,8 @@ def _knots(numbers: Numbers) -> Array:
     return np.reshape(columns, (-1, len(SCORES))).T
 
 
-def map_labels(profiles: Profiles, rng: Rng) -> tuple[LabelMap, list[Array]]:
-    """The map of the labels, and the means of what it compares."""
+def map_labels(profiles: Profiles, rng: Rng) -> LabelMap:
+    """The map of the labels."""
     label, rows = profiles.label, int(profiles.rows.sum())
     if isinstance(label, Numbers):
         values, counts = label.distribution(0)
@@ -68,15 +68,25 @@ def map_labels(profiles: Profiles, rng: Rng) -> tuple[LabelMap, list[Array]]:
         mean = float(counts @ inner / rows)
         deviation = float(np.sqrt(counts @ np.square(inner - mean) / rows)) or 1.0
         hats = int(np.clip(rows // 150, 3, 16))
-        numbers = NumberMap(mean, deviation, _knots(label), edges, (low - reach, high + reach), hats)
-        return numbers, [counts @ each / rows for each in numbers.compared(values)]
+        return NumberMap(mean, deviation, _knots(label), edges, (low - reach, high + reach), hats)
     totals = np.array([rows]) if label is None else label.sum(axis=0)
     common = np.sort(np.argsort(-totals, kind="stable")[:_MODELLED_CLASSES])
     few = len(totals) <= _MOST_INDICATORS
     indicators = np.eye(len(totals)) if few else rng.standard_normal((len(totals), _MOST_INDICATORS))
     # Scaled so, the sum of squares is Pearson's chi-square, a little damped for very rare labels.
     indicators *= np.sqrt(rows / (totals + 5))[:, None]
-    return ClassMap(lumping(common, len(totals)), indicators), [totals @ indicators / rows]
+    return ClassMap(lumping(common, len(totals)), indicators)
+
+
+def label_means(profiles: Profiles, labels: LabelMap) -> list[Array]:
+    """The pooled means of what `labels.compared` gives."""
+    label, rows = profiles.label, profiles.rows.sum()
+    if isinstance(label, Numbers):
+        values, counts = label.distribution(0)
+    else:
+        counts = np.array([rows]) if label is None else label.sum(axis=0)
+        values = np.arange(len(counts))
+    return [counts @ each / rows for each in labels.compared(values)]
 
 
 def _sentinel(numbers: Numbers, column: int, end: int) -> float | None:
@@ -105,7 +115,7 @@ def _aspects(profiles: Profiles, layout: Layout) -> tuple[Aspects, Array, Array]
     values: list[tuple[Any, float, int, Array]] = []
     for field, tallies in zip(np.flatnonzero(~layout.is_number), profiles.categories, strict=True):
         known[:, field] = [counts.sum() for _, counts in tallies]
-        codes, shares = _common_categories(tallies)
+        codes, shares = _common_categories(tallies, layout.fields[int(field)].named)
         values += [(field, code, rank, shares[:, rank]) for rank, code in enumerate(codes)]
     for column, field in enumerate(numeric):
         found = (_sentinel(numbers, column, end) for end in (0, 1))
@@ -122,11 +132,12 @@ def _aspects(profiles: Profiles, layout: Layout) -> tuple[Aspects, Array, Array]
     return Aspects(fields, aspect, value, knots), by_site, rank
 
 
-def _common_categories(by_site: Sequence[tuple[Array, Array]]) -> tuple[Array, Array]:
-    """The commonest codes, and each site's shares of them."""
+def _common_categories(by_site: Sequence[tuple[Array, Array]], named: int) -> tuple[Array, Array]:
+    """The commonest of the `named` codes, and each site's shares of them."""
     site = np.repeat(np.arange(len(by_site)), [len(codes) for codes, _ in by_site])
     codes, counts = (np.concatenate(part) for part in zip(*by_site, strict=True))
     totals = np.bincount(codes.astype(np.int64), counts)
+    totals[named:] = 0
     common = np.argsort(-totals, kind="stable")[: min(_TESTED_CATEGORIES, np.count_nonzero(totals))]
     table = np.zeros((len(by_site), len(common) + 1))
     np.add.at(table, (site, lumping(common, len(totals))[codes.astype(np.int64)]), counts)
@@ -160,12 +171,19 @@ def _waves(inputs: Array, count: int, rng: Rng) -> Waves:
     return Waves(frequencies.astype(np.float32), rng.uniform(0, 2 * np.pi, count).astype(np.float32))
 
 
-def map_features(profiles: Profiles, layout: Layout, probes: Sequence[Array], rng: Rng) -> FeatureMap:
-    """The map of the features. With many sites it is narrower, since each sends a Gram matrix."""
+def map_features(
+    profiles: Profiles, layout: Layout, probes: Sequence[Array], rng: Rng, widest: int | None = None
+) -> FeatureMap:
+    """The map of the features. With many sites it is narrower, since each sends a Gram matrix.
+
+    It has about `widest` features at most, of which the linear ones come first.
+    """
     rows, room = int(profiles.rows.sum()), int(np.sqrt(_GRAM_CELLS / len(profiles.rows)))
     aspects, by_site, rank = _aspects(profiles, layout)
     in_model = np.array([field.modelled for field in layout.fields], bool)[aspects.field]
     most = min(256 if len(profiles.rows) <= 30 else 96, room // 2)
+    if widest is not None:
+        most, room = min(most, max(3 * widest // 4, 1)), min(room, widest)
     usable = in_model & (aspects.aspect != Aspect.SPREAD) & (rank < _TESTED_CATEGORIES)
     modelled = np.flatnonzero(usable if usable.sum() <= most else usable & (rank < _MODELLED_CATEGORIES))
     centre, apart = _between(by_site, profiles.rows)
@@ -187,7 +205,7 @@ def map_features(profiles: Profiles, layout: Layout, probes: Sequence[Array], rn
     linear = np.diag(variance**-0.5)
     if len(linear) > most:
         linear = whole @ rng.standard_normal((len(linear), most))
-    spare = min(room - linear.shape[1], max(rows // 8, 16)) if len(linear) else 0
+    spare = min(max(room - linear.shape[1], 0), max(rows // 8, 16)) if len(linear) else 0
     levels = np.flatnonzero(aspects.aspect == Aspect.LEVEL)
     shift = np.square(apart[:, levels]).sum(axis=0) + 3 * np.square(apart[:, levels + len(levels)]).sum(
         axis=0

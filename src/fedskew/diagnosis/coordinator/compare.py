@@ -90,12 +90,18 @@ def overall(p_value: float, site_p: Array, among: Mask) -> float:
 
 
 class Contrast:
-    """The sites' cells for one kind of vector. Effects are shares of `variance`, by default its own."""
+    """The sites' cells for one kind of vector. Effects are shares of `variance`, by default its own.
 
-    def __init__(self, by_site: Sequence[Cells], variance: float | None = None) -> None:
+    So much of a site's excess as its `slack` does not count, since withholding may have caused it.
+    """
+
+    def __init__(
+        self, by_site: Sequence[Cells], variance: float | None = None, slack: Array | None = None
+    ) -> None:
         self.cells = cells = Cells.stacked(by_site)
         self.site = np.repeat(np.arange(len(by_site)), [len(each.rows) for each in by_site])
         self.sites, rows = len(by_site), cells.rows
+        self._slack = 0 if slack is None else slack[self.site] * rows / self._by_site(rows)[self.site]
         self.means = cells.sums / rows[:, None].astype(np.float32)
         # The share of a cell's pairs of rows that are of different subjects.
         self.pairs = pairs = 1 - cells.crowding / rows**2
@@ -126,7 +132,7 @@ class Contrast:
         rest = ((adder @ self.cells.sums)[stratum] - self.cells.sums * inside[:, None]) / size[:, None]
         noise = self.noise + (self._in_stratum(counted**2 * self.noise) - counted**2 * self.noise) / size**2
         distance = np.square(self.means - rest).sum(axis=1) - noise
-        return self.pairs * rows * distance * (others > 0), others / (others + rows)
+        return (self.pairs * rows * distance - self._slack) * (others > 0), others / (others + rows)
 
     def __call__(self, among: Mask, allowance: Array | None = None) -> Comparison:
         """Compare the sites. A site's effect up to its `allowance` is put down to other causes."""

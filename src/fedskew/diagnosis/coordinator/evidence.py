@@ -15,6 +15,7 @@ from fedskew.diagnosis.coordinator.pooling import Models
 from fedskew.diagnosis.coordinator.profiles import Profiles
 from fedskew.diagnosis.coordinator.ridge import Sites
 from fedskew.diagnosis.coordinator.training import Scoreboard
+from fedskew.diagnosis.coordinator.withheld import Withheld
 from fedskew.diagnosis.features import FeatureMap, LabelMap
 from fedskew.diagnosis.rows import Layout
 from fedskew.diagnosis.site.scores import Fit, PooledMeans, Scores
@@ -40,18 +41,26 @@ class Evidence:
     scores: Sequence[Scores]
     strata: Counts
     weights: Counts
+    withheld: Withheld | None = None
 
     def contrast(self, question: str, name: str, variance: float | None = None) -> Contrast:
         """The sites' cells of one name."""
         if name.startswith("rest"):
             # What the components leave out counts as a few more components, or its effect would seem large.
             variance = self.sites.linear
-        return Contrast([each.cells[question, name] for each in self.scores], variance)
+        slack = self.withheld.slack(question, name) if self.withheld else None
+        return Contrast([each.cells[question, name] for each in self.scores], variance, slack)
 
     def aspects(self, question: str) -> AspectTests:
         """The columns' sums for "P(x)" or "P(x|y)"."""
         tables = np.stack([each.aspects[question] for each in self.scores], axis=1)
-        return AspectTests(tables, self.features.aspects.field, self.features.aspects.aspect)
+        aspects, (known, totals) = self.features.aspects, tables[:2]
+        hidden = (
+            self.withheld.aspect_sums(aspects, totals / np.maximum(known, 1)) if self.withheld else 0 * known
+        )
+        return AspectTests(
+            np.concatenate([tables, [hidden]], dtype=tables.dtype), aspects.field, aspects.aspect
+        )
 
     def _test_of_means(self, question: str) -> Test:
         tests: list[Test] = [self.contrast(*key) for key in self.scores[0].cells if key[0] == question]

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
+from scipy.special import pdtr
 
 from fedskew.core.types import Counts, Mask
 from fedskew.diagnosis.coordinator.evidence import Evidence
@@ -27,17 +28,20 @@ def label_faults(evidence: Evidence, clients: Sequence[Any]) -> Iterator[LabelFa
         return
     counts, names, subjects = evidence.strata, evidence.layout.classes or (), evidence.sites.subjects
     totals, rows = counts.sum(axis=0), counts.sum(axis=1)
-    unlikely = 7 + np.log(counts.size) / 2
+    unlikely = np.exp(-7) / np.sqrt(counts.size)
 
     def few(cells: Mask) -> list[int]:
         sites: list[int] = np.flatnonzero(cells.any(axis=1)).tolist()
         return sites[-1:] if len(clients) == 2 else sites * (len(sites) <= min(_FEW_SITES, len(clients) / 2))
 
     # The products are how many subjects would have a label by chance: at the other sites, and at this one.
-    own = (counts == totals) & (np.outer((1 - rows / rows.sum()) * subjects / rows, totals) > unlikely)
+    unseen = evidence.withheld.fewest - 1 if evidence.withheld else 0 * rows
+    elsewhere = np.outer((1 - rows / rows.sum()) * subjects / rows, totals)
+    own = (counts == totals) & (pdtr((unseen.sum() - unseen)[:, None], elsewhere) < unlikely)
     for k in (owners := few(own)):
         yield OwnLabels(clients[k], [names[c] for c in np.flatnonzero(own[k]).tolist()])
-    absent = (counts == 0) & (np.outer(subjects, totals) / rows.sum() > unlikely) & ~own[owners].any(axis=0)
+    here = np.outer(subjects, totals) / rows.sum()
+    absent = (counts == 0) & (pdtr(unseen[:, None], here) < unlikely) & ~own[owners].any(axis=0)
     for k in few(absent):
         yield AbsentLabels(clients[k], [names[c] for c in np.flatnonzero(absent[k]).tolist()])
 

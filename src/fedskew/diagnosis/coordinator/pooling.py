@@ -14,7 +14,7 @@ from fedskew.diagnosis.site.scores import Model, PooledMeans
 from fedskew.diagnosis.site.sums import Sums
 
 # Fewer rows than this are not modelled.
-FEWEST_ROWS = 60
+_FEWEST_ROWS = 60
 _WATCHED = 20
 
 
@@ -57,12 +57,19 @@ def _whitening(covariance: Array) -> Array:
     return np.asarray(axes * (variances > 1e-7) / np.sqrt(np.abs(variances) + 1e-4 * variances[-1] + 1e-12))
 
 
-def fit_models(sites: Sites, weights: Counts, rng: Rng) -> Models:
-    """Fit the shared model, judge how far the sites' biases spread, and look for groups.
+def fit_models(sites: Sites, weights: Counts, rng: Rng) -> Models | None:
+    """Fit the shared model, judge how far the sites' biases spread, and look for groups, if the rows allow.
 
     Scores are set against the mean label, in which each site counts by its weight.
     """
     everyone, rows = sites.everyone, sites.rows
+    if (
+        not sites.linear
+        or sites.label_variance <= 1e-9
+        or rows.sum() < _FEWEST_ROWS
+        or sites.too_few_subjects
+    ):
+        return None
     (shared,) = sites.tuned([everyone], NO_BIAS)
     bias_penalty = _bias_penalty(sites, shared)
     (own_bias,) = sites.tuned([everyone], bias_penalty)

@@ -112,7 +112,7 @@ def gather(profiles: Iterable[Profile], probes: Sequence[Array]) -> Profiles:
     means: list[list[Array]] = [[] for _ in probes]
     for profile in profiles:
         kept.append(replace(profile, sketches=()))
-        totals = list(map(_added, totals, profile.sketches)) or list(profile.sketches)
+        totals = list(map(added, totals, profile.sketches)) or list(profile.sketches)
         for block, sketch in zip(means, profile.sketches, strict=True):
             block.append(sketch.mean)
     rows, block_means = np.array([p.rows for p in kept]), [np.array(block) for block in means]
@@ -123,18 +123,20 @@ def gather(profiles: Iterable[Profile], probes: Sequence[Array]) -> Profiles:
         np.array([p.subjects for p in kept]),
         Numbers([p.numbers for p in kept]),
         list(zip(*(p.categories for p in kept), strict=True)),
-        [_recentred(*each, rows) for each in zip(totals, block_means, probes, strict=True)],
+        [recentred(*each, rows) for each in zip(totals, block_means, probes, strict=True)],
         block_means,
         Numbers(runs) if runs else np.array(labels) if labels else None,
     )
 
 
-def _added(a: Sketch, b: Sketch) -> Sketch:
+def added(a: Sketch, b: Sketch) -> Sketch:
+    """The sum of two sketches, each about its own mean."""
     used = None if a.used is None else a.used + b.used
     return Sketch(a.mean, a.scatter + b.scatter, a.spread + b.spread, used)
 
 
-def _recentred(within: Sketch, means: Array, probes: Array, rows: Counts) -> Sketch:
+def recentred(within: Sketch, means: Array, probes: Array, rows: Counts) -> Sketch:
+    """A sum of sketches about the pooled mean, given the sites' `means`."""
     mean = rows @ means / rows.sum()
     between = (means - mean) * np.sqrt(rows)[:, None]
     scatter = within.scatter + between.T @ (between @ probes)

@@ -15,6 +15,8 @@ from fedskew.diagnosis.site.sums import Moments
 NO_BIAS, FREE_BIAS = 1e12, 1e-6
 # What the linear features and the others may explain, as variances over that of the noise.
 _STRENGTHS = list(product((0.03, 1.0, 100.0), (0.01, 0.1, 1.0, 10.0, 100.0)))
+# So many subjects, beyond one for each site, show how much subjects vary.
+_FEWEST_SUBJECTS = 20
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,11 @@ class Sites:
     def everyone(self) -> Mask:
         """A mask of all sites."""
         return np.ones(len(self.gram), bool)
+
+    @property
+    def too_few_subjects(self) -> bool:
+        """Whether the rows are of so few subjects that how much those vary cannot be told."""
+        return bool(self.subjects.sum() < min(self.rows.sum(), len(self.subjects) + _FEWEST_SUBJECTS))
 
     def moments(self, among: Mask, bias_penalty: float = NO_BIAS) -> Moments:
         """The moments of some sites together, once each has absorbed its bias."""

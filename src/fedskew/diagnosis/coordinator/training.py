@@ -36,7 +36,7 @@ class Scoreboard:
 
     def __init__(self, fits: Sequence[Fit], weights: Counts) -> None:
         losses = np.array([fit.losses for fit in fits])
-        self._products, self._rows = np.array([fit.loss_products for fit in fits]), losses[:, -1]
+        self._products, self._rows = _loss_products(fits, losses), losses[:, -1]
         self._means, self._weights = losses / self._rows[:, None], weights / weights.sum()
         pooled = self._weights @ self._means
         self._variance = max(float(pooled[0]), 1e-12)
@@ -66,6 +66,22 @@ class Scoreboard:
     def best(self, ways: Iterable[Way]) -> Way:
         """The one with the highest score."""
         return max(ways, key=lambda way: self.gain(way).value)
+
+
+def _loss_products(fits: Sequence[Fit], losses: Array) -> Array:
+    """Where a site withheld them, its rows are taken to vary as those of the others do, or as sites do."""
+    rows, sent = losses[:, -1], np.array([fit.loss_products is not None for fit in fits])
+    of_means = losses[:, :, None] * losses[:, None, :] / rows[:, None, None]
+    products = np.array(
+        [of_means[k] if fit.loss_products is None else fit.loss_products for k, fit in enumerate(fits)]
+    )
+    if sent.any():
+        usual = (products - of_means).sum(axis=0) / rows[sent].sum()
+    else:
+        usual = (of_means.sum(axis=0) - np.outer(losses.sum(axis=0), losses.sum(axis=0)) / rows.sum()) / (
+            len(rows) - 1
+        )
+    return np.asarray(products + (~sent * rows)[:, None, None] * usual)
 
 
 def outlook(board: Scoreboard, group: Codes, clients: Sequence[Any]) -> Outlook:

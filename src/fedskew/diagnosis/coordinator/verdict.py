@@ -11,7 +11,6 @@ from fedskew.diagnosis.coordinator.calibration import LEAST_OVERLAP, slopes_on_o
 from fedskew.diagnosis.coordinator.compare import NAMING_LEVEL, Comparison, any_of
 from fedskew.diagnosis.coordinator.concept import Concept
 from fedskew.diagnosis.coordinator.evidence import Evidence
-from fedskew.diagnosis.coordinator.ridge import Sites
 from fedskew.diagnosis.result import LEVEL, QUESTIONS, Answer, CauseName, Status, grade_of
 
 FEATURE_SKEW, LABEL_SKEW = "feature-skew", "label-skew"
@@ -33,14 +32,6 @@ class Doubt:
 def _movable(counts: Array) -> int:
     """How many rows lie outside the largest site of their stratum. Only those give a comparison."""
     return int(counts.sum() - counts.max(axis=0).sum())
-
-
-def too_few_subjects(sites: Sites) -> bool:
-    """Whether the rows are of so few subjects that how much those vary cannot be told."""
-    return bool(
-        sites.subjects.sum() < sites.rows.sum()
-        and sites.subjects.sum() - len(sites.subjects) < _FEWEST_MOVABLE
-    )
 
 
 def doubts(evidence: Evidence, concept: Concept | None) -> dict[str, Doubt]:
@@ -74,7 +65,7 @@ def doubts(evidence: Evidence, concept: Concept | None) -> dict[str, Doubt]:
 
 def comparisons(evidence: Evidence, concept: Concept | None) -> dict[str, Comparison]:
     """The evidence on each question that can be tested."""
-    if too_few_subjects(evidence.sites):
+    if evidence.sites.too_few_subjects:
         return {}
     found, everyone = dict(evidence.found), evidence.sites.everyone
     if concept is not None:
@@ -89,6 +80,11 @@ def comparisons(evidence: Evidence, concept: Concept | None) -> dict[str, Compar
         )
     elif "P(x|y)" in found and "linear" not in evidence.features.blind:
         found["P(y|x)"] = found["P(y)"]
+    if evidence.withheld and evidence.withheld.thins_classes and "P(x|y)" in found:
+        # Leaving out rare classes moves these two. They cannot truly differ unless P(y) or P(x|y) does.
+        floor = min(found["P(y)"].p_value, found["P(x|y)"].p_value)
+        for question in found.keys() & {"P(x)", "P(y|x)"}:
+            found[question] = replace(found[question], p_value=max(found[question].p_value, floor))
     return found
 
 

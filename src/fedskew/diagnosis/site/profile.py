@@ -11,7 +11,7 @@ from fedskew.data.sparse import is_sparse
 from fedskew.diagnosis.rows import Layout, SiteRows
 from fedskew.diagnosis.site.subjects import subject_sizes
 
-_RUNS = 32
+RUNS = 32
 # A column's lowest or highest value may be a code for "not measured" if this many rows share it.
 _FEWEST_AT_END = 3
 
@@ -35,6 +35,40 @@ class Runs:
     variance: Array
     distinct: Array
     ends: Array
+
+    @classmethod
+    def of_values(cls, values: Array, counts: Array) -> "Runs":
+        """One column, with a run for each of its sorted values."""
+        if not len(values):
+            return cls(
+                np.zeros((1, 1)),
+                np.zeros((1, 1), np.int32),
+                np.zeros(1),
+                np.zeros(1, np.int64),
+                np.full((2, 1), np.nan),
+            )
+        variance = np.average(np.square(values - np.average(values, weights=counts)), weights=counts)
+        rows = counts[:, None].astype(np.int32)
+        return cls(
+            values[:, None], rows, np.array([variance]), np.array([len(values)]), values[[0, -1], None]
+        )
+
+    @classmethod
+    def side_by_side(cls, parts: Sequence["Runs"]) -> "Runs":
+        """The columns of several."""
+        parts = parts or [cls.of_values(np.empty(0), np.empty(0)).only([])]
+        longest = max(len(part.means) for part in parts)
+
+        def padded(runs: Array) -> Array:
+            return np.concatenate([runs, np.zeros((longest - len(runs), runs.shape[1]), runs.dtype)])
+
+        arrays = ((padded(p.means), padded(p.counts), p.variance, p.distinct, p.ends) for p in parts)
+        return cls(*map(np.hstack, zip(*arrays, strict=True)))
+
+    def only(self, columns: Sequence[int]) -> "Runs":
+        """Some of the columns."""
+        arrays = self.means, self.counts, self.variance, self.distinct, self.ends
+        return Runs(*(array[..., list(columns)] for array in arrays))
 
 
 @dataclass(frozen=True)
@@ -71,7 +105,7 @@ def profile(site: SiteRows, layout: Layout, probes: Sequence[Array]) -> Profile:
         _runs(site.values[:, layout.is_number]),
         [np.unique(codes[codes == codes], return_counts=True) for codes in site.values.T[~layout.is_number]],
         [
-            _sketch(*three)
+            sketch_of(*three)
             for three in zip(site.blocks, probes, (b.kind == "text" for b in layout.blocks), strict=True)
         ],
         label,
@@ -81,7 +115,7 @@ def profile(site: SiteRows, layout: Layout, probes: Sequence[Array]) -> Profile:
 def _runs(numbers: Array) -> Runs:
     ordered, columns = np.sort(numbers, axis=0), np.arange(numbers.shape[1])
     known = (ordered == ordered).sum(axis=0)
-    count = min(_RUNS, len(numbers))
+    count = min(RUNS, len(numbers))
     cuts = np.arange(count + 1)[:, None] * known // count
     # Sums are taken about the median, or those of time stamps would lose their last digits.
     centre = np.nan_to_num(ordered[np.maximum(known - 1, 0) // 2, columns])
@@ -99,7 +133,8 @@ def _runs(numbers: Array) -> Runs:
     return Runs(np.nan_to_num(means), counts.astype(np.int32), np.maximum(variance, 0), distinct, ends)
 
 
-def _sketch(block: Any, probes: Array, is_text: bool) -> Sketch:
+def sketch_of(block: Any, probes: Array, is_text: bool) -> Sketch:
+    """Sketch a dense or sparse matrix."""
     if not is_sparse(block):
         mean = block.mean(axis=0, dtype=np.float64)
         centred = block - mean.astype(np.float32)

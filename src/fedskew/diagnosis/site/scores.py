@@ -1,17 +1,18 @@
 """Round 3: a site compares its rows with the pooled means and models."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from fedskew.core.types import Array, Rng
+from fedskew.diagnosis.coarse import coarsened
 from fedskew.diagnosis.features import ClassMap, FeatureMap, LabelMap
 from fedskew.diagnosis.rows import SiteRows
 from fedskew.diagnosis.site.cells import Cells, cells_of
 from fedskew.diagnosis.site.probe import FOLDS, Predictions, Trial, predict
 from fedskew.diagnosis.site.subjects import by_subject
-from fedskew.diagnosis.site.sums import moments_of
+from fedskew.diagnosis.site.sums import Moments, moments_of
 
 # A calibration table cuts a class's predictions here, in standard deviations from their mean.
 CUTS = np.array([-1.5, -1, -0.5, 0, 0.5, 1, 1.5, 2.2])
@@ -66,7 +67,7 @@ class Fit:
     Attributes
     ----------
     losses, loss_products
-        Each probe's squared error; and the products of those, summed over subjects.
+        Each probe's squared error; and the products of those, summed over subjects, unless withheld.
     extreme
         The number of labels that were cut off.
     expected
@@ -79,7 +80,7 @@ class Fit:
     """
 
     losses: Array
-    loss_products: Array
+    loss_products: Array | None
     extreme: int
     expected: Array
     slopes: Array
@@ -105,10 +106,14 @@ def scores(
     labels: LabelMap,
     pooled: PooledMeans,
     models: tuple[Model, Trial] | None,
-    label_means: list[Array],
+    label_means: Sequence[Array],
     rng: Rng,
+    in_pool: Callable[[Moments], Moments] = lambda own: own,
 ) -> Scores:
-    """Summarise a site. `label_means` centre what `labels.compared` gives."""
+    """Summarise a site. `label_means` centre what `labels.compared` gives.
+
+    `in_pool` turns the site's moments into those that the coordinator has added to the others'.
+    """
     (phi, aspects), subject = features(site), site.subject
     blind = features.blind_width
     white = {
@@ -137,8 +142,8 @@ def scores(
         cells["P(y|x)", name] = cells_of(z, subject)
     codes = np.arange(len(site)) if subject is None else np.unique(subject, return_inverse=True)[1]
     fold = (rng.permutation(codes.max() + 1) % FOLDS)[codes]
-    predictions = predict(phi, targets, fold, moments_of(phi, targets), trial)
-    return Scores(cells, by_aspect, _fit(site.y, labels, predictions, model, subject))
+    predictions = predict(phi, targets, fold, in_pool(moments_of(phi, targets)), trial)
+    return Scores(cells, by_aspect, _fit(site.y, labels, predictions, model, site))
 
 
 def _aspect_sums(aspects: Array, expected: Array, subject: Array | None) -> Array:
@@ -174,8 +179,8 @@ def _relations(phi: Array, linear: Array, targets: Array, model: Model) -> dict[
     return found
 
 
-def _fit(y: Array, labels: LabelMap, found: Predictions, model: Model, subject: Array | None) -> Fit:
-    targets, classes = labels.targets(y), isinstance(labels, ClassMap)
+def _fit(y: Array, labels: LabelMap, found: Predictions, model: Model, site: SiteRows) -> Fit:
+    targets, classes, subject = labels.targets(y), isinstance(labels, ClassMap), site.subject
     extreme = 0 if isinstance(labels, ClassMap) else int(np.count_nonzero(y != y.clip(*labels.fences)))
 
     def bounded(predicted: Array) -> Array:
@@ -187,12 +192,22 @@ def _fit(y: Array, labels: LabelMap, found: Predictions, model: Model, subject: 
     slopes = np.array([_slope(targets, each, subject) for each in (found.by_others["own-bias"], shared)])
     calibration = None
     if classes:
-        ranges, width = np.searchsorted(CUTS, (shared - mean) / model.deviation), len(CUTS) + 1
+        standard = (shared - mean) / model.deviation
+        ranges, width = np.searchsorted(CUTS, _in_runs(standard, targets, site)), len(CUTS) + 1
         places = (ranges + width * np.arange(len(mean))).ravel()
         counts = [np.bincount(places, weights, width * len(mean)) for weights in (None, targets.ravel())]
         calibration = np.reshape(counts, (2, len(mean), width)).astype(np.float32)
     expected = bounded(found.by_others["shared"]).mean(axis=0)
     return Fit(losses.sum(axis=0), losses.T @ losses, extreme, expected, slopes, calibration)
+
+
+def _in_runs(predicted: Array, targets: Array, site: SiteRows) -> Array:
+    """Predictions so coarse that no range holds only a few of the subjects with a class, or without it."""
+    for column, has in zip(predicted.T, targets.T, strict=True) if site.fewest > 1 else ():
+        for rows in filter(np.any, (has == 1, has == 0)):
+            who = None if site.subject is None else site.subject[rows]
+            column[rows] = coarsened(column[rows], who, site.fewest)[0]
+    return predicted
 
 
 def _slope(targets: Array, predicted: Array, subject: Array | None) -> list[float]:

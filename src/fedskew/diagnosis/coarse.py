@@ -1,0 +1,68 @@
+"""Numbers made so coarse that every value is shared by several subjects (microaggregation)."""
+
+import numpy as np
+
+from fedskew.core.arrays import group
+from fedskew.core.streams import uniform_at
+from fedskew.core.types import Array, Codes, Counts
+
+
+def holders(codes: Codes, subject: Codes | None, count: int) -> Counts:
+    """For each of `count` codes, the subjects that have it. Without subjects, every row is one."""
+    if subject is not None:
+        codes = np.unique(subject.astype(np.int64) * count + codes) % count
+    return np.bincount(codes, minlength=count)
+
+
+def fenced(columns: Array, subject: Codes | None, fewest: int) -> Array:
+    """Columns in which fewer than `fewest` subjects cannot stand far out.
+
+    Take the range without those at each end. What lies further beyond it than it is wide is cut off.
+    """
+    highs = lows = columns
+    if subject is not None:
+        order = group(subject)
+        starts = np.unique(subject[order], return_index=True)[1]
+        highs, lows = (extreme.reduceat(columns[order], starts) for extreme in (np.maximum, np.minimum))
+    place = min(fewest - 1, len(highs) // 4)
+    low, high = np.partition(lows, place, axis=0)[place], np.partition(highs, -1 - place, axis=0)[-1 - place]
+    return np.asarray(columns.clip(2 * low - high, 2 * high - low))
+
+
+def coarsened(values: Array, subject: Codes | None, fewest: int) -> tuple[Array, Array]:
+    """A column without gaps, of at least `fewest` subjects, as levels that so many share; and the exact ones.
+
+    A value that is so common already stays exact. The stretches between such values are cut into runs, each
+    of which becomes its mean. A stretch that is too short for one joins the nearest level, and leaves it as
+    it is.
+    """
+    distinct, codes = np.unique(values, return_inverse=True)
+    common = holders(codes, subject, len(distinct)) >= fewest
+    opens = np.append(True, common[1:] | common[:-1])
+    stretch_of, first = (np.cumsum(opens) - 1)[codes], np.flatnonzero(opens)
+    rows = np.arange(len(values))
+    if subject is not None:
+        # One row stands for each subject in each stretch. The first would always be the first visit.
+        rows = np.argsort(uniform_at(0, rows, 1)[:, 0])
+        rows = rows[
+            np.unique((subject.astype(np.int64) * len(first) + stretch_of)[rows], return_index=True)[1]
+        ]
+    rows = rows[np.argsort(values[rows], kind="stable")]
+    stretch, length = stretch_of[rows], np.bincount(stretch_of[rows])
+    runs = np.where(common[first], 1, length // fewest)
+    place = np.arange(len(rows)) - (np.cumsum(length) - length)[stretch]
+    run, kept = (
+        (np.cumsum(runs) - runs)[stretch] + place * runs[stretch] // length[stretch],
+        runs[stretch] > 0,
+    )
+    # Sums are taken about the median, or those of time stamps would lose their last digits.
+    centre, rows, run = values[rows[len(rows) // 2]], rows[kept], run[kept]
+    levels = centre + np.bincount(run, fenced(values, subject, fewest)[rows] - centre) / np.bincount(run)
+    if (values[rows] % 1 == 0).all():
+        # A mean of 3.6 would give away two 3s and three 4s. The outer runs round inwards, off the extremes.
+        levels[0], levels[-1] = np.ceil(levels[0]), np.floor(levels[-1])
+        levels = levels.round()
+    levels[np.repeat(common[first], runs)] = distinct[common]
+    coarse = levels[np.searchsorted((levels[1:] + levels[:-1]) / 2, values)]
+    coarse[rows] = levels[run]
+    return coarse, distinct[common]

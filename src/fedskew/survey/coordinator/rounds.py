@@ -1,0 +1,176 @@
+"""The coordinator's step: from one round's summaries to the next request."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from fedskew.core.errors import FedSkewError
+from fedskew.core.streams import stream
+from fedskew.core.text import joined, listed
+from fedskew.core.types import Array, Counts
+from fedskew.core.wording import option
+from fedskew.diagnosis.coordinator.choose_maps import label_means, map_features, map_labels
+from fedskew.diagnosis.coordinator.pooling import combine, fit_models
+from fedskew.diagnosis.coordinator.profiles import Profiles, gather
+from fedskew.diagnosis.coordinator.ridge import Sites
+from fedskew.diagnosis.rows import Layout
+from fedskew.diagnosis.site.scores import PooledMeans
+from fedskew.survey.coordinator.agree import agree_on_columns, agree_on_label, has_label
+from fedskew.survey.coordinator.align import fitting, is_lumped, layout_of, profiles_of, without_scatter
+from fedskew.survey.coordinator.intake import accepted
+from fedskew.survey.coordinator.sketches import Sketches
+from fedskew.survey.gram import allowed, completed, priority, supported, within_sites
+from fedskew.survey.messages import (
+    ROUNDS,
+    AgreedColumn,
+    Answer,
+    Census,
+    Maps,
+    Member,
+    Name,
+    Pooled,
+    Question,
+    Round,
+    Settings,
+    Study,
+    Totals,
+    key_of,
+)
+from fedskew.survey.probes import probes_for
+
+
+def new_id() -> str:
+    """A name for a survey or a request that no other has."""
+    return os.urandom(8).hex()
+
+
+def started(settings: Settings) -> Study:
+    """A study with its first request."""
+    return Study([Round(Question(settings, new_id()))])
+
+
+def advanced(study: Study, summaries: Iterable[tuple[str, Answer]]) -> Study:
+    """The study after its open round. Each summary comes with the name by which messages speak of it."""
+    question, answers = study.rounds[-1].question, []
+    sketches = Sketches(question.settings.seed)
+    for answer in accepted(study, summaries):
+        if isinstance(answer.body, Census):
+            sketches.add(answer.client, answer.body)
+            answer = replace(answer, body=without_scatter(answer.body))
+        answers.append(answer)
+    answers.sort(key=lambda answer: (isinstance(answer.client, str), answer.client))
+    _need_two([answer.client for answer in answers if answer.body], "with enough rows has answered")
+    rounds = [*study.rounds[:-1], Round(question, answers)]
+    if question.round == ROUNDS:
+        return Study(rounds)
+    following = _third(rounds) if question.maps else _second(question, answers, sketches)
+    return Study([*rounds, Round(following)])
+
+
+def _need_two(sites: Sequence[Name], doing: str) -> None:
+    if len(sites) < 2:
+        raise FedSkewError(
+            f"A diagnosis compares sites, but {f'only {sites[0]}' if sites else 'none'} {doing}. Give all "
+            "of a round's summaries together."
+        )
+
+
+def censuses(answers: Iterable[Answer]) -> dict[Name, Census]:
+    """The first summaries that have content."""
+    return {answer.client: answer.body for answer in answers if isinstance(answer.body, Census)}
+
+
+@dataclass(frozen=True)
+class Gathered:
+    """Round 1 for some `members` of the `sites` that answered it, in the study's columns."""
+
+    sites: Mapping[Name, Census]
+    members: Sequence[Name]
+    columns: Sequence[AgreedColumn]
+    label: AgreedColumn | None
+
+    @classmethod
+    def of(cls, rounds: Sequence[Round], maps: Maps) -> "Gathered":
+        """For the sites that answered the last of these rounds."""
+        members = [answer.client for answer in rounds[-1].answers]
+        return cls(censuses(rounds[0].answers), members, maps.columns, maps.label)
+
+    @cached_property
+    def layout(self) -> Layout:
+        """What the sites' rows hold."""
+        return layout_of(self.columns, self.label, is_lumped(self.sites, self.label))
+
+    @cached_property
+    def profiles(self) -> Profiles:
+        """The members' profiles."""
+        return gather(profiles_of(self.sites, self.members, self.columns, self.label, self.layout.lumped), ())
+
+    @property
+    def sizes(self) -> Counts:
+        """The rows that the members have in all."""
+        return np.array([self.sites[site].size for site in self.members])
+
+    def combined(self, second: Round, maps: Maps, covariance: Array) -> tuple[Sites, PooledMeans, Counts]:
+        """The members' second summaries, put together."""
+        order, bodies = priority(maps.features), {answer.client: answer.body for answer in second.answers}
+        sums = (
+            replace(
+                each.sums,
+                moments=completed(
+                    each.sums.moments, each.feature_sums, each.feature_squares, order, covariance
+                ),
+            )
+            for each in map(bodies.get, self.members)
+            if isinstance(each, Totals)
+        )
+        return combine(sums, self.profiles.subjects, maps.features, maps.labels, self.layout.lumped)
+
+
+def _second(first: Question, answers: Sequence[Answer], sketches: Sketches) -> Question:
+    sites, settings = censuses(answers), first.settings
+    ignored = {key_of(name) for census in sites.values() for name in census.ignored}
+    if unknown := [name for name in settings.ignore if key_of(name) not in ignored]:
+        raise FedSkewError(
+            f"{option('ignore')} names {listed(unknown)}, which no site has. If that is misspelled, a column "
+            "that should stay out would be used. Start a new survey."
+        )
+    label, columns = agree_on_label(sites), agree_on_columns(sites)
+    held = fitting(sites, columns)
+    members = [site for site in sites if has_label(sites[site], label)]
+    _need_two(members, "has the label")
+    if label is None and not columns:
+        raise FedSkewError(f"The sites {joined(members)} have no label, and no column in common.")
+    members = [site for site in members if not columns or any(site in each for each in held)]
+    _need_two(members, "has the columns that most sites have")
+    gathered, rng = Gathered(sites, members, columns, label), stream(settings.seed, "coordinator")
+    blocks = [(column, each) for column, each in zip(columns, held, strict=True) if column.as_block]
+    profiles = sketches.put_into(gathered.profiles, {site: sites[site] for site in members}, blocks)
+    widest = supported(np.array([allowed(rows) for rows in profiles.rows]), profiles.rows)
+    probes = [probes_for(column.width, settings.seed) for column, _ in blocks]
+    # The map comes out up to a tenth wider than it is asked to.
+    features = map_features(profiles, gathered.layout, probes, rng, widest * 9 // 10)
+    labels = map_labels(profiles, stream(settings.seed, "labels"))
+    who = [Member(each.client, each.mark, each.min_rows) for each in answers if each.client in members]
+    excused = [each.client for each in answers if each.client not in members]
+    return Question(settings, new_id(), who, Maps(columns, label, features, labels), None, excused)
+
+
+def _third(rounds: Sequence[Round]) -> Question:
+    second = rounds[-1].question
+    assert second.maps is not None
+    gathered, maps = Gathered.of(rounds, second.maps), second.maps
+    shorts = [answer.body.sums.moments for answer in rounds[-1].answers if isinstance(answer.body, Totals)]
+    covariance = within_sites(shorts, maps.features.width)
+    sites, means, _ = gathered.combined(rounds[-1], maps, covariance)
+    models = fit_models(sites, gathered.sizes, stream(second.settings.seed, "models"))
+    group = dict(
+        zip(gathered.members, (models.group if models else 0 * sites.subjects).tolist(), strict=True)
+    )
+    members = [replace(each, group=group[each.client]) for each in second.members if each.client in group]
+    model, trial = (models.shared, models.trials[0]) if models else (None, None)
+    pooled = Pooled(means, label_means(gathered.profiles, maps.labels), covariance, model, trial)
+    excused = [*second.excused, *(each.client for each in second.members if each.client not in group)]
+    return Question(second.settings, new_id(), members, maps, pooled, excused)

@@ -1,0 +1,141 @@
+"""A site's answer to a request."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from fedskew.core.errors import FedSkewError
+from fedskew.core.files import reading
+from fedskew.core.streams import stream
+from fedskew.core.text import joined
+from fedskew.core.types import Array
+from fedskew.core.wording import option
+from fedskew.diagnosis.rows import SiteRows
+from fedskew.diagnosis.site.scores import Scores, scores
+from fedskew.diagnosis.site.sums import Moments, sums
+from fedskew.survey.gram import allowed, completed, priority, shortened
+from fedskew.survey.messages import AgreedColumn, Answer, Maps, Member, Name, Pooled, Question, Totals, key_of
+from fedskew.survey.site.census import census
+from fedskew.survey.site.view import Categories, Levels, View, Wide
+
+
+def answer(
+    question: Question, view: View | None, client: Name, fewest: int, ignored: Sequence[str]
+) -> Answer:
+    """The summary of a view. A later round is only answered from the view that answered the first."""
+    settings, maps = question.settings, question.maps
+    mark, body = view.mark(settings.survey) if view else "", None
+    head = settings.survey, question.id, question.round, client, fewest, mark
+    if maps is None:
+        return Answer(*head, census(view, ignored, settings.seed) if view else body)
+    if client in question.excused:
+        return Answer(*head, None)
+    member = _member(question, client, fewest)
+    if view is None or mark != member.mark:
+        raise FedSkewError(
+            f"The data of {client} is not the same as in round 1: its rows, their order or the way that it "
+            "is read have changed. Use the same file and options, or have the coordinator redo round 1."
+        )
+    with reading("The request", "one that fits this site"), np.errstate(all="ignore"):
+        site = _site_rows(view, maps)
+        if question.pooled is None:
+            return Answer(*head, _totals(site, maps))
+        return Answer(*head, _scores(site, maps, question.pooled, member, settings.seed))
+
+
+def _member(question: Question, client: Name, fewest: int) -> Member:
+    members = {member.client: member for member in question.members}
+    if client not in members:
+        raise FedSkewError(
+            f"{client} is not among the sites of round {question.round}, which are "
+            f"{joined(list(members), 8)}. Use the name that this site gave in round 1."
+        )
+    if (before := members[client].min_rows) != fewest:
+        raise FedSkewError(f"{client} answered round 1 with {option('min_rows', before)}. Keep to that.")
+    return members[client]
+
+
+def _totals(site: SiteRows, maps: Maps) -> Totals:
+    found = sums(site, maps.features, maps.labels)
+    short, feature_sums, feature_squares = shortened(found.moments, priority(maps.features))
+    return Totals(replace(found, moments=short), feature_sums, feature_squares)
+
+
+def _scores(site: SiteRows, maps: Maps, pooled: Pooled, member: Member, seed: int) -> Scores:
+    order = priority(maps.features)
+
+    def in_pool(own: Moments) -> Moments:
+        return completed(*shortened(own, order), order, pooled.covariance)
+
+    models = (
+        (pooled.model, replace(pooled.trial, group=member.group)) if pooled.model and pooled.trial else None
+    )
+    rng = stream(seed, "folds", member.client)
+    found = scores(site, maps.features, maps.labels, pooled.means, models, pooled.label_means, rng, in_pool)
+    if found.fit and len(found.fit.losses) - 1 > allowed(len(site)):
+        return replace(found, fit=replace(found.fit, loss_products=None))
+    return found
+
+
+def _site_rows(view: View, maps: Maps) -> SiteRows:
+    """The view in the study's columns. One that the site lacks, or holds as something else, is all gaps."""
+    own, rows = {key_of(name): column for name, column in view.columns.items()}, view.rows
+    wide = [column for column in own.values() if isinstance(column, Wide)]
+    values: list[Array] = [np.empty((rows, 0))]
+    blocks: list[Any] = []
+    for wanted in maps.columns:
+        column = own.get(key_of(wanted.name))
+        if not (wanted.as_fields or wanted.as_block):
+            values.append(_values(column, wanted, rows))
+            continue
+        # A lone image, vector or text column goes by any name.
+        column = wide[0] if len(wide) == 1 and wanted.name not in own and _lone(maps) else column
+        if not isinstance(column, Wide) or (column.kind, column.matrix.shape[1]) != (
+            wanted.kind,
+            wanted.width,
+        ):
+            column = None
+        if wanted.as_fields:
+            entries = [each.values for each in column.entries] if column else []
+            values += entries or [np.full((rows, wanted.width), np.nan)]
+        if wanted.as_block:
+            mean = maps.features.components[len(blocks)].mean
+            blocks.append(column.matrix if column else np.broadcast_to(mean, (rows, wanted.width)))
+    y = None
+    if maps.label is not None:
+        y = _values(view.label, maps.label, rows)
+        if np.isnan(y).any():
+            raise ValueError("it asks for another kind of label")
+        # Only the commonest classes of the study are listed. The others share the last code.
+        y = y if maps.label.kind == "number" else y.astype(np.int64)
+    return SiteRows(np.column_stack(values), blocks, y, view.subject, view.fewest)
+
+
+def _lone(maps: Maps) -> bool:
+    return sum(column.as_fields or column.as_block for column in maps.columns) == 1
+
+
+def _values(column: Levels | Categories | Wide | None, wanted: AgreedColumn, rows: int) -> Array:
+    """A column as the study's numbers or codes, where it can be read that way."""
+    gaps = np.full(rows, np.nan)
+    if isinstance(column, Levels) and wanted.kind in ("number", "date"):
+        return column.values if column.is_date == (wanted.kind == "date") else gaps
+    if column is None or isinstance(column, Wide):
+        return gaps
+    known = ~np.isnan(column.values)
+    if isinstance(column, Categories):
+        names, codes = column.names, column.values[known].astype(np.int64)
+    else:
+        levels, codes = np.unique(column.values[known], return_inverse=True)
+        names = levels.tolist()
+    if wanted.kind == "category":
+        code_of = {spelling: code for code, spellings in enumerate(wanted.values) for spelling in spellings}
+        if isinstance(column, Categories) or all(name in code_of for name in names):
+            gaps[known] = np.array(
+                [*(code_of.get(n, len(wanted.values)) for n in names), len(wanted.values)]
+            )[codes]
+    elif wanted.kind == "number" and not any(isinstance(name, str) for name in names):
+        gaps[known] = np.array([*names, np.nan], np.float64)[codes]
+    return gaps

@@ -1,0 +1,250 @@
+"""A site's rows without whatever is rare. Every summary is made from this view, and none from the rows.
+
+The view does not depend on the round, nor on any number in a request. So what it lacks cannot be had by
+subtracting one summary from another.
+"""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from fedskew.core.encode import Coded, encode
+from fedskew.core.errors import FedSkewError
+from fedskew.core.streams import stream, uniform_at
+from fedskew.core.text import listed, plural
+from fedskew.core.types import Array, Codes, Rows
+from fedskew.data.columns import as_column, flat_column
+from fedskew.data.data import Data
+from fedskew.data.labels import has_unlabelled, need_single, read_labels
+from fedskew.data.schema import Column
+from fedskew.data.sparse import is_sparse
+from fedskew.diagnosis.coarse import coarsened, holders
+from fedskew.diagnosis.labels import MOST_CLASSES, check_numbers, looks_numeric
+from fedskew.diagnosis.repeats import looks_like_row_ids
+from fedskew.diagnosis.sample import MOST_ENTRIES, MOST_PER_CLIENT, without_gaps
+from fedskew.numerics.matrices import as_matrix, read_numbers
+from fedskew.numerics.variables import Variable, sort_features
+from fedskew.survey.messages import ColumnKind, Value, key_of
+from fedskew.survey.site.images import common_form, is_picture
+
+# A site needs so many times `min_rows`, or a column would be cut into fewer than three runs.
+SMALLEST = 3
+# Whole numbers that lie this close together are classes, even where each is rare.
+_CLASS_RANGE = 30
+
+
+@dataclass(frozen=True)
+class Levels:
+    """Numbers as coarse `values`, with NaN for gaps. The `exact` ones are no means."""
+
+    values: Array
+    exact: Array
+    is_date: bool = False
+
+
+@dataclass(frozen=True)
+class Categories:
+    """Codes of `names`, with NaN for gaps. One more code stands for all that are too rare to name."""
+
+    values: Array
+    names: Sequence[Value]
+
+
+@dataclass(frozen=True)
+class Wide:
+    """An image, vector or text column as a `matrix`; and a vector's `entries`, if they are few enough."""
+
+    kind: ColumnKind
+    form: str
+    matrix: Any
+    entries: Sequence[Levels] = ()
+
+
+@dataclass(frozen=True)
+class View:
+    """What is left of a site's `size` rows. Some were `dropped` for a rare label, and `ids` are left out."""
+
+    size: int
+    rows: int
+    dropped: int
+    fewest: int
+    subject: Codes | None
+    label: Levels | Categories | None
+    columns: Mapping[str, Levels | Categories | Wide]
+    ids: Sequence[str]
+
+    def mark(self, survey: str) -> str:
+        """A hash, by which a site can tell that it answers a later round from the same rows."""
+        digest = hashlib.blake2b(survey.encode(), digest_size=16)
+        for column in filter(None, [self.label, *self.columns.values()]):
+            held = column.matrix if isinstance(column, Wide) else column.values
+            digest.update(np.ascontiguousarray(held.data if is_sparse(held) else held).data)
+            digest.update(repr(column.names if isinstance(column, Categories) else None).encode())
+        digest.update(b"" if self.subject is None else self.subject.astype(np.int64).data)
+        return digest.hexdigest()
+
+
+def view_of(data: Data, subjects: Any, numeric: bool | None, fewest: int) -> View | None:
+    """The view, or None if the site is too small for one. `subjects` is a column's name, or its values."""
+    rows = _sample(data.rows, MOST_PER_CLIENT + fewest - 1)
+    subject, label, kept, dropped = _subjects(data, subjects, rows), None, np.arange(len(rows)), 0
+    if data.label is not None:
+        label, kept, dropped = _label(data, data.label, rows, subject, numeric, fewest)
+    whole, rows = len(rows) == data.rows, rows[kept]
+    subject = None if subject is None else np.unique(subject[kept], return_inverse=True)[1]
+    if _count(np.ones(len(rows), bool), subject) < SMALLEST * fewest:
+        return None
+    columns, ids = _columns(data, rows, subject, fewest)
+    size = len(rows) + dropped if whole else data.rows
+    return View(size, len(rows), dropped, fewest, subject, label, columns, ids)
+
+
+def _sample(rows: int, most: int) -> Rows:
+    """One random row from each of `most` stretches. No request has a say in which."""
+    if rows <= most:
+        return np.arange(rows)
+    cuts = np.arange(most + 1) * rows // most
+    return np.asarray(cuts[:-1] + (uniform_at(0, np.arange(most), 1)[:, 0] * np.diff(cuts)).astype(np.int64))
+
+
+def _cells(data: Data, name: str, rows: Rows, what: str) -> Any:
+    """A column as `Data.values` gives it. Of a large table, only these rows are read."""
+    if len(rows) == data.rows:
+        return data.values(name, what)
+    column = Column(name, reading=data.reading(name) if data.table.untyped else None)
+    return as_column(data.take(rows, [column])[name], f"values of column {name!r}")
+
+
+def _subjects(data: Data, subjects: Any, rows: Rows) -> Codes | None:
+    if subjects is None:
+        return None
+    if isinstance(subjects, str):
+        return encode(flat_column(_cells(data, subjects, rows, "subject"), "subjects"), "subjects").codes
+    if len(ids := flat_column(subjects, "subjects")) != data.rows:
+        raise FedSkewError(f"subject has {len(ids):,} entries, but x has {data.rows:,} rows.")
+    return encode(ids, "subjects").codes[rows]
+
+
+def _count(among: Array, subject: Codes | None) -> int:
+    return int(holders(among.astype(np.int64), subject, 2)[1])
+
+
+def _label(
+    data: Data, column: Column, rows: Rows, subject: Codes | None, numeric: bool | None, fewest: int
+) -> tuple[Levels | Categories, Rows, int]:
+    """The labels of the rows that stay, the places of those, and how many are admitted to have gone."""
+    every = need_single(read_labels(_cells(data, column.name, rows, "label")), "A survey")
+    common = _common(every.codes, subject, len(every.values), fewest)
+    if not numeric and has_unlabelled(every, column, data.notes):
+        common[0] = False
+    if numeric or (numeric is None and not column.class_names and _is_number(every, common)):
+        check_numbers(every)
+        values = every.values[every.codes].astype(np.float64)
+        return _levels(values, subject, fewest), np.arange(len(rows)), 0
+    kept = common[every.codes]
+    if gone := int((~kept).sum()):
+        data.notes.tell(
+            f"Left out {plural(gone, 'row')} with a label that is too rare to send: "
+            f"{listed(every.values[~common], 5)}."
+        )
+    if _count(~kept, subject) < fewest:
+        gone = 0
+        if len(rows) < data.rows:
+            # A sample always has the same size, or what it lacks would count those rows.
+            spare = np.flatnonzero(every.codes == every.totals.argmax())
+            kept[spare[: max(int(kept.sum()) - MOST_PER_CLIENT, 0)]] = False
+    names = dict(enumerate(column.class_names or ()))
+    classes = [_plain(names.get(value, value)) for value in every.values[common].tolist()]
+    return Categories((np.cumsum(common) - 1.0)[every.codes[kept]], classes), np.flatnonzero(kept), gone
+
+
+def _common(codes: Codes, subject: Codes | None, count: int, fewest: int) -> Array:
+    """Which codes are shared by enough subjects to be named."""
+    held = holders(codes, subject, count)
+    held[np.argsort(-held, kind="stable")[MOST_CLASSES:]] = 0
+    return held >= fewest
+
+
+def _is_number(labels: Coded, common: Array) -> bool:
+    """A small site has few distinct values of anything. Those of a measurement are far apart, and rare."""
+    if labels.values.dtype.kind not in "iuf":
+        return False
+    rare = labels.totals[~common].sum() > len(labels.codes) / 2
+    fine = (labels.values % 1 != 0).any() or labels.values[0] > _CLASS_RANGE
+    return looks_numeric(labels) or bool(rare and fine)
+
+
+def _plain(value: Any) -> Value:
+    return value if isinstance(value, str | bool | int | float) else str(value)
+
+
+def _columns(
+    data: Data, rows: Rows, subject: Codes | None, fewest: int
+) -> tuple[dict[str, Levels | Categories | Wide], list[str]]:
+    needed = data.label is None or data.schema.features
+    variables, wide = sort_features(data, rows, "A survey") if needed else ([], [])
+    ids = [each.name for each in variables if data.table.named and _is_id(each)]
+    columns: dict[str, Levels | Categories | Wide] = {
+        each.name: _single(each, subject, fewest) for each in variables if each.name not in ids
+    }
+    columns |= {column.name: _wide(data, column, rows, subject, fewest) for column in wide}
+    keys = {key_of(name): name for name in columns}
+    if twice := next((name for name in columns if keys[key_of(name)] != name), None):
+        raise FedSkewError(
+            f"The columns {twice!r} and {keys[key_of(twice)]!r} differ only in letter case or punctuation, "
+            "which sites may spell as they like. Rename or ignore one."
+        )
+    return {keys[key]: columns[keys[key]] for key in sorted(keys)}, sorted(ids)
+
+
+def _is_id(variable: Variable) -> bool:
+    return variable.ticks is None and looks_like_row_ids(variable.name, variable.values)
+
+
+def _single(variable: Variable, subject: Codes | None, fewest: int) -> Levels | Categories:
+    if variable.categories is not None:
+        return _categories(variable.values, variable.categories, subject, fewest)
+    levels = _levels(variable.values / (variable.ticks or 1), subject, fewest)
+    return replace(levels, is_date=variable.ticks is not None)
+
+
+def _levels(values: Array, subject: Codes | None, fewest: int) -> Levels:
+    """A few known values become gaps, and a few gaps get the middle value."""
+    known, coarse = ~np.isnan(values), np.full(len(values), np.nan)
+    if _count(known, subject) < fewest:
+        return Levels(coarse, np.empty(0))
+    coarse[known], exact = coarsened(values[known], None if subject is None else subject[known], fewest)
+    if _count(~known, subject) < fewest:
+        coarse[~known] = np.quantile(coarse[known], 0.5, method="lower")
+    return Levels(coarse, exact)
+
+
+def _categories(values: Array, names: Array, subject: Codes | None, fewest: int) -> Categories:
+    """Rare categories lose their names. If few even together, they join the commonest, as few gaps do."""
+    count = len(names)
+    codes = np.nan_to_num(values, nan=count + 1).astype(np.int64)
+    named = _common(codes, subject, count + 2, fewest)[:count]
+    codes = np.append(np.where(named, np.arange(count), count), [count, count + 1])[codes]
+    held = holders(codes, subject, count + 2)
+    codes[held[codes] < fewest] = held.argmax()
+    renumbered = np.append(np.cumsum(named) - 1.0, [named.sum(), np.nan])
+    return Categories(renumbered[codes], [_plain(name) for name in names[named].tolist()])
+
+
+def _wide(data: Data, column: Column, rows: Rows, subject: Codes | None, fewest: int) -> Wide:
+    if column.kind == "text":
+        return Wide("text", "words", as_matrix(data, column, rows, stream(0, "hashing")))
+    first = read_numbers(data, column, rows[:1])
+    if column.kind == "image" and is_picture(np.asarray(first[0])):
+        matrix, form = common_form(data, column, rows)
+        return Wide("image", form, matrix)
+    matrix = as_matrix(data, column, rows, stream(0, "hashing"))
+    form = plural(first.shape[1] if is_sparse(first) else np.size(first[0]), "value")
+    if is_sparse(matrix):
+        return Wide("vector", form, matrix)
+    tested = matrix.T.astype(np.float64) if matrix.shape[1] <= MOST_ENTRIES else ()
+    entries = [_levels(values, subject, fewest) for values in tested]
+    return Wide("vector", form, without_gaps(matrix).astype(np.float32), entries)
