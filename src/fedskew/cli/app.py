@@ -21,6 +21,8 @@ from fedskew.cli.options import SOURCE_HELP
 from fedskew.cli.show import show
 from fedskew.cli.source import with_source_flags
 from fedskew.cli.split import split
+from fedskew.cli.summarize import summarize
+from fedskew.cli.survey import survey
 from fedskew.core.errors import FedSkewError, FedSkewWarning
 from fedskew.core.notes import LOG
 from fedskew.core.text import printable
@@ -112,8 +114,8 @@ def _root(
     """
 
 
-for _command in (split, show, diagnose, export, demo):
-    app.command(epilog=SOURCE_HELP if _command in (split, diagnose, export) else None)(
+for _command in (split, show, diagnose, survey, summarize, export, demo):
+    app.command(epilog=SOURCE_HELP if _command in (split, diagnose, summarize, export) else None)(
         _guarded(with_source_flags(_command))
     )
 

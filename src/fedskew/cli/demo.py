@@ -9,9 +9,13 @@ import typer
 from fedskew.cli import options
 from fedskew.cli.summary import say, say_table
 from fedskew.core.files import check_target
+from fedskew.core.text import joined
 from fedskew.entry.diagnose import diagnose
 from fedskew.entry.partition import partition
+from fedskew.entry.survey import Survey, summarize
+from fedskew.federation.views import Federation
 from fedskew.metrics.measure import measure
+from fedskew.report.diagnosis import Diagnosis
 from fedskew.report.page import save_report
 from fedskew.report.plots import plot_compare, plot_heatmap, plot_samples
 from fedskew.schemes.classes_per_client import ClassesPerClient
@@ -39,7 +43,7 @@ def demo(
     ),
     force: options.Force = False,
 ) -> None:
-    """Build, measure and diagnose all five kinds on scikit-learn's digits. Needs no network.
+    """Build, measure and diagnose all five kinds on scikit-learn's digits, and run a survey, offline.
 
     \b
     Example:
@@ -99,6 +103,11 @@ def demo(
         "Where labels keep their shares and only their look changes, two definitions fit, and both are named."
     )
 
+    say()
+    say("Surveying the clients that swap labels, as if each were a site that keeps its rows.")
+    say()
+    _survey(kinds[_PLOTS[4]], found[_PLOTS[4]])
+
     figures = [
         plot_compare(splits),
         plot_heatmap(splits["Dirichlet, alpha 0.3"]),
@@ -119,3 +128,14 @@ def demo(
     )
     say()
     say(f"Wrote {len(figures)} plots and report.html to {out}.")
+
+
+def _survey(fed: Federation, pooled: Diagnosis) -> None:
+    survey = Survey()
+    while not survey.done:
+        survey = survey.receive(summarize(survey.request, *fed[k], client=k) for k in fed)
+    rows = (
+        [name, ", ".join(sorted(each.causes)), "; ".join(map(joined, each.swaps)), each.advice]
+        for name, each in {"pooled rows": pooled, "three rounds of sums": survey.result}.items()
+    )
+    say_table(["from", "cause", "labels that trade places", "advice"], rows, range(4))

@@ -15,6 +15,7 @@ from fedskew.core.files import check_target
 from fedskew.core.notes import LOG
 from fedskew.data.arguments import with_label
 from fedskew.entry import diagnose as entry
+from fedskew.report.diagnosis import Diagnosis
 from fedskew.report.page import save_report
 
 
@@ -29,19 +30,10 @@ def diagnose(
     against: Annotated[
         str | None, typer.Option(metavar="TEST", help="A test set, to diagnose dataset shift.")
     ] = None,
-    numeric: Annotated[
-        bool | None,
-        typer.Option(
-            "--numeric/--classes", help="What the label is. By default its values decide.", show_default=False
-        ),
-    ] = None,
-    subject: Annotated[
-        str | None, typer.Option(metavar="COL", help="The patient or device, where one has several rows.")
-    ] = None,
+    numeric: options.Numeric = None,
+    subject: options.Subject = None,
     as_json: options.Json = False,
-    html: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Write a report as one offline page.")
-    ] = None,
+    html: options.Html = None,
     seed: Annotated[int, typer.Option(metavar="N", help="Decides the subsample and the folds.")] = 0,
     force: options.Force = False,
     *,
@@ -81,12 +73,17 @@ def diagnose(
         result = entry.diagnose(data, None, client, seed, numeric=numeric, subject=subject)
     if split is None and flags.label is None and result._details.counts is None:
         LOG.info("No label was named with --label, so only the features are compared.")
+    say_diagnosis(result, as_json, html, Path(source).name, force)
+
+
+def say_diagnosis(result: Diagnosis, as_json: bool, html: Path | None, title: str, force: bool) -> None:
+    """Print a diagnosis, and write its report if one is asked for."""
     if as_json:
         say_json(result.to_dict())
     else:
         print(result)
     if html is not None:
-        save_report(result, html, title=Path(source).name, overwrite=force)
+        save_report(result, html, title=title, overwrite=force)
         if not as_json:
             print()
             say(f"Wrote {html}.")

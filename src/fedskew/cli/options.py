@@ -1,5 +1,6 @@
 """Options that several commands share."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -12,3 +13,13 @@ SOURCE_HELP = (
 
 Force = Annotated[bool, typer.Option("--force", help="Replace the output if it exists.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Html = Annotated[Path | None, typer.Option(metavar="FILE", help="Write a report as one offline page.")]
+Numeric = Annotated[
+    bool | None,
+    typer.Option(
+        "--numeric/--classes", help="What the label is. By default its values decide.", show_default=False
+    ),
+]
+Subject = Annotated[
+    str | None, typer.Option(metavar="COL", help="The patient or device, where one has several rows.")
+]

@@ -9,8 +9,10 @@ from fedskew.cli import options
 from fedskew.cli.source import SourceFlags
 from fedskew.cli.splits import open_split, own_clients
 from fedskew.cli.summary import as_dict, say, say_json, say_summary
+from fedskew.core.errors import FedSkewError
 from fedskew.core.files import check_target
 from fedskew.entry.partition import load
+from fedskew.entry.survey import SURVEY_FILE, Request, Summary
 from fedskew.federation.views import Partition, state_of
 from fedskew.partitions.matching import matched
 from fedskew.report.plots import plot_bars, plot_heatmap
@@ -18,7 +20,10 @@ from fedskew.report.plots import plot_bars, plot_heatmap
 
 def show(
     split: Annotated[
-        Path, typer.Argument(help="A saved split, a {client: rows} or LEAF .json file, or an export.")
+        Path,
+        typer.Argument(
+            help="A saved split, a {client: rows} or LEAF .json file, an export, or a survey's file."
+        ),
     ],
     source: Annotated[
         str | None, typer.Argument(help="The data, for the labels of a {client: rows} file.")
@@ -34,12 +39,20 @@ def show(
 ) -> None:
     """Show a split's recipe, sizes, label counts and measures of skew.
 
+    Of a survey's request or summary, show every field in plain words, and with --json every number.
+
     \b
     Examples:
       fedskew show split.npz --plot split.png
       fedskew show split.npz --json
       fedskew show dict_users.json data.csv --label y
+      fedskew show zurich-1.npz
     """
+    if (holds := _survey_file(split)) is not None:
+        if source is not None or plot is not None:
+            raise FedSkewError(f"{split} is a {holds}, which is shown without data and has no plot.")
+        _show_message(split, holds, as_json)
+        return
     if plot is not None:
         from fedskew.report.canvas import image_format
 
@@ -57,6 +70,26 @@ def show(
         save((plot_heatmap if heatmap else plot_bars)(part), plot, force)
         if not as_json:
             say(f"Wrote {plot}.")
+
+
+def _survey_file(path: Path) -> str | None:
+    from fedskew.survey.storage import held_in
+
+    path = path / SURVEY_FILE if path.is_dir() else path
+    return held_in(path) if path.is_file() else None
+
+
+def _show_message(path: Path, holds: str, as_json: bool) -> None:
+    from fedskew.survey.storage import in_full
+
+    if holds == "survey":
+        folder = path if path.is_dir() else path.parent
+        raise FedSkewError(f"{path} is a whole survey. To see where it stands: fedskew survey {folder}")
+    message = Request.load(path) if holds == "request" else Summary.load(path)
+    if as_json:
+        say_json(in_full(message._question if isinstance(message, Request) else message._answer))
+    else:
+        print(message)
 
 
 def _open(split: Path, source: str | None, flags: SourceFlags) -> Partition:

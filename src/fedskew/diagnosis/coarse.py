@@ -6,6 +6,9 @@ from fedskew.core.arrays import group
 from fedskew.core.streams import uniform_at
 from fedskew.core.types import Array, Codes, Counts
 
+# Means are rounded to the decimals that the values have, if those are no more than these.
+_MOST_DECIMALS = 3
+
 
 def holders(codes: Codes, subject: Codes | None, count: int) -> Counts:
     """For each of `count` codes, the subjects that have it. Without subjects, every row is one."""
@@ -58,10 +61,14 @@ def coarsened(values: Array, subject: Codes | None, fewest: int) -> tuple[Array,
     # Sums are taken about the median, or those of time stamps would lose their last digits.
     centre, rows, run = values[rows[len(rows) // 2]], rows[kept], run[kept]
     levels = centre + np.bincount(run, fenced(values, subject, fewest)[rows] - centre) / np.bincount(run)
-    if (values[rows] % 1 == 0).all():
-        # A mean of 3.6 would give away two 3s and three 4s. The outer runs round inwards, off the extremes.
-        levels[0], levels[-1] = np.ceil(levels[0]), np.floor(levels[-1])
-        levels = levels.round()
+    for scale in 10.0 ** np.arange(_MOST_DECIMALS + 1):
+        steps = values[rows] * scale
+        if (np.abs(steps - steps.round()) <= np.minimum(1e-6 * np.abs(steps), 1e-3)).all():
+            # A mean of 3.6 would give away two 3s and three 4s. The outer runs round inwards.
+            levels *= scale
+            levels[0], levels[-1] = np.ceil(levels[0]), np.floor(levels[-1])
+            levels = levels.round() / scale
+            break
     levels[np.repeat(common[first], runs)] = distinct[common]
     coarse = levels[np.searchsorted((levels[1:] + levels[:-1]) / 2, values)]
     coarse[rows] = levels[run]

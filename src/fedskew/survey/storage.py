@@ -4,7 +4,7 @@ import io
 import json
 import math
 import zipfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import fields, is_dataclass
 from functools import cache
 from pathlib import Path
@@ -31,7 +31,12 @@ _hints = cache(get_type_hints)
 def write(record: Record, file: IO[bytes]) -> None:
     """Write the arrays under their paths in the record, and the rest as JSON."""
     arrays: dict[str, Any] = {}
-    meta = {"written_by": f"fedskew {__version__}", "record": _plain(record, "", arrays)}
+
+    def store(path: str, array: Array) -> dict[str, str]:
+        arrays[path] = array
+        return {"entry": path}
+
+    meta = {"written_by": f"fedskew {__version__}", "record": _plain(record, "", store)}
     head: dict[str, Any] = {
         "holds": _HOLDS[type(record)],
         "format_version": FORMAT_VERSION,
@@ -53,22 +58,26 @@ def to_bytes(record: Record) -> bytes:
     return buffer.getvalue()
 
 
-def _plain(item: Any, path: str, arrays: dict[str, Any]) -> Any:
+def in_full(record: Question | Answer) -> Any:
+    """All that a file holds, with its arrays as lists, for JSON."""
+    return _plain(record, "", lambda _, array: np.ma.masked_invalid(array).tolist())
+
+
+def _plain(item: Any, path: str, store: Callable[[str, Array], Any]) -> Any:
     if isinstance(item, np.ndarray):
-        arrays[path[1:]] = item
-        return {"entry": path[1:]}
+        return store(path[1:], item)
     if is_dataclass(item):
-        parts = {f.name: _plain(getattr(item, f.name), f"{path}.{f.name}", arrays) for f in fields(item)}
+        parts = {f.name: _plain(getattr(item, f.name), f"{path}.{f.name}", store) for f in fields(item)}
         return {"is": type(item).__name__, **parts}
     if isinstance(item, Mapping):
-        return [[key, _plain(part, f"{path}.{n}", arrays)] for n, (key, part) in enumerate(item.items())]
+        return [[key, _plain(part, f"{path}.{n}", store)] for n, (key, part) in enumerate(item.items())]
     if isinstance(item, list | tuple):
-        return [_plain(part, f"{path}.{n}", arrays) for n, part in enumerate(item)]
+        return [_plain(part, f"{path}.{n}", store) for n, part in enumerate(item)]
     return item.item() if isinstance(item, np.generic) else item
 
 
 def held_in(path: Path) -> str | None:
-    """ "request", "summary" or "survey", if the file says that it is one."""
+    """Whether the file says that it is a "request", a "summary" or a "survey"."""
     if not zipfile.is_zipfile(path):
         return None
     with reading(path, "an .npz file, since it is damaged"), zipfile.ZipFile(path) as archive:

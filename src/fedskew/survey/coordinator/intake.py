@@ -37,8 +37,8 @@ def accepted(study: Study, summaries: Iterable[tuple[str, Answer]]) -> Iterator[
             raise FedSkewError(f"Two summaries are from {answer.client}: {both}. Give one for each site.")
         if answer.mark and answer.mark in twins:
             raise FedSkewError(
-                f"{twins[answer.mark]} and {answer.client} have summarised the same rows. One of them has used "
-                "the wrong file."
+                f"{twins[answer.mark]} and {answer.client} have summarised the same rows. One of them has "
+                "used the wrong file."
             )
         if len(names) == MOST_CLIENTS:
             raise FedSkewError(f"A survey takes up to {MOST_CLIENTS:,} sites. Ask a random sample of them.")
