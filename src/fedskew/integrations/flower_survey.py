@@ -1,0 +1,223 @@
+"""A survey over Flower's Message API: one call in a ServerApp, and one handler in a ClientApp."""
+
+import logging
+import numbers
+import os
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from fedskew.core.checks import check_positive, check_whole
+from fedskew.core.errors import FedSkewError, missing_extra, warn
+from fedskew.core.text import listed, printable, short
+from fedskew.entry.read import read
+from fedskew.entry.survey import Request, Summary, Survey, summarize
+from fedskew.report.diagnosis import Diagnosis
+from fedskew.survey import storage
+from fedskew.survey.messages import Answer, Question
+
+try:
+    from flwr.app import Array, ArrayRecord, Error, Message, RecordDict
+    from flwr.common.constant import ErrorCode
+    from flwr.serverapp import Grid
+except ImportError as error:
+    raise missing_extra("flower", "flwr") from error
+
+__all__ = ["answer_survey", "run_survey"]
+
+_MESSAGE_TYPE = "query.survey"
+_RECORD, _ENTRY = "fedskew", "npz"
+_POLL_SECONDS = 0.5
+# After the site's name, this is all that a failure tells the server.
+_FAILED = " could not answer the survey. Look at that site's log for the cause."
+_log = logging.getLogger(__name__)
+
+
+def run_survey(grid: Grid, survey: Survey, *, nodes: int = 2, timeout: float = 600) -> Diagnosis:
+    """Run a survey's rounds from a ServerApp. Each ClientApp answers in `@app.query("survey")`.
+
+    Parameters
+    ----------
+    grid : flwr.serverapp.Grid
+        What Flower passes to the ServerApp's main function.
+    survey : Survey
+        It names the label, and the columns to ignore.
+    nodes : int
+        The survey starts once so many nodes are connected, with all that are connected then. So give the
+        number of sites that you expect.
+    timeout : float
+        Seconds to wait for the nodes to connect, and again for each round's replies.
+
+    Returns
+    -------
+    Diagnosis
+        Its `findings` or `notes` name the nodes that were left out.
+
+    Warns
+    -----
+    FedSkewWarning
+        For each node that fails, is silent, or sends a reply that cannot be used. The others go on.
+
+    Raises
+    ------
+    FedSkewError
+        If too few nodes connect in time, or fewer than two sites are left.
+    """
+    if not isinstance(survey, Survey):
+        raise FedSkewError(f"run_survey takes the grid, and then a Survey, not {listed([survey])}.")
+    nodes, timeout = check_whole("nodes", nodes, 2), check_positive("timeout", timeout)
+    roster = _Roster([] if survey.done else _connected(grid, nodes, timeout))
+    while not survey.done:
+        request, summaries = survey.request, {}
+        replies = _replies(grid, request, roster.nodes, timeout)
+        for node in list(roster.nodes):
+            try:
+                summaries[node] = _summary(replies.pop(node, None), node, roster, timeout)
+            except FedSkewError as error:
+                roster.leave_out(node, request.round, error)
+        survey = _received(survey, summaries, roster)
+    return replace(survey.result, notes=(*roster.notes, *survey.result.notes))
+
+
+def answer_survey(
+    message: Message, x: Any, y: Any = None, *, client: str | int, min_rows: int = 5, subject: Any = None
+) -> Message:
+    """Answer `run_survey` from a ClientApp's `@app.query("survey")` handler.
+
+    An error can quote the site's values. So it is logged at the site, and the reply only says that this
+    site has failed. Warnings stay at the site too.
+
+    Parameters
+    ----------
+    message : flwr.app.Message
+        What Flower passes to the handler.
+    x
+        The site's data as `summarize` takes it, a path for `read`, or a function without arguments that
+        loads the data. Prefer the last two to loading in the handler, since Flower sends the server the text
+        of any exception that a handler raises.
+    y : optional
+        The labels, or their column if that is not the one that the survey names.
+    client : str or int
+        The site's name, the same in every round.
+    min_rows : int
+        No count, sum or name is sent that rests on fewer rows, or subjects. The server cannot lower it.
+    subject : optional
+        Each row's patient or device, or their column if that is not the one that the survey names.
+
+    Returns
+    -------
+    flwr.app.Message
+        The reply for the handler to return: the site's summary, or an error without its cause.
+    """
+    try:
+        request = Request(storage.read(Question, _unpacked(message), "The request"))
+        data = x() if callable(x) else x
+        data = read(data) if isinstance(data, str | os.PathLike) else data
+        summary = summarize(request, data, y, client=client, min_rows=min_rows, subject=subject)
+        return Message(_packed(storage.to_bytes(summary._answer)), reply_to=message)
+    except Exception:
+        # A column that is passed as the name by mistake must not be sent.
+        name = client if isinstance(client, str | numbers.Integral) else "A site"
+        _log.exception("%s could not answer the survey. The server is not told why.", name)
+        return Message(Error(ErrorCode.CLIENT_APP_RAISED_EXCEPTION, f"{name}{_FAILED}"), reply_to=message)
+
+
+@dataclass
+class _Roster:
+    """The nodes that still take part, the names that they have given, and notes on those that never did."""
+
+    nodes: list[int]
+    names: dict[int, str | int] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+    def leave_out(self, node: int, number: int, cause: FedSkewError) -> None:
+        name = f" ({short(self.names[node], 40)})" if node in self.names else ""
+        text = f"Node {node}{name} is left out of the survey in round {number}. {printable(cause)}"
+        self.nodes.remove(node)
+        # The survey's own findings cover the sites that it has heard from.
+        if number == 1:
+            self.notes.append(text)
+        warn(text)
+
+
+def _packed(content: bytes) -> RecordDict:
+    """Flower sends an array in chunks, whatever its size."""
+    array = Array(dtype="uint8", shape=(len(content),), stype="fedskew.npz", data=content)
+    return RecordDict({_RECORD: ArrayRecord({_ENTRY: array})})
+
+
+def _unpacked(message: Message) -> bytes:
+    record = message.content.array_records.get(_RECORD)
+    if record is None or _ENTRY not in record:
+        raise FedSkewError("The message is not from run_survey or answer_survey.")
+    return bytes(record[_ENTRY].data)
+
+
+def _connected(grid: Grid, fewest: int, timeout: float) -> list[int]:
+    end = time.monotonic() + timeout
+    while len(nodes := sorted(grid.get_node_ids())) < fewest:
+        if not _paused(end):
+            raise FedSkewError(
+                f"The survey needs {fewest} nodes, and has {len(nodes)} after {timeout:g} seconds. Start the "
+                "other SuperNodes, or raise the timeout."
+            )
+    return nodes
+
+
+def _replies(grid: Grid, request: Request, nodes: Sequence[int], timeout: float) -> dict[int, Message]:
+    """Replies are matched by message, since the SuperLink sends one in its own name for a lost node."""
+    content = _packed(storage.to_bytes(request._question))
+    sent = list(grid.push_messages([Message(content, node, _MESSAGE_TYPE) for node in nodes]))
+    if len(sent) != len(nodes):
+        raise FedSkewError(f"The SuperLink did not take the requests of round {request.round}. See its log.")
+    waiting = {key: node for key, node in zip(sent, nodes, strict=True) if key}
+    replies, end = {}, time.monotonic() + timeout
+    while waiting and _paused(end):
+        for reply in grid.pull_messages(list(waiting)):
+            if (key := reply.metadata.reply_to_message_id) in waiting:
+                replies[waiting.pop(key)] = reply
+    return replies
+
+
+def _paused(end: float) -> bool:
+    """Sleep a little, unless the time is up."""
+    left = end - time.monotonic()
+    time.sleep(min(max(left, 0), _POLL_SECONDS))
+    return left > 0
+
+
+def _summary(reply: Message | None, node: int, roster: _Roster, timeout: float) -> Summary:
+    if reply is None:
+        raise FedSkewError(f"It sent no reply within {timeout:g} seconds.")
+    if reply.has_error():
+        # Any other reason may be the text of an exception in the handler, and is not repeated.
+        if (reason := reply.error.reason or "").endswith(_FAILED):
+            roster.names.setdefault(node, reason.removesuffix(_FAILED))
+            raise FedSkewError("It could not answer. Look at that site's log for the cause.")
+        raise FedSkewError(
+            f"Flower reports error {reply.error.code}: the node is gone, or its ClientApp has failed or has "
+            'no @app.query("survey"). Look at that site\'s log for the cause.'
+        )
+    summary = Summary(storage.read(Answer, _unpacked(reply), "Its reply"))
+    roster.names.setdefault(node, summary.client)
+    return summary
+
+
+def _received(survey: Survey, summaries: dict[int, Summary], roster: _Roster) -> Survey:
+    """The next survey. `receive` stops at a summary that it refuses, so it is tried again without that."""
+    in_hand: list[int] = []
+
+    def one_at_a_time() -> Iterator[Summary]:
+        for node in roster.nodes:
+            in_hand.append(node)
+            yield summaries[node]
+            in_hand.pop()
+
+    while True:
+        try:
+            return survey.receive(one_at_a_time())
+        except FedSkewError as error:
+            if not in_hand:
+                raise
+            roster.leave_out(in_hand.pop(), survey.request.round, error)
