@@ -21,7 +21,7 @@ def survey(x, y, client, seed, numeric=None, subject=None):
         rows = np.flatnonzero(client == name)
         own = x.iloc[rows] if isinstance(x, pd.DataFrame) else x[rows]
         who = None if subject is None else np.asarray(subject)[rows]
-        return fs.summarize(request, own, np.asarray(y)[rows], client=name, subject=who)
+        return fs.summarize(request, own, np.asarray(y)[rows], client=str(name), subject=who)
 
     study, names = fs.Survey(numeric=numeric, seed=seed), np.unique(client).tolist()
     while not study.done:

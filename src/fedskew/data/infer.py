@@ -13,7 +13,7 @@ from fedskew.data.cells import to_arrow
 from fedskew.data.schema import Column, Role, Schema
 from fedskew.data.table import Table
 
-_ID = re.compile(r"(.*[_ .-])?(?i:id|idx|index|key|uid|uuid)|.*[a-z](Id|ID)")
+ID_NAME = re.compile(r"(.*[_ .-])?(?i:id|idx|index|key|uid|uuid)|.*[a-z](Id|ID)")
 # What the first columns are called where a frame was saved as CSV with its index.
 _UNNAMED = re.compile(r"|Unnamed: \d+(\.\d+)?")
 _BLANK = re.compile(r"column\d+")
@@ -198,7 +198,7 @@ def _guess_roles(columns: list[Column], table: Table, version_1: bool, notes: No
     def role(column: Column) -> Role:
         if not arrays or column.name in images or (column.is_array and not images):
             return "feature"
-        if _ID.fullmatch(column.name) and column.whole is not False:
+        if ID_NAME.fullmatch(column.name) and column.whole is not False:
             return "id"
         # Beside an embedding, text is what was embedded, and a ClassLabel is another label.
         return "ignored" if alone or column.class_names or column.kind in ("text", "other") else "feature"

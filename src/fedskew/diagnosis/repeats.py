@@ -15,8 +15,7 @@ _QUERIES = 300
 _NEAR, _FAR = 10, 30
 
 
-def named_like_an_id(name: str) -> bool:
-    """Whether a column's name ends in id, index or key."""
+def _named_like_an_id(name: str) -> bool:
     return name.strip().lower().replace(" ", "_").rpartition("_")[2] in ("id", "index", "key")
 
 
@@ -24,7 +23,7 @@ def looks_like_row_ids(name: str, values: Array) -> bool:
     """Whether codes or whole numbers never repeat, and count up or fill their range."""
     if len(values) < 15 or (values % 1 != 0).any() or len(np.unique(values)) < len(values):
         return False
-    return bool(named_like_an_id(name) or (np.diff(values) > 0).all() or np.ptp(values) < 2 * len(values))
+    return bool(_named_like_an_id(name) or (np.diff(values) > 0).all() or np.ptp(values) < 2 * len(values))
 
 
 def warn_of_row_ids(sample: Sample, notes: Notes) -> None:
@@ -50,7 +49,7 @@ def warn_of_dependence(sample: Sample, data: Data) -> None:
                 True,
             )
     columns |= {
-        field.name: (values, named_like_an_id(field.name)) for field, values in fields if field.modelled
+        field.name: (values, _named_like_an_id(field.name)) for field, values in fields if field.modelled
     }
     for name, (values, is_id) in columns.items():
         if _nested(values, sample.client, is_id):

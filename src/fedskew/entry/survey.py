@@ -275,7 +275,7 @@ def summarize(
 
     from fedskew.survey.checks import check_shapes
     from fedskew.survey.site.answer import answer
-    from fedskew.survey.site.view import view_of
+    from fedskew.survey.site.view import SMALLEST, view_of
 
     if not isinstance(request, Request):
         raise FedSkewError("summarize takes a survey's request first: survey.request, or Request.load(file).")
@@ -292,6 +292,11 @@ def summarize(
         data = with_role(data, [subject := _own_name(data, subject) or subject], "id")
     with threadpool_limits(1):
         view = view_of(data, subject, settings.numeric, fewest)
+        if view is None and question.round == 1:
+            data.notes.warn(
+                f"The summary of {client} is empty: a site needs {SMALLEST * fewest} rows or subjects with a "
+                "common label. Send it all the same, so that the site is named as left out."
+            )
         return Summary(
             answer(question, view, str(client) if isinstance(client, str) else int(client), fewest, ignored)
         )

@@ -119,14 +119,10 @@ def _line(depth: int, text: str) -> str:
 
 
 def _shown(value: Any) -> str:
+    if isinstance(value, list | tuple | dict):
+        return ", ".join(map(repr, value)) or "none"
     if not isinstance(value, np.ndarray):
-        return (
-            "none"
-            if value is None or value in ([], (), {})
-            else repr(value)
-            if not isinstance(value, list | tuple)
-            else ", ".join(map(repr, value))
-        )
+        return "none" if value is None else repr(value.item() if isinstance(value, np.generic) else value)
     if value.ndim > 1 or len(value) > _MOST_SHOWN:
         return f"{' x '.join(f'{length:,}' for length in value.shape)} numbers"
     return ", ".join(f"{number:.6g}" for number in value.tolist()) or "none"

@@ -6,7 +6,7 @@ import numpy as np
 
 from fedskew.core.errors import warn
 from fedskew.core.text import joined, listed, plural
-from fedskew.core.wording import either
+from fedskew.core.wording import either, option
 from fedskew.report.diagnosis import Diagnosis, put_into_words
 from fedskew.report.wording import named, sentence
 from fedskew.survey.coordinator.finish import Cost, Outcome
@@ -33,6 +33,11 @@ def survey_in_words(outcome: Outcome) -> Diagnosis:
         pairs = [f"{listed([a])} with {listed([b])}" for a, b in each.pairs[:3]]
         more = f", and {len(each.pairs) - 3:,} more" * (len(each.pairs) > 3)
         notes.append(f"In {where}, the sites' spellings were matched: {', '.join(pairs)}{more}.")
+    if outcome.result.causes and not outcome.by_subject:
+        notes.append(
+            "Rows are taken to be independent. Several of one patient look like skew without "
+            f"{option('subject')}."
+        )
     notes.append(" ".join(_of_cost(outcome.cost)))
     return put_into_words(outcome.result, notes, shift=False, exact=bool(outcome.cost.min_rows.max() == 1))
 

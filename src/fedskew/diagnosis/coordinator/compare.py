@@ -132,7 +132,11 @@ class Contrast:
         rest = ((adder @ self.cells.sums)[stratum] - self.cells.sums * inside[:, None]) / size[:, None]
         noise = self.noise + (self._in_stratum(counted**2 * self.noise) - counted**2 * self.noise) / size**2
         distance = np.square(self.means - rest).sum(axis=1) - noise
-        return (self.pairs * rows * distance - self._slack) * (others > 0), others / (others + rows)
+        share = others / (others + rows)
+        # The slack is of a distance from the pooled mean, which the cell's own rows pull towards it.
+        return (self.pairs * rows * distance - self._slack / np.maximum(share, 1e-6) ** 2) * (
+            others > 0
+        ), share
 
     def __call__(self, among: Mask, allowance: Array | None = None) -> Comparison:
         """Compare the sites. A site's effect up to its `allowance` is put down to other causes."""

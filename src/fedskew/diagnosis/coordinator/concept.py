@@ -13,6 +13,7 @@ from fedskew.diagnosis.coordinator.compare import NAMING_LEVEL, Test, any_of, na
 from fedskew.diagnosis.coordinator.evidence import Evidence
 from fedskew.diagnosis.coordinator.groups import contradicting
 from fedskew.diagnosis.coordinator.pooling import Models
+from fedskew.diagnosis.coordinator.ridge import solve
 from fedskew.diagnosis.coordinator.training import Gain
 from fedskew.diagnosis.result import NEGLIGIBLE, Way
 
@@ -63,13 +64,30 @@ class Concept:
         if not self.evidence.layout.numeric:
             # Shares cannot pass 0 or 1, so another base rate also changes the slopes.
             allowance += 0.5 * self.base_rates(everyone).site_effect
-        names = ("by feature", "by prediction", "slope")
+        # Where a model has fitted some noise, residuals go with its predictions less than where it has not.
+        model, overfit = self.models.shared, self._overfit
+        explained = max(float(model.deviation @ model.deviation), 1e-12)
+        uneven = (
+            (overfit * model.noise) ** 2 / explained / variance * (3 + self.evidence.sites.label_dimensions)
+        )
+        allowances = {
+            "by feature": allowance,
+            "by prediction": allowance + uneven,
+            "slope": allowance + uneven,
+        }
         tests: list[Test] = [
-            partial(self.evidence.contrast("P(y|x)", name, variance), allowance=allowance) for name in names
+            partial(self.evidence.contrast("P(y|x)", name, variance), allowance=each)
+            for name, each in allowances.items()
         ]
         if self.evidence.layout.numeric and not self.evidence.shifted:
-            tests.append(self.evidence.contrast("P(y|x)", "noise"))
+            noise = self.evidence.contrast("P(y|x)", "noise")
+            tests.append(partial(noise, allowance=np.full(len(everyone), 2 * overfit**2)))
         return any_of(tests)
+
+    @property
+    def _overfit(self) -> float:
+        shared, withheld = self.models.trials[0].shared, self.evidence.withheld
+        return withheld.overfit(solve(shared.moments, shared.penalty).freedom) if withheld else 0
 
     @cached_property
     def reversal(self) -> Test:

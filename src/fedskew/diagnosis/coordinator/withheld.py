@@ -34,10 +34,14 @@ class Hidden:
 
 @dataclass(frozen=True)
 class Withheld:
-    """Each site reports only what `fewest` of its subjects share, and has `dropped` rows for a rare label."""
+    """Each site reports only what `fewest` of its subjects share, and has `dropped` rows for a rare label.
+
+    Its Gram matrix lacks the share `cut` of the features.
+    """
 
     fewest: Counts
     dropped: Counts
+    cut: Array
     layout: Layout
     profiles: Profiles
 
@@ -119,6 +123,11 @@ class Withheld:
     def thins_classes(self) -> bool:
         """Whether so many rows of rare classes may be missing that what is left has a skew of its own."""
         return self.layout.classes is not None and bool(self.label_slack.sum() > np.sqrt(len(self.fewest)))
+
+    def overfit(self, freedom: float) -> float:
+        """The share of the noise that a model of so much freedom fits only where the matrices are whole."""
+        whole = self.cut <= (self.cut.min() + self.cut.max()) / 2
+        return float(freedom * np.ptp(self.cut) / self.profiles.subjects[whole].sum())
 
     def slack(self, question: str, name: str) -> Array:
         """What withholding can add to each site's statistic in one of `Scores.cells`."""

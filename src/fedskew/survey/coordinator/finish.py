@@ -51,6 +51,7 @@ class Outcome:
     cost: Cost
     respelled: Sequence[Respelled]
     guessed: bool
+    by_subject: bool
 
 
 def finish(study: Study) -> Outcome:
@@ -71,6 +72,7 @@ def finish(study: Study) -> Outcome:
         models = Models(pooled.model, group, [trial])
     own = [gathered.sites[client] for client in clients]
     fewest, dropped = np.array([a.min_rows for a in answers]), np.array([census.dropped for census in own])
+    width, room = maps.features.width, np.array([allowed(rows) for rows in profiles.rows])
     scores = [answer.body for answer in answers if isinstance(answer.body, Scores)]
     evidence = Evidence(
         layout,
@@ -83,7 +85,7 @@ def finish(study: Study) -> Outcome:
         scores,
         strata,
         sizes,
-        Withheld(fewest, dropped, layout, profiles),
+        Withheld(fewest, dropped, np.maximum(1 - room / width, 0), layout, profiles),
     )
     result = replace(conclude(evidence, clients, sizes, sizes), sampled=profiles.rows + dropped)
     odd = list(mismatches(gathered.sites, clients, maps))
@@ -94,7 +96,6 @@ def finish(study: Study) -> Outcome:
         field.name: sum(int(rows[codes == field.named].sum()) for codes, rows in tallies)
         for field, tallies in zip(fields, profiles.categories, strict=True)
     }
-    width, room = maps.features.width, np.array([allowed(rows) for rows in profiles.rows])
     cost = Cost(
         clients,
         fewest,
@@ -106,7 +107,8 @@ def finish(study: Study) -> Outcome:
         models is not None and bool(np.mean(room < 1.2 * width) > 0.3),
         [client for client, most in zip(clients, room, strict=True) if models and most < 0.75 * width],
     )
-    return Outcome(result, cost, list(respelled(maps)), question.settings.numeric is None)
+    by_subject = question.settings.subject is not None or bool((profiles.subjects < profiles.rows).any())
+    return Outcome(result, cost, list(respelled(maps)), question.settings.numeric is None, by_subject)
 
 
 def _explained(finding: Finding, odd: Sequence[Mismatch]) -> bool:

@@ -58,7 +58,7 @@ def advanced(study: Study, summaries: Iterable[tuple[str, Answer]]) -> Study:
     sketches = Sketches(question.settings.seed)
     for answer in accepted(study, summaries):
         if isinstance(answer.body, Census):
-            sketches.add(answer.client, answer.body)
+            sketches.add(answer.client, answer.body, answer.min_rows)
             answer = replace(answer, body=without_scatter(answer.body))
         answers.append(answer)
     answers.sort(key=lambda answer: (isinstance(answer.client, str), answer.client))

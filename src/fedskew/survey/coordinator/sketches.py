@@ -18,11 +18,13 @@ class Sketches:
     """A total for each name, kind and width of a column, and each site's means."""
 
     seed: int
+    _unseen: int = 0
     _totals: dict[tuple[str, str, int], Sketch] = field(default_factory=dict)
     _means: dict[tuple[Name, str], Array] = field(default_factory=dict)
 
-    def add(self, site: Name, census: Census) -> None:
-        """Take in a site's sketches."""
+    def add(self, site: Name, census: Census, fewest: int) -> None:
+        """Take in a site's sketches, which lack the words that fewer than `fewest` rows have."""
+        self._unseen += fewest - 1
         for name, matrix in census.matrices.items():
             if (sketch := matrix.sketch) is not None:
                 key, self._means[site, name] = (name, matrix.kind, matrix.width), sketch.mean
@@ -49,6 +51,9 @@ class Sketches:
             first, *others = (self._totals[n, column.kind, column.width] for n in sorted(set(names.values())))
             for other in others:
                 first = added(first, other)
+            if first.used is not None:
+                # Rarer words all weigh the same, or those that a large site could report would weigh less.
+                first = replace(first, used=np.maximum(first.used, 3 * self._unseen))
             own = [self._means[pair] for pair in names.items()]
             mean = np.average(own, axis=0, weights=[members[site].rows for site in names])
             block_means.append(np.array([self._means[s, names[s]] if s in names else mean for s in members]))

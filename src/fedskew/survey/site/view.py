@@ -5,6 +5,7 @@ subtracting one summary from another.
 """
 
 import hashlib
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -16,8 +17,10 @@ from fedskew.core.errors import FedSkewError
 from fedskew.core.streams import stream, uniform_at
 from fedskew.core.text import listed, plural
 from fedskew.core.types import Array, Codes, Rows
+from fedskew.core.wording import option
 from fedskew.data.columns import as_column, flat_column
 from fedskew.data.data import Data
+from fedskew.data.infer import ID_NAME
 from fedskew.data.labels import has_unlabelled, need_single, read_labels
 from fedskew.data.schema import Column
 from fedskew.data.sparse import is_sparse
@@ -34,6 +37,10 @@ from fedskew.survey.site.images import common_form, is_picture
 SMALLEST = 3
 # Whole numbers that lie this close together are classes, even where each is rare.
 _CLASS_RANGE = 30
+_PERSONAL = re.compile(
+    rf"{ID_NAME.pattern}|(?i:(patient|subject|person|user|customer|case)([_ .-]?(id|no|nr|num|number|code))?"
+    r"|(.*[_ .-])?(mrn|ssn|e-?mail)|(first|last|full|sur|patient|user)?[_ .-]?name)"
+)
 
 
 @dataclass(frozen=True)
@@ -138,26 +145,26 @@ def _label(
     """The labels of the rows that stay, the places of those, and how many are admitted to have gone."""
     every = need_single(read_labels(_cells(data, column.name, rows, "label")), "A survey")
     common = _common(every.codes, subject, len(every.values), fewest)
+    rare = ~common
     if not numeric and has_unlabelled(every, column, data.notes):
-        common[0] = False
+        common[0] = rare[0] = False
     if numeric or (numeric is None and not column.class_names and _is_number(every, common)):
         check_numbers(every)
         values = every.values[every.codes].astype(np.float64)
         return _levels(values, subject, fewest), np.arange(len(rows)), 0
     kept = common[every.codes]
-    if gone := int((~kept).sum()):
-        data.notes.tell(
-            f"Left out {plural(gone, 'row')} with a label that is too rare to send: "
-            f"{listed(every.values[~common], 5)}."
-        )
-    if _count(~kept, subject) < fewest:
+    gone = int(every.totals[rare].sum())
+    if gone:
+        names = listed(every.values[rare], 5)
+        data.notes.tell(f"Left out {plural(gone, 'row')} with a label that is too rare to send: {names}.")
+    if _count(rare[every.codes], subject) < fewest:
         gone = 0
         if len(rows) < data.rows:
             # A sample always has the same size, or what it lacks would count those rows.
             spare = np.flatnonzero(every.codes == every.totals.argmax())
             kept[spare[: max(int(kept.sum()) - MOST_PER_CLIENT, 0)]] = False
-    names = dict(enumerate(column.class_names or ()))
-    classes = [_plain(names.get(value, value)) for value in every.values[common].tolist()]
+    name_of = dict(enumerate(column.class_names or ()))
+    classes = [_plain(name_of.get(value, value)) for value in every.values[common].tolist()]
     return Categories((np.cumsum(common) - 1.0)[every.codes[kept]], classes), np.flatnonzero(kept), gone
 
 
@@ -186,7 +193,7 @@ def _columns(
 ) -> tuple[dict[str, Levels | Categories | Wide], list[str]]:
     needed = data.label is None or data.schema.features
     variables, wide = sort_features(data, rows, "A survey") if needed else ([], [])
-    ids = [each.name for each in variables if data.table.named and _is_id(each)]
+    ids = [each.name for each in variables if data.table.named and _is_id(each, data, subject is None)]
     columns: dict[str, Levels | Categories | Wide] = {
         each.name: _single(each, subject, fewest) for each in variables if each.name not in ids
     }
@@ -200,8 +207,25 @@ def _columns(
     return {keys[key]: columns[keys[key]] for key in sorted(keys)}, sorted(ids)
 
 
-def _is_id(variable: Variable) -> bool:
-    return variable.ticks is None and looks_like_row_ids(variable.name, variable.values)
+def _is_id(variable: Variable, data: Data, may_be_subject: bool) -> bool:
+    """An id with many rows would pass for a common value, so its name counts too, unless a kind is given."""
+    name, known = variable.name, variable.values[~np.isnan(variable.values)]
+    if variable.ticks is not None or (known % 1).any() or data.known.by_name.get(name, Column(name)).kind:
+        return False
+    distinct = len(np.unique(known))
+    if not (
+        looks_like_row_ids(name, variable.values) or (distinct > 2 and _PERSONAL.fullmatch(name.strip()))
+    ):
+        return False
+    data.notes.tell(
+        f"Left out {name!r}, which looks like an id. To send it, give it a kind with {option('kinds')}."
+    )
+    if may_be_subject and distinct < 0.9 * len(known):
+        data.notes.warn(
+            f"The values of column {name!r} repeat. If they are patients or devices, name it with "
+            f"{option('subject')}: the limits then count those, and their rows do not look like skew."
+        )
+    return True
 
 
 def _single(variable: Variable, subject: Codes | None, fewest: int) -> Levels | Categories:

@@ -1,0 +1,56 @@
+"""Sites for the tests of a survey, and a way to run one."""
+
+import numpy as np
+import pandas as pd
+
+import fedskew as fs
+
+NAMES = ("north", "east", "south", "west")
+
+
+def patients(seed, rows=300):
+    """Rows of one law, whatever the seed. `ill` follows from the dose and the ward."""
+    rng = np.random.default_rng(seed)
+    dose, ward = rng.normal(size=rows), rng.choice(["day", "night", "acute"], rows)
+    ill = 2 * dose + (ward == "acute") + rng.logistic(size=rows) > 0
+    return pd.DataFrame(
+        {
+            "age": rng.integers(20, 90, rows),
+            "dose": dose,
+            "body weight": rng.normal(75, 12, rows).round(1),
+            "ward": ward,
+            "smokes": rng.random(rows) < 0.3,
+            "ill": np.where(ill, "yes", "no"),
+        }
+    )
+
+
+def equal_sites(rows=300):
+    return {name: patients(seed, rows) for seed, name in enumerate(NAMES)}
+
+
+def inverted(table):
+    return table.assign(ill=table.ill.map({"yes": "no", "no": "yes"}))
+
+
+def answers(survey, sites, **options):
+    """A site is a table, or a pair (x, y)."""
+    pairs = {name: site if isinstance(site, tuple) else (site,) for name, site in sites.items()}
+    return [fs.summarize(survey.request, *pair, client=name, **options) for name, pair in pairs.items()]
+
+
+def rounds(survey, sites, **options):
+    """The finished survey, and the summaries of each round."""
+    sent = []
+    while not survey.done:
+        sent.append(answers(survey, sites, **options))
+        survey = survey.receive(sent[-1])
+    return survey, sent
+
+
+def surveyed(sites, label="ill", **settings):
+    return rounds(fs.Survey(label, **settings), sites)[0].result
+
+
+def said(result):
+    return " ".join([*result.findings, *result.notes])
