@@ -1,4 +1,4 @@
-"""Run a page's examples in the current folder: its Python blocks, and the fedskew lines of its shell blocks.
+"""Run a page's examples in this folder: its Python blocks, and its shell blocks' fedskew lines and loops.
 
 It needs only fedskew, so that it can also check an installed copy: python doc_examples.py README.md
 """
@@ -21,10 +21,11 @@ def run_page(path):
         if language == "python":
             exec(compile(code, str(path), "exec"), vars(module))
             continue
-        for line in code.replace("\\\n", " ").splitlines():
-            if line.startswith("fedskew "):
-                command = [sys.executable, "-m", *shlex.split(line, comments=True)]
-                printed.append(subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout)
+        lines = re.findall(r"^fedskew .*|^for (?s:.*?)^done$", code.replace("\\\n", " "), re.MULTILINE)
+        for line in lines:
+            script = f'fedskew() {{ {shlex.quote(sys.executable)} -m fedskew "$@"; }}\n{line}'
+            command = ["bash", "-ec", script]
+            printed.append(subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout)
     return printed
 
 

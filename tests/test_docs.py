@@ -12,9 +12,7 @@ import fedskew as fs
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-WORKED_EXAMPLE = re.compile(
-    r"^```sh\nfedskew diagnose heart\.csv.*?^```output\n.*?^```", re.DOTALL | re.MULTILINE
-)
+WORKED_EXAMPLE = re.compile(r"^## A worked example\n.*?(?=^## )", re.DOTALL | re.MULTILINE)
 
 
 def check_examples(text, page):
@@ -33,8 +31,9 @@ def test_a_page_runs_and_shows_what_it_prints(page, tmp_path, monkeypatch):
         assert (page.parent / target).exists()
 
 
-def test_the_worked_example_on_the_heart_table(shared, tmp_path, monkeypatch):
-    (example,) = WORKED_EXAMPLE.findall("\n".join(page.read_text("utf-8") for page in PAGES))
+@pytest.mark.parametrize("page", ["diagnosis.md", "survey.md"])
+def test_the_worked_example_on_the_heart_table(page, shared, tmp_path, monkeypatch):
+    (example,) = WORKED_EXAMPLE.findall((ROOT / "docs" / page).read_text("utf-8"))
     (tmp_path / "heart.csv").symlink_to(shared / "heart.csv")
     monkeypatch.chdir(tmp_path)
     check_examples(example, tmp_path / "example.md")
