@@ -16,12 +16,14 @@ from diagnosis import DATA, alarmed, diagnose, draws, load, share
 import fedskew as fs
 
 
-def survey(x, y, client, seed, numeric=None, subject=None):
+def survey(x, y, client, seed, min_rows, numeric=None, subject=None):
     def site(request, name):
         rows = np.flatnonzero(client == name)
         own = x.iloc[rows] if isinstance(x, pd.DataFrame) else x[rows]
         who = None if subject is None else np.asarray(subject)[rows]
-        return fs.summarize(request, own, np.asarray(y)[rows], client=str(name), subject=who)
+        return fs.summarize(
+            request, own, np.asarray(y)[rows], client=str(name), subject=who, min_rows=min_rows
+        )
 
     study, names = fs.Survey(numeric=numeric, seed=seed), np.unique(client).tolist()
     while not study.done:
@@ -29,8 +31,8 @@ def survey(x, y, client, seed, numeric=None, subject=None):
     return study.result
 
 
-def both(x, y, client, seed, **options):
-    return survey(x, y, client, seed, **options), diagnose(x, y, client, seed, **options)
+def both(x, y, client, seed, min_rows=5, **options):
+    return survey(x, y, client, seed, min_rows, **options), diagnose(x, y, client, seed, **options)
 
 
 def agreement(x, y, client, seed, **options):
@@ -103,11 +105,11 @@ def small_clients(pool, seed):
     table("20 smaller clients, with no cause or one", HEAD, rows)
 
 
-def iid_trial(low, high, seed):
+def iid_trial(low, high, min_rows, seed):
     data, clients, rng = load(DATA[seed % 5]), 4 + seed % 17, draws("iid", low, high, seed)
     client = np.repeat(np.arange(clients), np.geomspace(low, high, clients).astype(int))
     x, y = data.take(rng.choice(len(data.y), len(client), replace=False))
-    return list(map(alarmed, both(x, y, client, seed)))
+    return list(map(alarmed, both(x, y, client, seed, min_rows)))
 
 
 def rare_trial(seed):
@@ -151,14 +153,15 @@ def false_alarms(pool, seed):
 
     curves = product(outcomes.CURVES, (False, True), (3, 30), (3, 5, 10), [seed])
     found = {
-        "IID, 200 rows a client": pool.starmap(iid_trial, runs(100, 200, 200)),
-        "IID, 200 to 2,000 rows": pool.starmap(iid_trial, runs(50, 200, 2000)),
-        "IID, with rare labels, categories, flags and gaps": pool.starmap(rare_trial, runs(100)),
+        "IID, 200 rows a client": pool.starmap(iid_trial, runs(60, 200, 200, 5)),
+        "IID, 200 to 2,000 rows": pool.starmap(iid_trial, runs(30, 200, 2000, 5)),
+        "IID, with rare labels, categories, flags and gaps": pool.starmap(rare_trial, runs(60)),
         "IID texts, 200 to 800 rows": pool.starmap(text_trial, runs(30)),
-        "2 to 12 rows a subject, with `subject=`": pool.starmap(subject_trial, runs(90)),
+        "2 to 12 rows a subject, with `subject=`": pool.starmap(subject_trial, runs(60)),
         "P(y\\|x) under strong covariate shift with a curved truth": pool.starmap(curved_trial, curves),
-        "IID, 30 to 1,000 rows": pool.starmap(iid_trial, runs(50, 30, 1000)),
-        "IID, 60 rows a client": pool.starmap(iid_trial, runs(50, 60, 60)),
+        "IID, 300 to 600 rows, with `min_rows=20`": pool.starmap(iid_trial, runs(30, 300, 600, 20)),
+        "IID, 30 to 1,000 rows": pool.starmap(iid_trial, runs(30, 30, 1000, 5)),
+        "IID, 60 rows a client": pool.starmap(iid_trial, runs(30, 60, 60, 5)),
     }
     rows = [[name, *map(share, np.array(hits).T)] for name, hits in found.items()]
     table(

@@ -204,18 +204,16 @@ def test_diagnose_a_split_with_its_shifts(shell):
 
 
 def test_the_demo_finds_each_kind_that_it_builds(shell):
-    rows = [
-        line.split(None, 1)
-        for line in shell("demo", "--out", "demo").stdout.splitlines()
-        if "-skew" in line or "same-" in line
-    ]
+    kinds, survey = shell("demo", "--out", "demo").stdout.split("Surveying")
+    rows = [line.split(None, 1) for line in kinds.splitlines() if "-skew" in line or "same-" in line]
+    assert survey.count("labelling") == 2
     assert len(rows) == 5
     assert all(built in found for built, found in rows)
     assert len(list(Path("demo").glob("*.png"))) == 5
     assert "--force" in shell.error("demo", "--out", "demo")
 
 
-@pytest.mark.parametrize("command", ["split", "show", "diagnose", "export", "demo"])
+@pytest.mark.parametrize("command", ["split", "show", "diagnose", "survey", "summarize", "export", "demo"])
 def test_help_teaches_by_example(shell, command):
     assert f"\n    fedskew {command} " in shell(command, "--help").stdout
 

@@ -263,7 +263,11 @@ def test_a_wrong_summary_is_refused_and_nothing_is_lost():
 def test_a_site_refuses_to_answer_from_other_data():
     sites, survey = equal_sites(), fs.Survey("ill")
     request, north = survey.receive(answers(survey, sites)).request, sites["north"]
-    for changed in (north[1:], north.assign(ill=north.ill.to_numpy()[::-1]), north.drop(columns="age")):
+    for changed in (
+        north[1:],
+        north.assign(ill=north.ill.to_numpy()[::-1]),
+        north.rename(columns={"age": "ag"}),
+    ):
         with pytest.raises(fs.FedSkewError, match="not the same as in round 1"):
             fs.summarize(request, changed, client="north")
     with pytest.raises(fs.FedSkewError, match="min_rows=5"):
@@ -287,3 +291,45 @@ def test_a_site_can_have_its_own_name_for_the_label():
     sites = equal_sites()
     renamed = {**sites, "east": (sites["east"].rename(columns={"ill": "krank"}), "krank")}
     assert surveyed(renamed).to_dict() == surveyed(sites).to_dict()
+
+
+@pytest.mark.parametrize("fewest", [10, 20])
+def test_a_higher_limit_invents_no_skew(fewest):
+    for seed in range(4):
+        rng = np.random.default_rng(seed)
+        x = rng.normal(size=(4, 200, 3))
+        sites = {k: (np.exp(x[k]), x[k, :, 0] > rng.normal(size=200)) for k in range(4)}
+        assert rounds(fs.Survey(), sites, min_rows=fewest)[0].result.causes == set()
+
+
+def test_the_last_round_is_repeated_only_if_a_site_that_left_has_shaped_the_models():
+    for change, again in ((inverted, True), (lambda x: x, False)):
+        survey, sites = fs.Survey("ill"), equal_sites()
+        sites["west"] = change(sites["west"])
+        for _ in range(2):
+            survey = survey.receive(answers(survey, sites))
+        del sites["west"]
+        with pytest.warns(fs.FedSkewWarning, match="no summary in round 3" + ".*again" * again):
+            survey = survey.receive(answers(survey, sites))
+        assert survey.done != again
+        result = rounds(survey, sites)[0].result
+        assert result.advice == "shared"
+        assert result.training["shared"].score == pytest.approx(
+            surveyed(sites).training["shared"].score, abs=0.02
+        )
+
+
+def test_yes_and_no_match_ones_and_zeros():
+    sites = {name: x.assign(smokes=1 * x.smokes) for name, x in equal_sites().items()}
+    sites["east"] = sites["east"].assign(smokes=np.where(sites["east"].smokes, "yes", "no"))
+    assert surveyed(sites).causes == set()
+
+
+def test_lone_vectors_under_other_names_are_compared_with_a_finding():
+    rng = np.random.default_rng(0)
+    sites = {
+        k: pd.DataFrame({n: list(rng.normal(size=(200, 80)))}) for k, n in enumerate(["clip", "clip", "vec"])
+    }
+    result = surveyed(sites, None)
+    assert result.causes == set()
+    assert "'clip' is compared with 'vec' at client 2" in said(result)

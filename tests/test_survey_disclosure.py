@@ -5,6 +5,7 @@ import re
 
 import numpy as np
 import pytest
+from scipy import sparse
 from surveying import answers, equal_sites, patients, rounds
 
 import fedskew as fs
@@ -231,3 +232,34 @@ def test_the_result_and_the_summary_say_what_was_withheld():
     assert "Rare labels cost 12 rows (1.0%), at east" in survey.result.notes[-1]
     assert "7 in 'ward'" in survey.result.notes[-1]
     assert "withholding 12 rows with a rare label" in str(sent[0][1])
+
+
+def test_a_request_gets_no_label_that_the_site_would_keep(tmp_path):
+    x = patients(0).assign(patient_id=np.arange(300) // 6)
+    x.to_csv(tmp_path / "a.csv", index=False)
+    with pytest.raises(fs.FedSkewError, match="which this site leaves out"):
+        fs.summarize(fs.Survey("ill").request, fs.read(tmp_path / "a.csv", ignore=["ill"]), client="a")
+    with pytest.raises(fs.FedSkewError, match="looks like an id"):
+        fs.summarize(fs.Survey("patient_id").request, x, client="a")
+
+
+def test_a_site_hears_of_a_column_that_may_be_meant_to_stay_out():
+    with pytest.warns(fs.FedSkewWarning, match="such as 'HIV_result'"):
+        fs.summarize(fs.Survey("ill", ignore=["hiv"]).request, patients(0).assign(HIV_result=1), client="a")
+
+
+@pytest.mark.parametrize("hold", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("width", [80, 1200])
+def test_one_value_of_a_vector_is_in_no_round(tmp_path, hold, width):
+    x = np.random.default_rng(0).poisson(0.3, (3, 200, width)).astype(np.float32)
+    x[0, :, 1], sent = 0, []
+    for rare, extreme in ((1.7345, 987654), (0, 5e9)):
+        x[0, 3, 1], x[0, 17, 0] = rare, extreme
+        sent.append(sent_by(0, {k: hold(x[k]) for k in range(3)}, tmp_path, fs.Survey()))
+    assert same_numbers(*sent)
+
+
+def test_four_far_values_are_cut_off_at_the_smallest_site(tmp_path):
+    x = np.append(np.linspace(-1, 1, 11), [98765] * 4)[:, None]
+    arrays = opened(fs.summarize(fs.Survey().request, x, client="a"), tmp_path / "a.npz")[1]
+    assert max(np.nanmax(a) for name, a in arrays.items() if name.endswith("means") and a.size) < 10

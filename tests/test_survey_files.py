@@ -80,8 +80,8 @@ def test_a_round_can_be_redone_for_a_late_site(shell, sites):
     first = answer(shell, 1)
     shell("survey", "study", *first[:3])
     stale = answer(shell, 2, names=NAMES[:3])
-    assert "--force" in shell.error("survey", "study", *first)
-    assert "west" in shell("survey", "study", *first, "--force").stdout
+    assert "--redo" in shell.error("survey", "study", *first, "--force")
+    assert "west" in shell("survey", "study", *first, "--redo").stdout
     assert "has since been replaced" in shell.error("survey", "study", *stale)
     assert "leaves out west" in shell("survey", "study", *answer(shell, 2, "--force")[:3]).stderr
 
@@ -136,12 +136,19 @@ def in_meta(old, new):
         ("meta", in_meta(b'"width": 1,', b'"width": "1",'), "makes no sense"),
         ("meta", in_meta(b'"is": "Settings"', b'"is": "Popen"'), "makes no sense"),
         ("smuggled", lambda _: npy(np.zeros(3)), "belongs to nothing"),
+        ("meta", in_meta(b'{"written_by"', b'{"hidden": 1, "written_by"'), "belongs to nothing"),
         ("format_version", lambda _: npy(np.array(2)), "Upgrade fedskew"),
     ],
 )
 def test_a_bad_request_is_refused_on_reading(third_request, tmp_path, name, content, message):
     with pytest.raises(fs.FedSkewError, match=message):
         fs.Request.load(with_entry(third_request, tmp_path / "bad.npz", name, content))
+
+
+def test_a_site_refuses_a_request_that_it_would_compute_differently(third_request, tmp_path):
+    later = with_entry(third_request, tmp_path / "a.npz", "meta", in_meta(b'"method": 1', b'"method": 2'))
+    with pytest.raises(fs.FedSkewError, match="Upgrade fedskew"):
+        fs.summarize(fs.Request.load(later), equal_sites()["north"], client="north")
 
 
 def test_any_damaged_byte_is_noticed_or_harmless(tmp_path):
@@ -168,8 +175,15 @@ def test_the_files_of_version_1_open_and_go_on(shell):
     for result in (survey.result, fs.Survey.load("survey-done.npz").result):
         assert (sorted(result.causes), result.advice) == (expected["causes"], expected["advice"])
         assert result.training["shared"].score == pytest.approx(expected["shared"], abs=1e-6)
-    again = fs.summarize(fs.Request.load("request-3.npz"), pd.read_parquet("a.parquet"), client="a")
-    assert (
-        fs.Survey.load("survey-3.npz").receive([again, fs.Summary.load("b-3.npz")]).result.causes
-        == result.causes
-    )
+
+
+@pytest.mark.parametrize("number", [1, 2, 3])
+def test_a_site_computes_what_it_did_under_method_1(number, tmp_path):
+    """If this fails after a deliberate change, raise METHOD, and add samples of the new method."""
+    request, rows = fs.Request.load(SAMPLES / f"request-{number}.npz"), pd.read_parquet(SAMPLES / "a.parquet")
+    fs.summarize(request, rows, client="a").save(tmp_path / "a.npz")
+    with np.load(tmp_path / "a.npz") as now, np.load(SAMPLES / f"a-{number}.npz") as then:
+        assert now.keys() == then.keys()
+        for name in (name for name in then if name.startswith("body.")):
+            scale = np.abs(np.nan_to_num(then[name])).max(initial=0)
+            np.testing.assert_allclose(now[name], then[name], rtol=1e-2, atol=1e-2 * scale)

@@ -22,7 +22,7 @@ def summarize(
         Path | None, typer.Option("--out", "-o", metavar="FILE", help="By default NAME-ROUND.npz.")
     ] = None,
     min_rows: Annotated[
-        int, typer.Option(metavar="N", help="Send nothing that rests on fewer rows, or subjects.")
+        int, typer.Option(metavar="N", help="Withhold values that fewer rows, or subjects, share.")
     ] = 5,
     subject: options.Subject = None,
     force: options.Force = False,

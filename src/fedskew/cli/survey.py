@@ -35,9 +35,10 @@ def survey(
     ] = None,
     as_json: options.Json = False,
     html: options.Html = None,
-    force: Annotated[
-        bool, typer.Option("--force", help="Redo a round, start again, or replace the report.")
+    redo: Annotated[
+        bool, typer.Option("--redo", help="Close an earlier round again, with these summaries.")
     ] = False,
+    force: Annotated[bool, typer.Option("--force", help="Replace the report, or start again.")] = False,
 ) -> None:
     """Diagnose sites whose rows cannot be pooled, in three rounds of files.
 
@@ -68,7 +69,7 @@ def survey(
                 "again, choose another folder, or give --force and no summaries."
             )
         now = fresh
-    now = _with_summaries(now, files, force) if files else now
+    now = _with_summaries(now, files, redo) if files else now
     if now is not before:
         now.save(folder / SURVEY_FILE, overwrite=True)
     _write_requests(now, folder)
@@ -91,18 +92,17 @@ def _same_settings(a: Survey, b: Survey) -> bool:
     return first == second
 
 
-def _with_summaries(survey: Survey, files: list[str], force: bool) -> Survey:
-    """The next survey. A closed round's summaries change nothing if they are the same, or else redo it."""
-    rounds, first = survey._study.rounds, Summary.load(files[0])._answer
-    closed = [each for each in rounds if each.answers and each.question.id == first.request]
-    if closed:
-        given = [(a.request, a.client, a.mark) for a in (Summary.load(file)._answer for file in files)]
-        if set(given) == {(a.request, a.client, a.mark) for a in closed[0].answers}:
-            LOG.info(f"The survey has these summaries of round {first.round} already.")
-            return survey
-        if force:
-            reopened = [*rounds[: closed[0].question.round - 1], replace(closed[0], answers=())]
-            survey = Survey._of(replace(survey._study, rounds=reopened))
+def _with_summaries(survey: Survey, files: list[str], redo: bool) -> Survey:
+    """The next survey. A closed round's summaries change nothing if they are the same."""
+    from fedskew.survey.coordinator.rounds import has_taken, reopened
+
+    first = Summary.load(files[0])._answer
+    late = survey.done or first.round < survey.request.round
+    if redo:
+        survey = Survey._of(reopened(survey._study, first.request))
+    elif late and has_taken(survey._study, (Summary.load(file)._answer for file in files)):
+        LOG.info(f"The survey has these summaries of round {first.round} already.")
+        return survey
     return survey.receive(map(Summary.load, files))
 
 

@@ -104,13 +104,13 @@ class UnequalSizes:
 class Mismatch:
     """A column of a survey that these clients lack, or hold in a form `here` where the rest hold another.
 
-    It counts as gaps where it is "absent" or of another "kind", and is used as it is in another "form". The
-    whole column is left out if it is "rare" (only these clients have it), if the kinds "clash", if it only
-    names the "site", or if all its categories are "unnamed".
+    It counts as gaps where it is "absent" or of another "kind", and is used as it is in another "form" or
+    under another "name". The whole column is left out if it is "rare" (only these clients have it), if the
+    kinds "clash", if it only names the "site", or if all its categories are "unnamed".
     """
 
     column: str
-    how: Literal["absent", "kind", "form", "rare", "clash", "site", "unnamed"]
+    how: Literal["absent", "kind", "form", "name", "rare", "clash", "site", "unnamed"]
     clients: Sequence[Any]
     here: str = ""
     elsewhere: str = ""

@@ -11,7 +11,7 @@ from fedskew.core.checks import check_flag, check_whole
 from fedskew.core.errors import FedSkewError
 from fedskew.core.files import PathLike, reading
 from fedskew.core.text import listed
-from fedskew.core.wording import either
+from fedskew.core.wording import either, option
 from fedskew.data.arguments import open_data, open_pair, unwrapped, with_label, with_role
 from fedskew.data.data import Data
 from fedskew.report.diagnosis import Diagnosis
@@ -184,7 +184,8 @@ class Survey:
         Returns
         -------
         Survey
-            With the next `request`, or `done`.
+            With the next `request`, or `done`. If a site that has shaped the models leaves in the last round,
+            that round is asked for again.
 
         Raises
         ------
@@ -207,7 +208,7 @@ class Survey:
             study = advanced(
                 self._study, map(named, [summaries] if isinstance(summaries, Summary) else summaries)
             )
-        warn_of_new_absences(study)
+        warn_of_new_absences(self._study, study)
         return self._of(study)
 
     @cached_property
@@ -246,7 +247,7 @@ class Survey:
 def summarize(
     request: Request, x: Any, y: Any = None, *, client: str | int, min_rows: int = 5, subject: Any = None
 ) -> Summary:
-    """Answer a survey's request at a site. No row leaves it, and nothing that few rows share.
+    """Answer a survey's request at a site. No row leaves it, and no value that few rows share.
 
     Parameters
     ----------
@@ -258,7 +259,8 @@ def summarize(
     client : str or int
         The site's name, the same in every round.
     min_rows : int
-        No count, sum or name is sent that rests on fewer rows, or subjects. No request can lower it.
+        Labels, categories and values that fewer rows or subjects share are withheld, though a rare
+        combination of common ones can show. No request can lower it.
     subject : optional
         Each row's patient or device, or their column if that is not the one that the request names.
 
@@ -273,7 +275,7 @@ def summarize(
     """
     from threadpoolctl import threadpool_limits
 
-    from fedskew.survey.checks import check_shapes
+    from fedskew.survey.checks import check_method, check_shapes
     from fedskew.survey.site.answer import answer
     from fedskew.survey.site.view import SMALLEST, view_of
 
@@ -282,10 +284,15 @@ def summarize(
     if isinstance(client, bool) or not isinstance(client, str | numbers.Integral) or not str(client).strip():
         raise FedSkewError(f"client is the site's name or number, not {listed([client])}.")
     question, fewest = request._question, check_whole("min_rows", min_rows)
+    check_method(question)
     with reading("The request", "one within the limits"):
         check_shapes(question)
     settings, data = question.settings, _with_label(x, y, question.settings.label)
     ignored = [name for name in settings.ignore if _own_name(data, name)]
+    if question.round == 1:
+        _tell_of_absent(data, settings.ignore)
+    if fewest == 1:
+        data.notes.tell(f"With {option('min_rows', 1)}, nothing is withheld: single values are sent.")
     data = with_role(data, (_own_name(data, name) for name in ignored), "ignored")
     subject = settings.subject if subject is None else subject
     if isinstance(subject, str):
@@ -309,6 +316,33 @@ def _own_name(data: Data, name: str) -> str | None:
     return name if name in data.table.own_names else own.get(key_of(name))
 
 
+def _check_may_send(data: Data, label: str) -> None:
+    """A request must not get, as its label, a column that the site would keep to itself."""
+    from fedskew.survey.site.view import names_people
+
+    said = data.known.by_name.get(label)
+    if data.known.label not in (None, data.table.label) or data.known.label == label:
+        return
+    if (ignored := said is not None and said.role == "ignored") or names_people(label):
+        why = "this site leaves out" if ignored else "looks like an id"
+        raise FedSkewError(
+            f"The request names {label!r} as the label, which {why}. To send it all the same, name it "
+            f"yourself with {either('y=', '--label')}."
+        )
+
+
+def _tell_of_absent(data: Data, ignore: Sequence[str]) -> None:
+    """A column that should stay out may have another name here, and would be sent."""
+    from fedskew.survey.messages import key_of
+
+    for name in (name for name in ignore if not _own_name(data, name)):
+        alike = [own for own in data.table.own_names if key_of(name) in key_of(own) and len(name) > 2]
+        (data.notes.warn if alike else data.notes.tell)(
+            f"The request leaves out {name!r}, which this site does not have. If it has another name here"
+            f"{f', such as {listed(alike, 3)}' * bool(alike)}, leave it out with {option('ignore')}."
+        )
+
+
 def _with_label(x: Any, y: Any, asked: str | None) -> Data:
     """The site's own word comes first, then the request's, then that of the data."""
     if y is not None or (data := unwrapped(x)) is None:
@@ -317,6 +351,7 @@ def _with_label(x: Any, y: Any, asked: str | None) -> Data:
             # The column that other sites use as their label must not become a feature here.
             data = with_role(data, [_own_name(data, asked)], "ignored")
     elif asked is not None and (own := _own_name(data, asked)):
+        _check_may_send(data, own)
         data = (
             with_label(data, own)
             if data.known.label in (None, data.table.label)

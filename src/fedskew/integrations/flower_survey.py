@@ -101,7 +101,8 @@ def answer_survey(
     client : str or int
         The site's name, the same in every round.
     min_rows : int
-        No count, sum or name is sent that rests on fewer rows, or subjects. The server cannot lower it.
+        Labels, categories and values that fewer rows or subjects share are withheld, though a rare
+        combination of common ones can show. The server cannot lower it.
     subject : optional
         Each row's patient or device, or their column if that is not the one that the survey names.
 

@@ -40,8 +40,8 @@ def _of_request(question: Question) -> Iterator[str]:
     yield f"This is the request of round {question.round} of {ROUNDS}. It is data, and runs nothing."
     yield f"It asks each site for {_ASKS[question.round]}."
     yield (
-        "It cannot change what a site withholds: that follows from the site's own limit, min_rows. The "
-        "site's summary can be shown in the same way before it is sent."
+        "It cannot lower the site's own limit, min_rows, or get a column that the site leaves out. Check "
+        "its label and its subject. The site's summary can be shown in the same way before it is sent."
     )
 
 

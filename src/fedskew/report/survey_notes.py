@@ -15,14 +15,19 @@ from fedskew.survey.messages import Study
 
 # Below so many rows a site, the survey agrees less often with a pooled diagnosis.
 _SMALL_SITES = 200
+_MANY_DROPPED = 0.03
 
 
-def warn_of_new_absences(study: Study) -> None:
+def warn_of_new_absences(before: Study, study: Study) -> None:
     """Name the sites that the round that has just closed leaves out."""
-    closed, maps = sum(bool(each.answers) for each in study.rounds), study.rounds[-1].question.maps
-    for finding in left_out(study.rounds, maps) if maps else ():
-        if finding.round == closed:
-            warn(sentence(finding))
+    known, now = (
+        [*left_out(s.rounds, m)] if (m := s.rounds[-1].question.maps) else [] for s in (before, study)
+    )
+    again = len(before.rounds) == len(study.rounds) and not study.rounds[-1].answers
+    why = " The models of round 3 rested on those sums, so the others are asked to answer that round again."
+    for finding in now:
+        if finding not in known:
+            warn(sentence(finding) + why * again)
 
 
 def survey_in_words(outcome: Outcome) -> Diagnosis:
@@ -69,6 +74,8 @@ def _of_cost(cost: Cost) -> Iterator[str]:
         share = cost.dropped.sum() / (cost.dropped + cost.rows).sum()
         rows = plural(int(cost.dropped.sum()), "row")
         yield f"Rare labels cost {rows} ({share:.1%}), at {named(where, 3)}."
+        if share > _MANY_DROPPED:
+            yield "So much can hide a difference, and can also make one."
     if cost.unnamed:
         parts = [
             f"{rows:,} in {name!r}" for name, rows in sorted(cost.unnamed.items(), key=lambda pair: -pair[1])

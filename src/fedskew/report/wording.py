@@ -46,6 +46,9 @@ def _labels(labels: Sequence[Any]) -> str:
     return f"the label{'s' * (len(labels) > 1)} {joined(labels)}"
 
 
+_NEARLY = {0.0: "few or none", 1.0: "all or nearly all"}
+
+
 def _share(share: float) -> str:
     """A percentage that is 0% or 100% only if the share is."""
     return "under 1%" if 0 < share < 0.005 else "over 99%" if 0.995 <= share < 1 else f"{share:.0%}"
@@ -82,7 +85,8 @@ def _of_column(finding: ColumnFinding, exact: bool) -> str:
             return f"is {'constant' if exact else 'constant or nearly so'}{always} at {where}"
         case "gaps":
             more = "more" if here > elsewhere else "less"
-            return f"is missing {more} at {where}: {_share(here)} missing{first}, against {_share(elsewhere)}"
+            a, b = (_share(s) if exact else _NEARLY.get(s, _share(s)) for s in (here, elsewhere))
+            return f"is missing {more} at {where}: {a} missing{first}, against {b}"
         case "sentinel":
             code, at = (
                 "one far-off date" if finding.is_date else f"{value:.6g}",
@@ -118,6 +122,7 @@ def _of_mismatch(finding: Mismatch) -> str:
         "absent": f"is absent at {where}, and counts as missing there",
         "kind": f"holds {here} at {where} but {elsewhere} elsewhere, and counts as missing there",
         "form": f"holds {here} at {where} but {elsewhere} elsewhere. They are compared as they are",
+        "name": f"is compared with {here!r} at {where}, as each site has just one column of that sort",
         "rare": f"is only at {where}, and is left out",
         "clash": f"holds {here} at some sites and {elsewhere} at others, and is left out",
         "site": "has one value at each site, as a site's name would, and is left out",

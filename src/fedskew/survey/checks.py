@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from fedskew.core.errors import FedSkewError
 from fedskew.diagnosis.features import NumberMap
 from fedskew.diagnosis.site.scores import Scores
 from fedskew.survey.glossary import GLOSSARY
-from fedskew.survey.messages import Answer, Census, Maps, Matrix, Question, Study, Totals
+from fedskew.survey.messages import METHOD, Answer, Census, Maps, Matrix, Question, Study, Totals
 from fedskew.survey.probes import probes_for
 
 # Each is above what the coordinator ever asks of a table of 10,000 columns.
@@ -59,6 +60,15 @@ def check_shapes(record: Question | Answer | Study) -> None:
             _need(square == (place.stop - place.start,) * 2, "its weights do not fit its features")
     else:
         _walk(record, {})
+
+
+def check_method(question: Question) -> None:
+    """Refuse to go on with a survey whose sums this release would compute in another way."""
+    if (method := question.settings.method) != METHOD:
+        advice = "Upgrade fedskew" if method > METHOD else "Use the release that it was started with"
+        raise FedSkewError(
+            f"This survey uses method {method}, and this fedskew has method {METHOD}. {advice}."
+        )
 
 
 def check_answer(answer: Answer, question: Question) -> None:

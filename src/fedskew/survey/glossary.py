@@ -38,6 +38,7 @@ GLOSSARY: dict[type, dict[str, Entry]] = {
         "subject": Entry("the column of the patient or device; limits then count those, and not rows"),
         "numeric": Entry("whether the label is a number; with none, its values decide"),
         "seed": Entry("the seed of the random features and the folds"),
+        "method": Entry("the version of the computation, which all parties must share"),
     },
     m.Member: {
         "client": Entry("the site's name"),
@@ -58,6 +59,7 @@ GLOSSARY: dict[type, dict[str, Entry]] = {
         "width": Entry("its numbers a row"),
         "as_fields": Entry("whether a vector's entries count as columns"),
         "as_block": Entry("whether it is reduced to principal components"),
+        "any_name": Entry("whether a site's only image, vector or text column counts, whatever its name"),
     },
     FeatureMap: {
         "aspects": Entry("what is taken from each column: its level, spread, gaps or one of its values"),
@@ -181,6 +183,7 @@ GLOSSARY: dict[type, dict[str, Entry]] = {
         "kind": Entry("what it holds"),
         "form": Entry("of what those are made"),
         "width": Entry("its numbers a row: pixels, entries, or hashed words"),
+        "sparse": Entry("whether most of those are 0, as with words"),
         "sketch": Entry("a sketch of how they vary"),
         "entries": Entry("each entry, sorted and cut into runs"),
     },

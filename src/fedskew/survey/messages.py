@@ -15,6 +15,8 @@ from fedskew.diagnosis.site.scores import Model, PooledMeans, Scores
 from fedskew.diagnosis.site.sums import Sums
 
 ROUNDS = 3
+# All parties must compute the same features. Raise this with any change to what a site makes of a request.
+METHOD = 1
 Name: TypeAlias = str | int
 Value: TypeAlias = str | bool | int | float
 ColumnKind: TypeAlias = Literal["number", "date", "category", "image", "vector", "text"]
@@ -35,6 +37,7 @@ class Settings:
     subject: str | None
     numeric: bool | None
     seed: int
+    method: int = METHOD
 
 
 @dataclass(frozen=True)
@@ -57,6 +60,7 @@ class AgreedColumn:
     width: int = 1
     as_fields: bool = False
     as_block: bool = False
+    any_name: bool = False
 
 
 @dataclass(frozen=True)
@@ -113,6 +117,7 @@ class Matrix:
     kind: ColumnKind
     form: str
     width: int
+    sparse: bool
     sketch: Sketch | None
     entries: Runs | None
 

@@ -3,6 +3,7 @@
 import io
 import json
 import math
+import re
 import zipfile
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import fields, is_dataclass
@@ -25,6 +26,7 @@ Record = TypeVar("Record", Question, Answer, Study)
 _HOLDS: dict[type, str] = {Question: "request", Answer: "summary", Study: "survey"}
 # Unpacked. A survey is the coordinator's own file, and grows with the sites.
 _MOST_BYTES = {"request": 256 << 20, "summary": 256 << 20, "survey": 16 << 30}
+_WRITER = re.compile(r"fedskew [\w.+]{1,30}")
 _hints = cache(get_type_hints)
 
 
@@ -110,12 +112,17 @@ def read(kind: type[Record], source: PathLike | bytes, name: str = "") -> Record
             raise FedSkewError(
                 f"{name} would unpack to {size >> 20:,} MB. A {wanted} may have {most >> 20:,}."
             )
-        arrays = {entry[:-4]: _array(archive, entry[:-4], most) for entry in archive.namelist()}
+        arrays: dict[str, Array] = {
+            entry[:-4]: _array(archive, entry[:-4], most) for entry in archive.namelist()
+        }
         del arrays["holds"], arrays["format_version"]
-        record: Record = _built(json.loads(arrays.pop("meta").item())["record"], kind, arrays)
-        if arrays:
+        meta: dict[str, Any] = json.loads(arrays.pop("meta").item())
+        record: Record = _built(meta.pop("record"), kind, arrays)
+        if _WRITER.fullmatch(meta["written_by"]):
+            del meta["written_by"]
+        if unseen := [*arrays, *meta]:
             # Whoever approves a file must be shown all that is in it.
-            raise ValueError(f"it has an entry {min(arrays)!r} that belongs to nothing")
+            raise ValueError(f"it has an entry {unseen[0]!r} that belongs to nothing")
         check_shapes(record)
         return record
 

@@ -13,9 +13,14 @@ ALLOWANCE, SITE_ALLOWANCE = 0.009, 0.06
 
 
 class BaseRates:
-    """A bias for each site, fitted together with one flexible curve. `residuals` are the shared model's."""
+    """A bias for each site, fitted together with one flexible curve. `residuals` are the shared model's.
 
-    def __init__(self, sites: Sites, penalty: Array, residuals: Contrast, shifted: bool) -> None:
+    `slack` is what withheld labels may add to each site's chi-square.
+    """
+
+    def __init__(
+        self, sites: Sites, penalty: Array, residuals: Contrast, shifted: bool, slack: Array | int = 0
+    ) -> None:
         self._sites, self._shifted = sites, shifted
         # A curve that is held back would leave its part to the biases.
         self._penalty = np.minimum(penalty / 10, sites.penalty(1, 1))
@@ -28,6 +33,7 @@ class BaseRates:
         )
         self._usual = float(self._noise.mean())
         self._dimensions = max(sites.label_dimensions, 1)
+        self._slack = slack * np.maximum(self._noise, self._usual) / self._dimensions
 
     def __call__(self, among: Mask) -> Comparison:
         """Compare the sites."""
@@ -39,7 +45,7 @@ class BaseRates:
         noise, whole = self._noise[among], sites.rows[among].sum() * variance
         chance = max(float(noise.mean()) * (count - 1), 1e-12)
         freedom = self._dimensions * max(count - 1, 1) * noise.mean() ** 2 / np.square(noise).mean()
-        saved = shared.penalised - free.penalised
+        saved = shared.penalised - free.penalised - self._slack[among].sum()
         p_value = float(
             chdtrc(freedom, max(saved - self._shifted * ALLOWANCE * free.squares, 0) / chance * freedom)
         )
@@ -49,6 +55,7 @@ class BaseRates:
         excess = np.square(sites.cross[:, 0] - sums @ shared.coefficients).sum(axis=1) / sites.rows
         telling = np.where(among, np.maximum(1 - leverage, 0.02), 1 / (1 + leverage))
         excess *= np.where(among, 1 / telling, telling)
+        excess -= self._slack
         own, left = np.maximum(self._noise, self._usual), free.squares / sites.rows[among].sum()
         beyond = np.maximum(excess - self._shifted * SITE_ALLOWANCE * sites.rows * left, 0)
         site_p = chdtrc(self._dimensions, beyond / own * self._dimensions)

@@ -43,13 +43,16 @@ def reversal(fits: Sequence[Fit], rows: Array, variance: float, misfit: Mask) ->
     return lambda among: Comparison.of_sites(site_p, effect, among)
 
 
-def weak_slopes(fits: Sequence[Fit], sites: Sites, overlap: Array) -> Test:
-    """Find sites whose labels follow the shared model much less than is usual, as noisy labels do."""
+def weak_slopes(fits: Sequence[Fit], sites: Sites, overlap: Array, run: Array | int = 0) -> Test:
+    """Find sites whose labels follow the shared model much less than is usual, as noisy labels do.
+
+    A site's table says less if its subjects enter it a whole `run` at a time.
+    """
     (slope, error, spread), rows, variance = _linear_slopes(fits, 1), sites.rows, sites.label_variance
     known = np.isfinite(slope)
     if fits[0].calibration is not None:
         tables = np.array([fit.calibration for fit in fits], np.float64)
-        tables *= (sites.subjects / rows)[:, None, None, None]
+        tables *= (sites.subjects / rows / (1 + np.square(run) / sites.subjects))[:, None, None, None]
         measures = [_logistic_slopes(tables[:, 0], tables[:, 1])]
     else:
         # A narrow range of labels flattens the slope too, but not that of the predictions on the labels.

@@ -32,10 +32,10 @@ class Concept:
     @cached_property
     def base_rates(self) -> Test:
         """The test of the sites' biases."""
-        penalty = self.models.trials[0].own_bias.penalty
-        return BaseRates(
-            self.evidence.sites, penalty, self.evidence.contrast("P(y|x)", "residual"), self.evidence.shifted
-        )
+        evidence, penalty = self.evidence, self.models.trials[0].own_bias.penalty
+        residuals, withheld = evidence.contrast("P(y|x)", "residual"), evidence.withheld
+        slack = withheld.label_slack if withheld and not evidence.layout.numeric else 0
+        return BaseRates(evidence.sites, penalty, residuals, evidence.shifted, slack)
 
     @cached_property
     def relation(self) -> Test:
@@ -103,7 +103,9 @@ class Concept:
     @cached_property
     def weak_slopes(self) -> Test:
         """The test for labels that follow the shared model weakly."""
-        return calibration.weak_slopes(self.evidence.fits, self.evidence.sites, self.evidence.overlap)
+        evidence = self.evidence
+        run = evidence.withheld.fewest - 1 if evidence.withheld else 0
+        return calibration.weak_slopes(evidence.fits, evidence.sites, evidence.overlap, run)
 
     @cached_property
     def trades(self) -> list[swaps.Trade]:

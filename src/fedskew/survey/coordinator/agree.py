@@ -13,8 +13,8 @@ from fedskew.diagnosis.coordinator.profiles import Numbers
 from fedskew.diagnosis.labels import MOST_CLASSES
 from fedskew.diagnosis.sample import has_units
 from fedskew.diagnosis.site.profile import Runs
-from fedskew.survey.coordinator.spellings import matched_values
 from fedskew.survey.messages import AgreedColumn, Census, ColumnKind, Matrix, Name, Tally, key_of
+from fedskew.survey.spellings import as_numbers, matched_values
 
 
 @dataclass(frozen=True)
@@ -38,9 +38,8 @@ class Held:
         """The column as numbers, if it is numbers or truth values."""
         if not isinstance(self.content, Tally):
             return self.content if isinstance(self.content, Runs) else None
-        if not self.content.values or any(isinstance(value, str) for value in self.content.values):
+        if (values := as_numbers(self.content.values)) is None:
             return None
-        values = np.array(self.content.values, np.float64)
         return Runs.of_values(np.sort(values), self.content.counts[np.argsort(values)])
 
     def as_tally(self) -> Tally | None:
@@ -76,8 +75,7 @@ def columns_held(sites: Mapping[Name, Census]) -> dict[str, dict[Name, Held]]:
         for name, tally in census.categories.items():
             held[key_of(name)][site] = Held(name, "category", tally)
         for name, matrix in census.matrices.items():
-            usual = names.most_common(1)[0][0] if lone else name
-            held[key_of(usual)][site] = Held(usual, matrix.kind, matrix)
+            held[key_of(names.most_common(1)[0][0] if lone else name)][site] = Held(name, matrix.kind, matrix)
     return {key: held[key] for key in sorted(held)}
 
 
@@ -100,7 +98,7 @@ def agree_on_label(sites: Mapping[Name, Census]) -> AgreedColumn | None:
         return AgreedColumn("label", "number")
     tallies = {site: label.content for site, label in held.items() if isinstance(label.content, Tally)}
     numbers = [site for site in held if site not in tallies]
-    if numbers and all(held[site].as_runs() for site in tallies):
+    if numbers and not any(isinstance(value, str) for each in tallies.values() for value in each.values):
         raise FedSkewError(
             f"The label looks like a number at {joined(numbers)}, and like classes at "
             f"{joined(list(tallies))}. Start a new survey, and say which it is with "
@@ -141,7 +139,8 @@ def agree_on_column(held: Mapping[Name, Held], sites: int) -> AgreedColumn | Non
         return column
     entries = [matrix.entries for matrix in matrices if matrix.entries]
     is_table = bool(entries) and has_units(Numbers(entries).deviation)
-    return AgreedColumn(name, column.kind, (), column.width, as_fields=bool(entries), as_block=not is_table)
+    any_name = len({key_of(each.name) for each in held.values()}) > 1
+    return AgreedColumn(name, column.kind, (), column.width, bool(entries), not is_table, any_name)
 
 
 def names_the_site(held: Mapping[Name, Held]) -> bool:

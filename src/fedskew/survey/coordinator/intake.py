@@ -20,7 +20,7 @@ def accepted(study: Study, summaries: Iterable[tuple[str, Answer]]) -> Iterator[
         if study.rounds[-1].answers or answer.round != question.round:
             now = "is finished" if study.rounds[-1].answers else f"is waiting for round {question.round}"
             redo = either(
-                "give all its summaries to the survey as it was then", "give all its summaries with --force"
+                "give all its summaries to the survey as it was then", "give all its summaries with --redo"
             )
             raise FedSkewError(
                 f"{name} is of round {answer.round}, but the survey {now}. To redo a round, {redo}."

@@ -20,9 +20,11 @@ def left_out(rounds: Sequence[Round], maps: Maps) -> Iterator[LeftOut]:
         elif answer.client not in members:
             why["features" if has_label(answer.body, maps.label) else "label"].append(answer.client)
     yield from (LeftOut(why[reason], reason) for reason in ("small", "label", "features") if why[reason])
-    for each in rounds[1:]:
-        answered = {answer.client for answer in each.answers}
-        if silent := [m.client for m in each.question.members if answered and m.client not in answered]:
+    for before, each in pairwise(rounds):
+        # The last round can be open a second time, without the sites that left it.
+        staying = {one.client for one in each.answers or each.question.members}
+        asked = [answer.client for answer in before.answers if answer.client in members]
+        if silent := [client for client in asked if client not in staying]:
             yield LeftOut(silent, "silent", each.question.round)
 
 
@@ -51,6 +53,8 @@ def mismatches(sites: Mapping[Name, Census], members: Sequence[Name], maps: Maps
             continue
         if absent := [site for site in members if site not in held]:
             yield Mismatch(column.name, "absent", absent)
+        for name in sorted({each.name for each in held.values() if key_of(each.name) != key}):
+            yield Mismatch(column.name, "name", [site for site in held if held[site].name == name], name)
         usual = next((form for form, _ in forms.most_common() if _fitting(filled, form, column)), "")
         for form in (form for form in forms if form != usual):
             odd = [site for site, each in filled.items() if _form(each) == form]

@@ -15,9 +15,11 @@ from fedskew.core.wording import option
 from fedskew.diagnosis.coordinator.choose_maps import label_means, map_features, map_labels
 from fedskew.diagnosis.coordinator.pooling import combine, fit_models
 from fedskew.diagnosis.coordinator.profiles import Profiles, gather
-from fedskew.diagnosis.coordinator.ridge import Sites
+from fedskew.diagnosis.coordinator.ridge import Sites, solve
+from fedskew.diagnosis.result import NEGLIGIBLE
 from fedskew.diagnosis.rows import Layout
 from fedskew.diagnosis.site.scores import PooledMeans
+from fedskew.survey.checks import check_method
 from fedskew.survey.coordinator.agree import agree_on_columns, agree_on_label, has_label
 from fedskew.survey.coordinator.align import fitting, is_lumped, layout_of, profiles_of, without_scatter
 from fedskew.survey.coordinator.intake import accepted
@@ -29,6 +31,7 @@ from fedskew.survey.messages import (
     Answer,
     Census,
     Maps,
+    Matrix,
     Member,
     Name,
     Pooled,
@@ -55,6 +58,7 @@ def started(settings: Settings) -> Study:
 def advanced(study: Study, summaries: Iterable[tuple[str, Answer]]) -> Study:
     """The study after its open round. Each summary comes with the name by which messages speak of it."""
     question, answers = study.rounds[-1].question, []
+    check_method(question)
     sketches = Sketches(question.settings.seed)
     for answer in accepted(study, summaries):
         if isinstance(answer.body, Census):
@@ -62,12 +66,45 @@ def advanced(study: Study, summaries: Iterable[tuple[str, Answer]]) -> Study:
             answer = replace(answer, body=without_scatter(answer.body))
         answers.append(answer)
     answers.sort(key=lambda answer: (isinstance(answer.client, str), answer.client))
-    _need_two([answer.client for answer in answers if answer.body], "with enough rows has answered")
+    _need_two([answer.client for answer in answers if answer.body], "has answered with enough rows")
     rounds = [*study.rounds[:-1], Round(question, answers)]
-    if question.round == ROUNDS:
-        return Study(rounds)
-    following = _third(rounds) if question.maps else _second(question, answers, sketches)
-    return Study([*rounds, Round(following)])
+    if question.round < ROUNDS:
+        following = _third(rounds, answers) if question.maps else _second(question, answers, sketches)
+        return Study([*rounds, Round(following)])
+    if len(answers) < len(question.members) and _swayed_by_leavers(rounds):
+        return Study([*rounds[:-1], Round(_third(rounds[:-1], answers))])
+    return Study(rounds)
+
+
+def reopened(study: Study, request: str) -> Study:
+    """The study as it was before the round of this request was closed, if there is such a round."""
+    for number, each in enumerate(study.rounds):
+        if each.question.id == request:
+            return Study([*study.rounds[:number], Round(each.question)])
+    return study
+
+
+def has_taken(study: Study, answers: Iterable[Answer]) -> bool:
+    """Whether a round was closed with just these summaries."""
+    given = {(each.request, each.client, each.mark) for each in answers}
+    return any(given == {(a.request, a.client, a.mark) for a in each.answers} for each in study.rounds)
+
+
+def _swayed_by_leavers(rounds: Sequence[Round]) -> bool:
+    """Whether sites that left in the last round have moved the shared model so far that it would mislead."""
+    question = rounds[-1].question
+    if not (question.maps and question.pooled and question.pooled.trial):
+        return False
+    gathered, shared = Gathered.of(rounds, question.maps), question.pooled.trial.shared
+    sites = gathered.combined(rounds[1], question.maps, question.pooled.covariance)[0]
+    theirs = sites.moments(sites.everyone)
+    without = solve(theirs, shared.penalty)
+    moved = solve(shared.moments, shared.penalty).coefficients - without.coefficients
+    left = 1 - sites.rows.sum() / shared.moments.gram[0, 0]
+    chance = 2 * left * without.freedom / sites.subjects.sum() * without.squares
+    return bool(
+        np.vdot(moved, theirs.gram @ moved) - chance > NEGLIGIBLE * sites.label_variance * sites.rows.sum()
+    )
 
 
 def _need_two(sites: Sequence[Name], doing: str) -> None:
@@ -152,15 +189,24 @@ def _second(first: Question, answers: Sequence[Answer], sketches: Sketches) -> Q
     probes = [probes_for(column.width, settings.seed) for column, _ in blocks]
     # The map comes out up to a tenth wider than it is asked to.
     features = map_features(profiles, gathered.layout, probes, rng, widest * 9 // 10)
+    # A small site cuts off more rare words than a large one, so what the components leave is not compared.
+    sparse = (
+        any(isinstance(h.content, Matrix) and h.content.sparse for h in each.values()) for _, each in blocks
+    )
+    reduced = [
+        replace(each, rest=each.rest * (not s)) for each, s in zip(features.components, sparse, strict=True)
+    ]
+    features = replace(features, components=reduced)
     labels = map_labels(profiles, stream(settings.seed, "labels"))
     who = [Member(each.client, each.mark, each.min_rows) for each in answers if each.client in members]
     excused = [each.client for each in answers if each.client not in members]
     return Question(settings, new_id(), who, Maps(columns, label, features, labels), None, excused)
 
 
-def _third(rounds: Sequence[Round]) -> Question:
-    second = rounds[-1].question
+def _third(rounds: Sequence[Round], staying: Sequence[Answer]) -> Question:
+    second, clients = rounds[-1].question, {answer.client for answer in staying}
     assert second.maps is not None
+    rounds = [rounds[0], Round(second, [answer for answer in rounds[-1].answers if answer.client in clients])]
     gathered, maps = Gathered.of(rounds, second.maps), second.maps
     shorts = [answer.body.sums.moments for answer in rounds[-1].answers if isinstance(answer.body, Totals)]
     covariance = within_sites(shorts, maps.features.width)

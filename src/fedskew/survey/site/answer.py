@@ -8,10 +8,11 @@ import numpy as np
 
 from fedskew.core.errors import FedSkewError
 from fedskew.core.files import reading
-from fedskew.core.streams import stream
+from fedskew.core.streams import key, stream
 from fedskew.core.text import joined
 from fedskew.core.types import Array
 from fedskew.core.wording import option
+from fedskew.diagnosis.coarse import spread_out
 from fedskew.diagnosis.rows import SiteRows
 from fedskew.diagnosis.site.scores import Scores, scores
 from fedskew.diagnosis.site.sums import Moments, sums
@@ -19,6 +20,12 @@ from fedskew.survey.gram import allowed, completed, priority, shortened
 from fedskew.survey.messages import AgreedColumn, Answer, Maps, Member, Name, Pooled, Question, Totals, key_of
 from fedskew.survey.site.census import census
 from fedskew.survey.site.view import Categories, Levels, View, Wide
+from fedskew.survey.spellings import as_numbers
+
+# A column is tested by its level, spread and gaps, and by up to 100 of its values.
+_ASPECTS_A_COLUMN = 106
+# Room for the columns that only other sites have.
+_SPARE_CELLS = 20_000_000
 
 
 def answer(
@@ -39,6 +46,7 @@ def answer(
             "is read have changed. Use the same file and options, or have the coordinator redo round 1."
         )
     with reading("The request", "one that fits this site"), np.errstate(all="ignore"):
+        _check_width(view, maps)
         site = _site_rows(view, maps)
         if question.pooled is None:
             return Answer(*head, _totals(site, maps))
@@ -50,11 +58,20 @@ def _member(question: Question, client: Name, fewest: int) -> Member:
     if client not in members:
         raise FedSkewError(
             f"{client} is not among the sites of round {question.round}, which are "
-            f"{joined(list(members), 8)}. Use the name that this site gave in round 1."
+            f"{joined(list(members), 8)}. Use the name that this site gave in round 1, or ask the "
+            "coordinator whether the site has been left out."
         )
     if (before := members[client].min_rows) != fewest:
         raise FedSkewError(f"{client} answered round 1 with {option('min_rows', before)}. Keep to that.")
     return members[client]
+
+
+def _check_width(view: View, maps: Maps) -> None:
+    """The site makes an array of its rows times these, so they must be in proportion to its own columns."""
+    own = sum(len(column.entries) if isinstance(column, Wide) else 1 for column in view.columns.values())
+    asked = len(maps.features.aspects.field) + sum(c.width if c.as_fields else 1 for c in maps.columns)
+    if asked * view.rows > _SPARE_CELLS + _ASPECTS_A_COLUMN * own * view.rows:
+        raise ValueError(f"it asks for {asked:,} numbers a row, from {own:,} columns")
 
 
 def _totals(site: SiteRows, maps: Maps) -> Totals:
@@ -88,17 +105,18 @@ def _site_rows(view: View, maps: Maps) -> SiteRows:
     for wanted in maps.columns:
         column = own.get(key_of(wanted.name))
         if not (wanted.as_fields or wanted.as_block):
+            if isinstance(column, Levels) and wanted.kind != "category":
+                column = replace(column, values=_spread(column, view, key_of(wanted.name)))
             values.append(_values(column, wanted, rows))
             continue
-        # A lone image, vector or text column goes by any name.
-        column = wide[0] if len(wide) == 1 and wanted.name not in own and _lone(maps) else column
+        column = wide[0] if wanted.any_name and len(wide) == 1 else column
         if not isinstance(column, Wide) or (column.kind, column.matrix.shape[1]) != (
             wanted.kind,
             wanted.width,
         ):
             column = None
         if wanted.as_fields:
-            entries = [each.values for each in column.entries] if column else []
+            entries = [_spread(each, view, j) for j, each in enumerate(column.entries)] if column else []
             values += entries or [np.full((rows, wanted.width), np.nan)]
         if wanted.as_block:
             mean = maps.features.components[len(blocks)].mean
@@ -113,8 +131,8 @@ def _site_rows(view: View, maps: Maps) -> SiteRows:
     return SiteRows(np.column_stack(values), blocks, y, view.subject, view.fewest)
 
 
-def _lone(maps: Maps) -> bool:
-    return sum(column.as_fields or column.as_block for column in maps.columns) == 1
+def _spread(column: Levels, view: View, name: str | int) -> Array:
+    return spread_out(column.values, column.exact, view.subject, key(0, "spread", name))
 
 
 def _values(column: Levels | Categories | Wide | None, wanted: AgreedColumn, rows: int) -> Array:
@@ -136,6 +154,6 @@ def _values(column: Levels | Categories | Wide | None, wanted: AgreedColumn, row
             gaps[known] = np.array(
                 [*(code_of.get(n, len(wanted.values)) for n in names), len(wanted.values)]
             )[codes]
-    elif wanted.kind == "number" and not any(isinstance(name, str) for name in names):
-        gaps[known] = np.array([*names, np.nan], np.float64)[codes]
+    elif wanted.kind == "number" and (numbers := as_numbers(names)) is not None:
+        gaps[known] = np.append(numbers, np.nan)[codes]
     return gaps

@@ -7,7 +7,6 @@ import numpy as np
 
 from fedskew.core.types import Array
 from fedskew.data.sparse import is_sparse
-from fedskew.diagnosis.coarse import fenced, holders
 from fedskew.diagnosis.site.profile import RUNS, Runs, sketch_of
 from fedskew.diagnosis.site.subjects import subject_sizes
 from fedskew.survey.gram import allowed
@@ -62,17 +61,10 @@ def _runs_of(column: Levels) -> Runs:
 
 
 def _matrix(column: Wide, view: View, seed: int) -> Matrix:
-    """A pixel or a word that few rows have would show in the mean, and carry those rows into the sketch."""
     matrix, width = column.matrix, column.matrix.shape[1]
-    if is_sparse(matrix):
-        cells = matrix.tocoo()
-        common = holders(cells.col, None if view.subject is None else view.subject[cells.row], width)
-        matrix = matrix.multiply(common >= view.fewest).tocsr()
-        matrix.eliminate_zeros()
-    else:
-        matrix = fenced(matrix, view.subject, view.fewest)
     sketch = sketch_of(matrix, probes_for(width, seed)[:, : allowed(view.rows)], column.kind == "text")
     if sketch.used is not None:
         nearly_all = view.rows - sketch.used < view.fewest * subject_sizes(view.rows, view.subject).max()
         sketch = replace(sketch, used=np.where(nearly_all, view.rows, sketch.used))
-    return Matrix(column.kind, column.form, width, sketch, _runs(column.entries) if column.entries else None)
+    entries = _runs(column.entries) if column.entries else None
+    return Matrix(column.kind, column.form, width, is_sparse(matrix), sketch, entries)

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from fedskew.core.arrays import chunks
 from fedskew.core.encode import Coded, encode
 from fedskew.core.errors import FedSkewError
 from fedskew.core.streams import stream, uniform_at
@@ -24,7 +25,7 @@ from fedskew.data.infer import ID_NAME
 from fedskew.data.labels import has_unlabelled, need_single, read_labels
 from fedskew.data.schema import Column
 from fedskew.data.sparse import is_sparse
-from fedskew.diagnosis.coarse import coarsened, holders
+from fedskew.diagnosis.coarse import coarsened, fenced, holders
 from fedskew.diagnosis.labels import MOST_CLASSES, check_numbers, looks_numeric
 from fedskew.diagnosis.repeats import looks_like_row_ids
 from fedskew.diagnosis.sample import MOST_ENTRIES, MOST_PER_CLIENT, without_gaps
@@ -39,7 +40,7 @@ SMALLEST = 3
 _CLASS_RANGE = 30
 _PERSONAL = re.compile(
     rf"{ID_NAME.pattern}|(?i:(patient|subject|person|user|customer|case)([_ .-]?(id|no|nr|num|number|code))?"
-    r"|(.*[_ .-])?(mrn|ssn|e-?mail)|(first|last|full|sur|patient|user)?[_ .-]?name)"
+    r"|(.*[_ .-])?(mrn|ssn|e-?mail|(tele)?phone)|(first|last|full|sur|patient|user)?[_ .-]?name)"
 )
 
 
@@ -86,10 +87,13 @@ class View:
     def mark(self, survey: str) -> str:
         """A hash, by which a site can tell that it answers a later round from the same rows."""
         digest = hashlib.blake2b(survey.encode(), digest_size=16)
-        for column in filter(None, [self.label, *self.columns.values()]):
-            held = column.matrix if isinstance(column, Wide) else column.values
-            digest.update(np.ascontiguousarray(held.data if is_sparse(held) else held).data)
-            digest.update(repr(column.names if isinstance(column, Categories) else None).encode())
+        for name, column in [*[("", self.label)] * (self.label is not None), *self.columns.items()]:
+            assert column is not None
+            held: Any = column.matrix if isinstance(column, Wide) else column.values
+            for array in (held.data, held.indices, held.indptr) if is_sparse(held) else (held,):
+                digest.update(np.ascontiguousarray(array).data)
+            names = column.names if isinstance(column, Categories) else None
+            digest.update(repr((key_of(name), names, getattr(column, "is_date", None))).encode())
         digest.update(b"" if self.subject is None else self.subject.astype(np.int64).data)
         return digest.hexdigest()
 
@@ -207,15 +211,18 @@ def _columns(
     return {keys[key]: columns[keys[key]] for key in sorted(keys)}, sorted(ids)
 
 
+def names_people(column: str) -> bool:
+    """Whether a column's name says that it holds ids."""
+    return bool(_PERSONAL.fullmatch(column.strip()))
+
+
 def _is_id(variable: Variable, data: Data, may_be_subject: bool) -> bool:
     """An id with many rows would pass for a common value, so its name counts too, unless a kind is given."""
     name, known = variable.name, variable.values[~np.isnan(variable.values)]
     if variable.ticks is not None or (known % 1).any() or data.known.by_name.get(name, Column(name)).kind:
         return False
     distinct = len(np.unique(known))
-    if not (
-        looks_like_row_ids(name, variable.values) or (distinct > 2 and _PERSONAL.fullmatch(name.strip()))
-    ):
+    if not (looks_like_row_ids(name, variable.values) or (distinct > 2 and names_people(name))):
         return False
     data.notes.tell(
         f"Left out {name!r}, which looks like an id. To send it, give it a kind with {option('kinds')}."
@@ -259,16 +266,28 @@ def _categories(values: Array, names: Array, subject: Codes | None, fewest: int)
 
 
 def _wide(data: Data, column: Column, rows: Rows, subject: Codes | None, fewest: int) -> Wide:
+    """A pixel, word or extreme that few rows have would carry those rows into the sums, and is cut off."""
     if column.kind == "text":
-        return Wide("text", "words", as_matrix(data, column, rows, stream(0, "hashing")))
+        words = as_matrix(data, column, rows, stream(0, "hashing"))
+        return Wide("text", "words", _fenced_sparse(words, subject, fewest))
     first = read_numbers(data, column, rows[:1])
     if column.kind == "image" and is_picture(np.asarray(first[0])):
         matrix, form = common_form(data, column, rows)
-        return Wide("image", form, matrix)
+        return Wide("image", form, fenced(matrix, subject, fewest))
     matrix = as_matrix(data, column, rows, stream(0, "hashing"))
     form = plural(first.shape[1] if is_sparse(first) else np.size(first[0]), "value")
     if is_sparse(matrix):
-        return Wide("vector", form, matrix)
-    tested = matrix.T.astype(np.float64) if matrix.shape[1] <= MOST_ENTRIES else ()
-    entries = [_levels(values, subject, fewest) for values in tested]
-    return Wide("vector", form, without_gaps(matrix).astype(np.float32), entries)
+        return Wide("vector", form, _fenced_sparse(matrix, subject, fewest))
+    if matrix.shape[1] > MOST_ENTRIES:
+        return Wide("vector", form, fenced(without_gaps(matrix).astype(np.float32), subject, fewest))
+    entries = [_levels(values, subject, fewest) for values in matrix.T.astype(np.float64)]
+    coarse = np.column_stack([each.values for each in entries])
+    return Wide("vector", form, without_gaps(coarse).astype(np.float32), entries)
+
+
+def _fenced_sparse(matrix: Any, subject: Codes | None, fewest: int) -> Any:
+    from scipy.sparse import csc_array, hstack
+
+    columns = csc_array(matrix)
+    blocks = (columns[:, part].toarray() for part in chunks(matrix.shape[1], 256))
+    return hstack([csc_array(fenced(block, subject, fewest)) for block in blocks]).tocsr()

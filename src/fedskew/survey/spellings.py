@@ -20,6 +20,12 @@ def _folded(value: Value) -> str | float:
     return text
 
 
+def as_numbers(values: Sequence[Value]) -> list[float] | None:
+    """Categories as distinct numbers, if each is a number or a truth value, however it is spelled."""
+    numbers = [number for number in map(_folded, values) if isinstance(number, float)]
+    return numbers if len(set(numbers)) == len(values) > 0 else None
+
+
 def matched_values(tallies: Sequence[Tally], most: int) -> list[list[Value]]:
     """The `most` commonest categories in sorted order, each as its spellings with the usual one first.
 
