@@ -185,13 +185,18 @@ def map_features(
     if widest is not None:
         most, room = min(most, max(3 * widest // 4, 1)), min(room, widest)
     usable = in_model & (aspects.aspect != Aspect.SPREAD) & (rank < _TESTED_CATEGORIES)
+    spreads = in_model & (aspects.aspect == Aspect.SPREAD)
+    if widest is not None and 16 * spreads.sum() > room - usable.sum() and (usable | spreads).sum() <= most:
+        # There is no room for a curve along each column. Its distance from the middle is the cheapest bend.
+        usable |= spreads
     modelled = np.flatnonzero(usable if usable.sum() <= most else usable & (rank < _MODELLED_CATEGORIES))
     centre, apart = _between(by_site, profiles.rows)
     is_level, share = aspects.aspect[modelled] == Aspect.LEVEL, centre[modelled]
+    is_spread = aspects.aspect[modelled] == Aspect.SPREAD
     # An indicator weighs as much as a number, and so does a block's first component.
     weights, variances = (
-        [np.where(is_level, 1, np.sqrt(2))],
-        [np.where(is_level, 1, share * (1 - share) + 0.01)],
+        [np.select([is_level, is_spread], [1, 0.5], np.sqrt(2))],
+        [np.select([is_level, is_spread], [1, 1 - 2 / np.pi], share * (1 - share) + 0.01)],
     )
     components, differences = [], [apart[:, modelled]]
     for sketch, probe, means in zip(profiles.sketches, probes, profiles.block_means, strict=True):

@@ -6,7 +6,7 @@ takes away from a test's statistic is not held against the sites.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -66,8 +66,6 @@ class Withheld:
         seen = _excess(table, table * (table - unit), rows)
         full = _excess(table + hidden, table * (table - unit) + pairs, rows)
         slack = np.sum((seen - full) * hidden.any(axis=0), axis=1)
-        # The pool is a value too, which the hidden rows have made larger.
-        slack += _excess(pool[:, None], (pool * (pool - self._unit))[:, None], rows)[:, 0] * hidden.any()
         return Hidden(values, hidden, np.maximum(slack, 0))
 
     def _of_numbers(self, numbers: Numbers, column: int) -> Hidden:
@@ -82,7 +80,10 @@ class Withheld:
         tallies = self.profiles.categories[column]
         table = np.array([np.bincount(codes.astype(np.int64), rows, named + 1) for codes, rows in tallies])
         common = np.argsort(-table[:, :-1].sum(axis=0), kind="stable")[:_CATEGORIES]
-        return self._hidden(common, table[:, common], table[:, -1])
+        hidden, pool = self._hidden(common, table[:, common], table[:, -1]), table[:, -1:]
+        # The unnamed rows are a value too, which the hidden rows have made larger.
+        more = _excess(pool, pool * (pool - self._unit[:, None]), self.profiles.rows[:, None])[:, 0]
+        return replace(hidden, slack=np.maximum(hidden.slack + more * hidden.rows.any(), 0))
 
     @cached_property
     def _fields(self) -> list[tuple[Hidden, Hidden]]:
