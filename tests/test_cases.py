@@ -161,10 +161,8 @@ def test_noise_read_twice(digits):
 
 
 def test_disjoint_mixes_are_at_the_largest_distance():
-    from fedskew.core import distances
-
-    p, q = np.array([1.0, 0.0]), np.array([0.0, 1.0])
-    assert [f(p, q) for f in (distances.hellinger, distances.total_variation, distances.jensen_shannon)] == [
+    far = fs.measure(fs.Partition.from_indices([[0], range(1, 100_000)], [0] + [1] * 99_999)).per_client
+    assert [round(far[name][0], 2) for name in ("hellinger", "total_variation", "jensen_shannon")] == [
         1,
         1,
         1,

@@ -36,8 +36,9 @@ SCHEMES = {
     "weights": lambda n, c, k: fs.Weights(1 + 9 * np.eye(k, c)),
     "natural": lambda n, c, k: fs.Natural(np.arange(n) % (3 * k)),
     "sorted": lambda n, c, k: fs.Sorted(np.arange(n) % 17, 0.7),
+    "nested": lambda n, c, k: fs.Nested(np.arange(n) % (2 - k % 2), fs.Dirichlet(0.3), k // (2 - k % 2)),
 }
-PINNED = ("label-groups", "classes-per-client", "classes-per-client-alpha", "natural")
+PINNED = ("label-groups", "classes-per-client", "classes-per-client-alpha", "natural", "nested")
 LAWS = [None, fs.Equal(), fs.DirichletSizes(0.3), fs.LogNormal(1.5), fs.PowerLaw(1.2)]
 every_scheme = pytest.mark.parametrize("name", SCHEMES)
 quick = settings(max_examples=25, deadline=None, derandomize=True, database=None)
@@ -153,6 +154,70 @@ def test_the_saved_file_and_the_recipe_give_the_split_back(name, tmp_path):
     assert recipe == part.recipe
     assert fs.partition(y, recipe) == part
     assert fs.partition(y, replace(recipe, seed=4)) != part
+
+
+@every_scheme
+@pytest.mark.filterwarnings("ignore:The (test|val) part is empty")
+@quick
+@given(requests())
+def test_a_validation_part_and_unseen_clients_move_no_row(name, case):
+    y, options = case
+    plain = split(name, y, **options, test=0.2)
+    full = split(name, y, **options, test=0.2, val=0.15, unseen=0.3 * (options["clients"] > 1))
+    assert (full, full.test) == (plain, plain.test)
+    assert np.array_equal(full.train.counts + full.val.counts, plain.train.counts)
+    assert np.abs(full.val.sizes - 0.15 * full.sizes).max() <= 1
+    assert sorted([*full.seen, *full.unseen]) == list(full)
+
+
+@every_scheme
+@quick
+@given(requests())
+def test_every_kept_row_is_at_one_client_or_public_and_stages_cut_the_clients(name, case):
+    y, options = case
+    keep, options["min_size"] = np.arange(len(y)) % 11 > 0, 1
+    part = split(name, y, **options, keep=keep, public=2)
+    assert sorted(np.concatenate([part.public, *part.values()])) == np.flatnonzero(keep).tolist()
+    assert (len(part.public), part.left_out) == (2, (~keep).sum())
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".* have a stage without rows")
+        stages = part.stages(3, fs.Dirichlet(0.5))
+    assert np.array_equal(sum(stage.owner + 1 for stage in stages), part.owner + 1)
+    assert np.array_equal(sum(stage.counts for stage in stages), part.counts)
+
+
+@every_scheme
+@pytest.mark.filterwarnings("ignore:(The (test|val) part is empty|Kept each of)")
+@pytest.mark.parametrize("sizes", LAWS[:4])
+def test_a_subject_has_one_client_and_one_part(name, sizes):
+    rng = np.random.default_rng(0)
+    y = rng.integers(4, size=3600)
+    # Rows 36 apart share their id and their group in the schemes above.
+    subject = (np.arange(3600) % 36 * 4 + y) * 6 + rng.integers(6, size=3600)
+    options = {"clients": 6, "sizes": sizes, "min_size": 40, "public": 0.1}
+    part = split(name, y, **options, subject=subject, test=0.2, val=0.1)
+    place = 3 * part.owner + (part.val.owner >= 0) + 2 * (part.test.owner >= 0)
+    assert len(set(zip(subject, place, strict=True))) == len(set(subject))
+    assert (part.left_out, part.sizes.min() >= 40) == (0, True)
+    assert abs(part.test.sizes.sum() / part.sizes.sum() - 0.2) < 0.01
+    assert abs(len(part.public) - 360) <= 2
+
+
+@every_scheme
+def test_a_whole_protocol_is_saved(name, tmp_path):
+    y, time = np.arange(1200) % 5, np.arange(1200) % 97
+    drift = fs.Drift(fs.LabelNoise(0.5, clients=[0, 2], on="train"), 2, 6, stagger=1)
+    options = {"keep": fs.LongTail(2), "public": 30, "unseen": 0.3, "order": time, "min_train": 5}
+    part = split(name, y, clients=6, test=0.2, val=0.1, shifts=[drift], **options)
+
+    def whole(p):
+        labels = p.bind(time[:, None], y).at(5).arrays()[1]
+        return p, p.val, p.test, p.recipe, p.notes, *(a.tolist() for a in (p.public, p.unseen, labels))
+
+    part.save(tmp_path / "split.npz")
+    assert whole(fs.load(tmp_path / "split.npz", y)) == whole(part)
+    assert whole(fs.partition(y, fs.Recipe.from_json(part.recipe.to_json()))) == whole(part)
+    assert part.train.sizes.min() >= 5
 
 
 @every_scheme

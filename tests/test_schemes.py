@@ -260,7 +260,10 @@ Y = np.arange(100) % 4
         ),
         (lambda: fs.Dirichlet(0.5, "perclass"), "Did you mean 'per-class'"),
         (lambda: fs.Dirichlet(), "either alpha"),
-        (lambda: fs.partition(np.arange(200_000), clients=100_000), "past the limit of 100,000,000"),
+        (
+            lambda: fs.partition(np.arange(200_000), fs.Dirichlet(1), clients=100_000),
+            "past the limit of 100,000,000",
+        ),
     ],
 )
 def test_mistakes_name_their_cause(call, words):

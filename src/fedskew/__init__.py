@@ -8,6 +8,7 @@ from fedskew.entry.partition import load, partition
 from fedskew.entry.read import read
 from fedskew.entry.shift_split import shift_split
 from fedskew.entry.survey import Request, Summary, Survey, summarize
+from fedskew.entry.synthetic import synthetic
 from fedskew.exports.entry import export
 from fedskew.federation.views import Federation, Partition
 from fedskew.metrics.measure import Measures, measure
@@ -20,7 +21,9 @@ from fedskew.schemes.classes_per_client import ClassesPerClient
 from fedskew.schemes.dirichlet import Dirichlet
 from fedskew.schemes.iid import IID
 from fedskew.schemes.label_groups import LabelGroups
+from fedskew.schemes.long_tail import LongTail
 from fedskew.schemes.natural import Natural
+from fedskew.schemes.nested import Nested
 from fedskew.schemes.shards import Shards
 from fedskew.schemes.sizes import DirichletSizes, Equal, LogNormal, PowerLaw, SizeLaw
 from fedskew.schemes.sorted import Sorted
@@ -28,6 +31,7 @@ from fedskew.schemes.strata import Bins, Clusters, RarestLabel
 from fedskew.schemes.subclasses import Subclasses
 from fedskew.schemes.weights import Weights
 from fedskew.shifts.base import Batch, Setting, Shift
+from fedskew.shifts.drift import Drift
 from fedskew.shifts.features import Noise, Rescale
 from fedskew.shifts.images import Blur, Color, Rotate
 from fedskew.shifts.labels import LabelNoise, PermuteLabels, SwapLabels
@@ -43,6 +47,7 @@ __all__ = [
     "Diagnosis",
     "Dirichlet",
     "DirichletSizes",
+    "Drift",
     "Equal",
     "FedSkewError",
     "FedSkewWarning",
@@ -50,8 +55,10 @@ __all__ = [
     "LabelGroups",
     "LabelNoise",
     "LogNormal",
+    "LongTail",
     "Measures",
     "Natural",
+    "Nested",
     "Noise",
     "Partition",
     "PermuteLabels",
@@ -88,4 +95,5 @@ __all__ = [
     "save_report",
     "shift_split",
     "summarize",
+    "synthetic",
 ]

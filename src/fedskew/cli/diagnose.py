@@ -8,7 +8,7 @@ import typer
 
 from fedskew.cli import options
 from fedskew.cli.source import SourceFlags
-from fedskew.cli.splits import open_split
+from fedskew.cli.splits import open_split, viewed
 from fedskew.cli.summary import say, say_json
 from fedskew.core.errors import FedSkewError
 from fedskew.core.files import check_target
@@ -35,6 +35,8 @@ def diagnose(
     as_json: options.Json = False,
     html: options.Html = None,
     seed: Annotated[int, typer.Option(metavar="N", help="Decides the subsample and the folds.")] = 0,
+    select: options.Select = None,
+    number: options.Round = None,
     force: options.Force = False,
     *,
     flags: SourceFlags,
@@ -51,12 +53,15 @@ def diagnose(
     """
     if sum(option is not None for option in (client, split, against)) > 1:
         raise FedSkewError("Give only one of --client, --split and --against.")
+    if split is None and (select is not None or number is not None):
+        raise FedSkewError("--select and --round need a --split.")
     if html is not None:
         check_target(html, force)
     if split is not None:
         # The shifts apply to all their columns, and only the diagnosis leaves some out.
         part, data = open_split(split, source, replace(flags, ignore=None, features=None))
-        fed, said = part.bind(data), flags.say(data or flags.open(source)).known.columns
+        fed = viewed(part, select, number).bind(data)
+        said = flags.say(data or flags.open(source)).known.columns
         ignored = [column.name for column in said if column.role == "ignored"]
         result = entry.diagnose(fed, seed=seed, numeric=numeric, subject=subject, ignore=ignored)
     elif against is not None:

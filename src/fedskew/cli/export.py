@@ -7,7 +7,7 @@ import typer
 
 from fedskew.cli import options
 from fedskew.cli.source import SourceFlags
-from fedskew.cli.splits import open_split
+from fedskew.cli.splits import open_split, viewed
 from fedskew.cli.summary import say
 from fedskew.exports.entry import export as write_export
 from fedskew.federation.views import state_of
@@ -25,11 +25,13 @@ def export(
     scheduler: Annotated[
         str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask cluster.")
     ] = None,
+    select: options.Select = None,
+    number: options.Round = None,
     force: options.Force = False,
     *,
     flags: SourceFlags,
 ) -> None:
-    """Write each client's train and test rows to files, with its shifts applied.
+    """Write each client's parts to files, with its shifts applied.
 
     Parquet is streamed, so it may be larger than memory. The folder appears only once it is complete.
 
@@ -44,5 +46,6 @@ def export(
     # Opening the source may take long, so this is not left to the export.
     check_folder(output, force)
     part, data = open_split(split, source, flags)
+    part = viewed(part, select, number)
     write_export(part, data, output, form, overwrite=force, scheduler=scheduler)
     say(f"Wrote {output}: {state_of(part).headline()}.")

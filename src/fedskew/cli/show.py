@@ -7,7 +7,7 @@ import typer
 
 from fedskew.cli import options
 from fedskew.cli.source import SourceFlags
-from fedskew.cli.splits import open_split, own_clients
+from fedskew.cli.splits import open_split, own_clients, viewed
 from fedskew.cli.summary import as_dict, say, say_json, say_summary
 from fedskew.core.errors import FedSkewError
 from fedskew.core.files import check_target
@@ -33,6 +33,8 @@ def show(
         Path | None, typer.Option(metavar="FILE", help="Save stacked bars as .png, .svg or .pdf.")
     ] = None,
     heatmap: Annotated[bool, typer.Option("--heatmap", help="Make the plot a heatmap.")] = False,
+    select: options.Select = None,
+    number: options.Round = None,
     force: options.Force = False,
     *,
     flags: SourceFlags,
@@ -57,7 +59,7 @@ def show(
         from fedskew.report.canvas import image_format
 
         image_format(check_target(plot, force))
-    part = _open(split, source, flags)
+    part = viewed(_open(split, source, flags), select, number)
     if as_json:
         say_json(as_dict(part))
     else:

@@ -7,11 +7,16 @@ from typing import Any
 from fedskew.core.errors import FedSkewError
 from fedskew.core.text import suggest
 from fedskew.core.values import Value, spelling, subclasses
+from fedskew.schemes.base import Scheme
+from fedskew.schemes.long_tail import LongTail
 from fedskew.schemes.sizes import SizeLaw
 from fedskew.schemes.strata import Strata
+from fedskew.shifts.base import Shift, as_list
 
 _WORDS = {"true": True, "false": False, "none": None}
 _DEEPEST = 8
+# The options that can hold another value.
+_INNER: dict[str, type[Value]] = {"by": Strata, "scheme": Scheme, "shift": Shift}
 
 
 def _known(base: type[Value]) -> dict[str, type[Value]]:
@@ -65,36 +70,47 @@ def _literal(text: str) -> Any:
 
 def parse_value(text: str, base: type[Value], flag: str) -> Any:
     """The value of class `base` that `text` spells."""
+    if text.count(":") > 100:
+        raise FedSkewError(f"{flag} holds too many values inside each other.")
     known, (name, rest) = _known(base), _head(text)
     name = next((key for key in known if key.replace("-", "") == name.replace("-", "")), name)
     if name not in known:
         raise FedSkewError(f"{flag} does not know {name!r}.{suggest(name, sorted(known))}")
     parameters = inspect.signature(known[name]).parameters
-    given: dict[str, str] = {}
+    given, last = dict[str, str](), ""
     for piece in _pieces(rest):
         named = re.fullmatch(r"([\w-]+)\s*=\s*(.*)", piece, re.DOTALL)
         key = named[1].lower().replace("-", "_") if named else ""
-        if key in given:
+        # Options that this value lacks, or has already, go to the value inside it.
+        inner = next((k for k in given if k in _INNER and re.match(r"[\w-]+:", given[k])), None)
+        if named and key in parameters and key not in given:
+            given[last := key] = named[2]
+        elif named and inner is not None:
+            given[last := inner] += f",{piece}"
+        elif key in given:
             raise FedSkewError(f"{flag} {text} gives {key} twice.")
-        if named and key in parameters:
-            given[key] = named[2]
-        elif named and not re.match(r"[\w-]+:", given.get("by", "")):
+        elif named:
             raise FedSkewError(
                 f"{flag} {name} has no option {key!r}.{suggest(key, list(parameters)) if parameters else ''}"
             )
         elif given:
-            # The rest of a bare list, or another option of a value inside this one.
-            given["by" if named else next(reversed(given))] += f",{piece}"
+            # The rest of a bare list.
+            given[last] += f",{piece}"
         elif parameters:
-            given[next(iter(parameters))] = piece
+            given[last := next(iter(parameters))] = piece
         else:
             raise FedSkewError(f"{flag} {name} takes no options.")
     if lacking := [
         key for key, entry in parameters.items() if entry.default is entry.empty and key not in given
     ]:
         raise FedSkewError(f"{flag} {name} needs {lacking[0]}, as in {name}:{lacking[0]}=...")
-    by = parse_strata if name == "subclasses" else _unquoted
-    return known[name](**{key: by(item) if key == "by" else _literal(item) for key, item in given.items()})
+
+    def parsed(key: str, item: str) -> Any:
+        if key == "by":
+            return parse_strata(item) if name == "subclasses" else _unquoted(item)
+        return parse_value(item, _INNER[key], flag) if key in _INNER else _literal(item)
+
+    return known[name](**{key: parsed(key, item) for key, item in given.items()})
 
 
 def parse_strata(text: str) -> Any:
@@ -108,3 +124,16 @@ def parse_sizes(text: str) -> Any:
         sizes = _literal(text.strip())
         return sizes if isinstance(sizes, list) else [sizes]
     return parse_value(text, SizeLaw, "--sizes")
+
+
+def parse_keep(text: str) -> Any:
+    """LongTail, row numbers, or a column's name."""
+    if _head(text)[0].replace("-", "") == "longtail":
+        return parse_value(text, LongTail, "--keep")
+    return list(as_list(_literal(text))) if re.fullmatch(r"[\[\d][\d\s,\]]*", text) else _unquoted(text)
+
+
+def parse_clients(text: str) -> Any:
+    """A share, or a list of numbers and names."""
+    given = _literal(text.strip())
+    return given if isinstance(given, float) else list(as_list(given))

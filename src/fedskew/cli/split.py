@@ -4,28 +4,36 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
+import numpy as np
 import typer
 
 from fedskew.cli import options
 from fedskew.cli.source import SourceFlags
-from fedskew.cli.spec import parse_sizes, parse_strata, parse_value
+from fedskew.cli.spec import parse_clients, parse_keep, parse_sizes, parse_strata, parse_value
 from fedskew.cli.summary import say
+from fedskew.core.checks import check_whole
 from fedskew.core.errors import FedSkewError
 from fedskew.core.files import check_target
 from fedskew.core.notes import LOG
+from fedskew.core.types import Rows
 from fedskew.data.arguments import with_label
 from fedskew.entry.partition import load, partition
 from fedskew.federation.binding import Binding
 from fedskew.federation.views import state_of
 from fedskew.partitions.matching import as_split
 from fedskew.partitions.recipe import Recipe
+from fedskew.partitions.state import State
 from fedskew.schemes.base import Scheme
 from fedskew.schemes.subclasses import Subclasses
 from fedskew.shifts.base import Shift
 
 
+def _flag(takes: str, text: str) -> Any:
+    return typer.Option(metavar=takes, help=text, show_default=False)
+
+
 def _spec(text: str) -> Any:
-    return typer.Option(metavar="SPEC", help=text, show_default=False)
+    return _flag("SPEC", text)
 
 
 def split(
@@ -50,6 +58,22 @@ def split(
     test: Annotated[
         float | None, typer.Option(metavar="SHARE", help="Hold out this share of each client.")
     ] = None,
+    val: Annotated[float | None, _flag("SHARE", "Keep this share of each client to validate on.")] = None,
+    min_train: Annotated[int | None, _flag("N", "The fewest training rows of a client.")] = None,
+    order: Annotated[str | None, _flag("COL", "Hold out each client's latest rows by this column.")] = None,
+    parts: Annotated[str | None, _flag("COL", "The column that says train, val or test.")] = None,
+    subject: Annotated[
+        str | None, _flag("COL", "Keep each patient's rows in one client and one part.")
+    ] = None,
+    keep: Annotated[str | None, _spec("The rows to use.")] = None,
+    public: Annotated[float | None, _flag("N|SHARE", "Set these rows aside for the server.")] = None,
+    unseen: Annotated[
+        str | None, _flag("SHARE|CLIENTS", "The clients that are kept out of training.")
+    ] = None,
+    stages: Annotated[
+        int | None, _flag("N", "Also cut each client into stages, with a file for each.")
+    ] = None,
+    stage_scheme: Annotated[str | None, _spec("How the stages are cut. By default iid.")] = None,
     seed: Annotated[int | None, typer.Option(metavar="N", help="Decides every draw. By default 0.")] = None,
     recipe: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Start from a recipe's JSON, or a saved split.")
@@ -74,6 +98,7 @@ def split(
                 dirichlet:alpha=1,variant=per-client,sampled=true
                 classes-per-client:k=2   'weights:matrix=[[3,1],[1,3]]'
                 natural:by=COL   sorted:by=COL,strictness=0.8
+                nested:by=COL,each=5,scheme=dirichlet:alpha=0.3
       --sizes   equal   lognormal:sigma=1   dirichlet-sizes:alpha=0.5
                 power-law:exponent=1   100,200,700   0.1,0.2,0.7
       --over    COL   bins:by=COL,n=5   clusters:n=10   rarest-label
@@ -81,12 +106,21 @@ def split(
       --shift   rotate:angles=0,90   noise:sigma=25   blur:sigma=2   color
                 rescale:gain=0.2   swap-labels:pairs=3,8,share=0.5
                 permute-labels:groups=2   label-noise:rate=0.3
+                label-noise:rate=0.3,clients=0,3,on=train
+                drift:start=10,end=20,shift=rotate:angles=0,90
+      --keep    long-tail:ratio=100   COL   0,5,7
+      --unseen  0.2   3,7   sketch
     """
     if output.suffix.lower() not in (".npz", ".json"):
         raise FedSkewError(f"The output's name must end in .npz or .json, unlike {output}.")
-    check_target(output, force)
-    if output.exists() and Path(source).exists() and output.samefile(source):
-        raise FedSkewError(f"{output} is the source itself. Choose another output.")
+    if stage_scheme is not None and stages is None:
+        raise FedSkewError("--stage-scheme needs the number of --stages.")
+    count = 0 if stages is None else check_whole("--stages", stages)
+    files = [output.with_stem(f"{output.stem}-stage{number}") for number in range(count)]
+    for file in (output, *files):
+        check_target(file, force)
+        if file.exists() and Path(source).exists() and file.samefile(source):
+            raise FedSkewError(f"{file} is the source itself. Choose another output.")
     given: dict[str, Any] = {
         "scheme": scheme and parse_value(scheme, Scheme, "--scheme"),
         "sizes": sizes and parse_sizes(sizes),
@@ -99,6 +133,14 @@ def split(
         "iid_share": iid_share,
         "test": test,
         "seed": seed,
+        "val": val,
+        "min_train": min_train,
+        "order": order,
+        "parts": parts,
+        "subject": subject,
+        "keep": keep and parse_keep(keep),
+        "public": int(public) if public and public.is_integer() else public,
+        "unseen": unseen and parse_clients(unseen),
     }
     chosen = replace(_read_recipe(recipe), **{name: item for name, item in given.items() if item is not None})
     data = flags.open(source)
@@ -112,11 +154,20 @@ def split(
         LOG.info("The rows were split without labels. --label names a label column.")
     if state.shifter.changes_x:
         # A shift that does not fit the features should fail now, and not at the export.
-        Binding(state, as_split(state, data)).x(part[int(part.sizes.argmax())][:1])
-    part.save(output, overwrite=force)
-    say(f"Wrote {output}: {state.headline()}. Sizes run from {part.sizes.min():,} to {part.sizes.max():,}.")
+        Binding(state.at(2**40), as_split(state, data)).x(_a_row_for_each_shift(state))
+    cut = parse_value(stage_scheme or "iid", Scheme, "--stage-scheme")
+    staged = part.stages(count, cut, data=data) if count else ()
+    for each, file in zip((part, *staged), (output, *files), strict=True):
+        each.save(file, overwrite=force)
+        low, high = each.sizes.min(), each.sizes.max()
+        say(f"Wrote {file}: {state_of(each).headline()}. Sizes run from {low:,} to {high:,}.")
     for note in part.notes:
         say(f"Note: {note}")
+
+
+def _a_row_for_each_shift(state: State) -> Rows:
+    among = [1, *(drawn["chosen"] for drawn in state.truth.values() if "chosen" in drawn)]
+    return np.unique(np.concatenate([state.rows[np.argmax(state.sizes * each)][:1] for each in among]))
 
 
 def _read_recipe(path: Path | None) -> Recipe:

@@ -4,6 +4,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from fedskew.cli.source import SourceFlags
+from fedskew.cli.spec import parse_clients
 from fedskew.core.arrays import group, pieces
 from fedskew.core.encode import encode
 from fedskew.core.errors import FedSkewError
@@ -38,3 +39,12 @@ def own_clients(data: Data, name: object) -> Partition:
     ids = encode(data.origin.clients(), "clients")
     rows = dict(zip(ids.values.tolist(), pieces(group(ids.codes), ids.totals), strict=True))
     return Partition.from_indices(rows, data)
+
+
+def viewed(part: Partition, select: str | None, number: int | None) -> Partition:
+    """The split as --select and --round say."""
+    if select == "unseen" and not len(part.unseen):
+        raise FedSkewError("This split has no unseen clients. Make one with --unseen.")
+    if select is not None:
+        part = part.select(getattr(part, select) if select in ("seen", "unseen") else parse_clients(select))
+    return part if number is None else part.at(number)

@@ -10,10 +10,13 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from fedskew.core.text import printable, short
-from fedskew.core.values import Unknown, to_plain
+from fedskew.core.limits import fits_table
+from fedskew.core.part_names import PARTS
+from fedskew.core.text import joined, plural, printable, short
+from fedskew.core.values import to_plain
 from fedskew.federation.views import Partition, state_of
 from fedskew.metrics.measure import Measures, Scores, measure, measure_counts
+from fedskew.shifts.base import is_known
 
 _MOST_CLIENTS = 30
 _SOME_CLIENTS = 15
@@ -48,7 +51,7 @@ def say_table(head: Sequence[str], rows: Iterable[Sequence[Any]], left: Sequence
 
 def _after_shifts(part: Partition) -> Measures | None:
     shifts, state = part.recipe.shifts if part.recipe else (), state_of(part)
-    if any(isinstance(shift, Unknown) for shift in shifts) or not state.shifter.changes_y:
+    if not all(map(is_known, shifts)) or not state.shifter.changes_y:
         return None
     return measure_counts(state.count(state.shifted_codes()))
 
@@ -63,6 +66,8 @@ def _scores(scores: Scores | None) -> dict[str, Any] | None:
 def as_dict(part: Partition) -> dict[str, Any]:
     """Everything that `show` prints, for every client."""
     recipe = to_plain(part.recipe, lambda array: {"shape": array.shape})
+    state = state_of(part)
+    cells, dense = state.occupied, fits_table(len(part), len(state.target.coded.values))
     return {
         "clients": len(part),
         "rows": int(part.sizes.sum()),
@@ -70,10 +75,15 @@ def as_dict(part: Partition) -> dict[str, Any]:
         "recipe": recipe and recipe["with"],
         "names": part.names,
         "sizes": part.sizes,
-        "test_sizes": part.test.sizes,
+        "parts": state.parts,
+        **{f"{name}_sizes": getattr(part, name).sizes for name in PARTS},
+        "public": len(part.public),
+        "unseen": part.unseen,
+        "round": state.round,
         "classes": part.classes,
         "class_names": part.class_names,
-        "counts": part.counts,
+        "counts": part.counts if dense else None,
+        "sparse_counts": None if dense else {"client": cells.line, "class": cells.column, "rows": cells.rows},
         "measures": _scores(measure(part)),
         "measures_after_shifts": _scores(_after_shifts(part)),
         "truth": dict(part.truth),
@@ -86,10 +96,14 @@ def say_summary(part: Partition) -> None:
     sizes, labelled = part.sizes, state_of(part).target.kind != "none" or len(part.classes) > 1
     say(state_of(part).headline())
     say(repr(part.recipe) if part.recipe else "Made elsewhere, so there is no recipe.")
-    tested = (
-        f" {part.test.sizes.sum():,} rows are held out for testing." if "test" in state_of(part).parts else ""
-    )
-    say(f"Sizes: smallest {sizes.min():,}, median {np.median(sizes):,.0f}, largest {sizes.max():,}.{tested}")
+    say(f"Sizes: smallest {sizes.min():,}, median {np.median(sizes):,.0f}, largest {sizes.max():,}.")
+    if len(names := state_of(part).parts) > 1:
+        say(f"Parts: {', '.join(f'{name} {getattr(part, name).sizes.sum():,}' for name in names)} rows.")
+    if len(part.unseen):
+        say(
+            f"Unseen in training: {plural(len(part.unseen), 'client')} "
+            f"({joined(part.names[part.unseen].tolist(), 8)})."
+        )
     for note in part.notes:
         say(f"Note: {note}")
     say()
@@ -111,11 +125,12 @@ def _say_clients(part: Partition, labelled: bool) -> None:
         shown = np.argsort(-part.sizes, kind="stable")[
             np.linspace(0, len(part) - 1, _SOME_CLIENTS).round().astype(int)
         ]
-    names, counts = [short(name, 16) for name in part.class_names], part.counts
-    width = sum(
-        max(len(name), len(f"{most:,}")) + 2 for name, most in zip(names, counts.max(axis=0), strict=True)
-    )
-    wide = width > 76
+    state, names = state_of(part), [short(name, 16) for name in part.class_names]
+    cells, most = state.occupied, np.zeros(len(names), np.int64)
+    counts = dict(zip(shown.tolist(), cells.sparse()[shown].toarray(), strict=True))
+    np.maximum.at(most, cells.column, cells.rows)
+    parts = {name: getattr(part, name).sizes for name in state.parts} if len(state.parts) > 1 else {}
+    wide = sum(max(len(name), len(f"{rows:,}")) + 2 for name, rows in zip(names, most, strict=True)) > 76
 
     def labels(k: int) -> list[str]:
         if not wide:
@@ -123,14 +138,19 @@ def _say_clients(part: Partition, labelled: bool) -> None:
         top = np.argsort(-counts[k], kind="stable")[:4]
         return [
             f"{np.count_nonzero(counts[k]):,}",
-            ", ".join(f"{names[c]} ({counts[k, c]:,})" for c in top if counts[k, c]),
+            ", ".join(f"{names[c]} ({counts[k][c]:,})" for c in top if counts[k][c]),
         ]
 
     head = (["labels", "commonest (rows)"] if wide else names) if labelled else []
     rows = (
-        [short(part.names[k]), f"{part.sizes[k]:,}", *(labels(k) if labelled else [])] for k in shown.tolist()
+        [
+            short(part.names[k]),
+            *(f"{each[k]:,}" for each in (part.sizes, *parts.values())),
+            *(labels(k) if labelled else []),
+        ]
+        for k in shown.tolist()
     )
-    say_table(["client", "rows", *head], rows, (0, 3) if wide else (0,))
+    say_table(["client", "rows", *parts, *head], rows, (0, 3 + len(parts)) if wide else (0,))
     if len(shown) < len(part):
         say(
             f"These are {len(shown)} of {len(part):,} clients, from the largest to the smallest. --json has "

@@ -54,6 +54,11 @@ def group(codes: Codes) -> Rows:
     return packed
 
 
+def places_within(lengths: Counts) -> Array:
+    """0, 1, 2 and so on, starting again for each of these lengths."""
+    return np.asarray(np.arange(lengths.sum()) - np.repeat(np.cumsum(lengths) - lengths, lengths))
+
+
 def lumping(kept: Codes, count: int) -> Codes:
     """New codes for 0 to count - 1: each kept one's place in `kept`, and one last code for all the others."""
     places = np.full(count, len(kept))

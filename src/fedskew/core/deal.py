@@ -17,11 +17,23 @@ def deal(codes: Codes, counts: Counts, rng: Rng) -> Owner:
     return owner
 
 
-def draw_quota(codes: Codes, quota: Counts, rng: Rng) -> Mask:
-    """A mask of quota[c] rows drawn at random from each code c."""
+def deal_listed(codes: Codes, totals: Counts, owners: Owner, rng: Rng) -> Owner:
+    """Each row's client, given the `owners` of the first stratum's rows, then of the second's, and so on."""
+    order, owner = group(codes), np.empty(len(codes), np.int32)
+    for rows in pieces(order, totals[totals > 0]):
+        rng.shuffle(rows)
+    owner[order] = owners
+    return owner
+
+
+def draw_quota(codes: Codes, quota: Counts, rng: Rng, totals: Counts | None = None) -> Mask:
+    """A mask of quota[c] rows drawn at random from each code c.
+
+    With their `totals`, the quotas are those of the codes that occur, in ascending order.
+    """
     shuffled = rng.permutation(len(codes))
     order = shuffled[group(codes[shuffled])]
-    runs = np.column_stack([quota, tally(codes, len(quota)) - quota]).ravel()
+    runs = np.column_stack([quota, (tally(codes, len(quota)) if totals is None else totals) - quota]).ravel()
     mask = np.empty(len(codes), bool)
     mask[order] = np.repeat(np.tile([True, False], len(quota)), runs)
     return mask

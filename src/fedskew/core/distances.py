@@ -2,19 +2,8 @@
 
 import numpy as np
 
+from fedskew.core.occupied import Occupied
 from fedskew.core.types import Array
-
-
-def mixes(counts: Array) -> tuple[Array, Array]:
-    """Each client's label mix and the global mix. An empty client gets the global mix."""
-    sizes = counts.sum(axis=1, keepdims=True)
-    overall = counts.sum(axis=0) / max(sizes.sum(), 1)
-    return np.where(sizes > 0, counts / np.maximum(sizes, 1), overall), overall
-
-
-def hellinger(p: Array, q: Array) -> Array:
-    """sqrt(1 - sum sqrt(p q)) along the last axis, in a form that is exact at zero."""
-    return np.asarray(np.sqrt(((np.sqrt(p) - np.sqrt(q)) ** 2).sum(axis=-1) / 2))
 
 
 def total_variation(p: Array, q: Array) -> Array:
@@ -22,13 +11,19 @@ def total_variation(p: Array, q: Array) -> Array:
     return np.asarray(np.abs(p - q).sum(axis=-1) / 2)
 
 
-def jensen_shannon(p: Array, q: Array) -> Array:
-    """The Jensen-Shannon divergence along the last axis, in bits."""
-    return np.asarray(np.maximum(_entropy((p + q) / 2) - (_entropy(p) + _entropy(q)) / 2, 0))
-
-
-def _entropy(p: Array) -> Array:
-    return np.asarray(-(p * np.log2(np.where(p > 0, p, 1))).sum(axis=-1))
+def from_global_mix(counts: Occupied) -> dict[str, Array]:
+    """Each client's distances from the mix of all. An empty client's are 0."""
+    rows = max(int(counts.totals.sum()), 1)
+    p, held = counts.rows / counts.sizes[counts.line], counts.totals[counts.column]
+    q = held / rows
+    # The global share of the classes that a client lacks, which is exactly 0 if it has them all.
+    lacking = (rows - counts.by_line(held)) / rows * (counts.sizes > 0)
+    bits = p * np.log2(2 * p / (p + q)) + q * np.log2(2 * q / (p + q))
+    return {
+        "hellinger": np.sqrt((counts.by_line(np.square(np.sqrt(p) - np.sqrt(q))) + lacking) / 2),
+        "total_variation": (counts.by_line(np.abs(p - q)) + lacking) / 2,
+        "jensen_shannon": np.maximum(counts.by_line(bits) + lacking, 0) / 2,
+    }
 
 
 def by_size(values: Array, sizes: Array) -> float:

@@ -5,6 +5,7 @@ Tables here are strata x clients. Weights are logarithms, and -inf forbids a cel
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -214,20 +215,29 @@ def _freedoms(
 
 
 def _flow(counts: Array, surplus: Array, give: Array, take: Array, most: int) -> None:
-    """Move as many rows as possible from clients with a surplus to those short, by maximum flow."""
+    spare = np.minimum(counts[np.divmod(give, counts.shape[1])], most)
+    moved = flow_between((len(counts), len(surplus)), surplus, give, spare, take, most)
+    counts[moved.row, moved.col] += moved.data
+    np.add.at(surplus, moved.col, moved.data)
+
+
+def flow_between(
+    shape: tuple[int, int], surplus: Array, give: Array, spare: Array, take: Array, most: int
+) -> Any:
+    """A maximum flow of rows from clients with a surplus to those short, as the change of each cell.
+
+    The cells `give` can do without their `spare` rows, and the cells `take` can have `most` more.
+    """
     from scipy.sparse import csr_array
     from scipy.sparse.csgraph import maximum_flow
 
-    strata, clients = counts.shape
+    strata, clients = shape
     source, sink = clients + strata, clients + strata + 1
     (give_s, give_k), (take_s, take_k) = np.divmod(give, clients), np.divmod(take, clients)
     rich, poor = np.flatnonzero(surplus > 0), np.flatnonzero(surplus < 0)
     tails = np.concatenate([np.full(len(rich), source), give_k, clients + take_s, poor], dtype=np.int32)
     heads = np.concatenate([rich, clients + give_s, take_k, np.full(len(poor), sink)], dtype=np.int32)
-    spare = np.minimum(counts[give_s, give_k], most)
     room = np.concatenate([surplus[rich], spare, np.full(len(take), most), -surplus[poor]], dtype=np.int32)
     flow = maximum_flow(csr_array((room, (tails, heads)), shape=(sink + 1, sink + 1)), source, sink).flow
     flow.eliminate_zeros()
-    moved = flow[clients:source, :clients].tocoo()
-    counts[moved.row, moved.col] += moved.data
-    np.add.at(surplus, moved.col, moved.data)
+    return flow[clients:source, :clients].tocoo()

@@ -14,12 +14,19 @@ from fedskew.core.errors import FedSkewError
 from fedskew.core.types import Array
 
 T = TypeVar("T")
+# Marks a field that release 0.1 lacks. It is saved only if it is set, so that earlier releases read the rest.
+ADDED = {"added": True}
 
 
 @dataclass_transform(frozen_default=True, field_specifiers=(dataclasses.field,))
 def value(cls: type[T]) -> type[T]:
     """A frozen dataclass that keeps `Value`'s printing and equality."""
     return dataclass(frozen=True, repr=False, eq=False)(cls)
+
+
+def added(default: T) -> T:
+    """A field with that mark."""
+    return dataclasses.field(default=default, metadata=ADDED)
 
 
 class Value(ABC):  # noqa: B024 - its subclasses have the abstract methods
@@ -42,7 +49,8 @@ class Value(ABC):  # noqa: B024 - its subclasses have the abstract methods
         if "__dataclass_fields__" not in vars(type(self)) and own:
             return own
         fields = getattr(self, "__dataclass_fields__", {}).values()
-        return {f.name: getattr(self, f.name) for f in sorted(fields, key=lambda f: f.kw_only) if f.init}
+        ordered = sorted(fields, key=lambda f: f.kw_only)
+        return {f.name: getattr(self, f.name, f.default) for f in ordered if f.init}
 
     def _changed(self) -> dict[str, Any]:
         """The arguments that differ from their defaults."""
@@ -51,6 +59,15 @@ class Value(ABC):  # noqa: B024 - its subclasses have the abstract methods
         return {
             name: item for name, item in given if name not in fields or not _same(item, fields[name].default)
         }
+
+    def _added(self) -> list[str]:
+        """The names of the fields that release 0.1 lacks."""
+        return [f.name for f in getattr(self, "__dataclass_fields__", {}).values() if f.metadata.get("added")]
+
+    def _saved(self) -> dict[str, Any]:
+        """The arguments to write down."""
+        unset = set(self._added()) - set(self._changed())
+        return {name: item for name, item in self._arguments().items() if name not in unset}
 
     def __repr__(self) -> str:
         given = self._arguments()
@@ -110,11 +127,7 @@ def to_plain(item: Any, store: Callable[[Array], Any] = _inline) -> Any:
     """What `json` can write. `store` says what stands for an array."""
     if isinstance(item, Value):
         cls = type(item)
-        own = (
-            item
-            if isinstance(item, Unknown)
-            else Unknown(cls.__name__, item._arguments(), _users_module(cls))
-        )
+        own = item if isinstance(item, Unknown) else Unknown(cls.__name__, item._saved(), _users_module(cls))
         given = {key: to_plain(part, store) for key, part in own.given.items()}
         return {"type": own.name, "with": given} | ({"module": own.module} if own.module else {})
     if isinstance(item, np.ndarray):

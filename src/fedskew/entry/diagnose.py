@@ -12,6 +12,7 @@ from fedskew.data.arguments import open_data, open_pair, unwrapped, with_role
 from fedskew.data.chained import chained
 from fedskew.data.columns import flat_column
 from fedskew.data.data import Data
+from fedskew.federation.binding import Binding
 from fedskew.federation.views import Federation, Partition, binding_of
 from fedskew.report.diagnosis import Diagnosis, put_into_words
 
@@ -49,7 +50,8 @@ def diagnose(
         Whether y is a number rather than a class. By default a federation's own target decides, or else
         y's values. The result's `notes` say how it was read.
     subject : optional
-        Each row's patient or device, or the name of that column, where rows are not independent.
+        Each row's patient or device, or the name of that column, where rows are not independent. A
+        federation that was split with `subject` brings its own.
     progress : bool, optional
         Show a progress bar. By default only in a terminal.
 
@@ -70,6 +72,7 @@ def diagnose(
             raise FedSkewError("A federation brings its own labels and clients. Pass it alone.")
         binding = binding_of(x)
         data, clients = binding.pooled()
+        subject = _own_subjects(binding) if subject is None else subject
         if subject is not None and not isinstance(subject, str):
             subject = _one_a_row(subject, "subject", binding.data.rows).only(binding.rows).codes
         if numeric is None:
@@ -115,6 +118,14 @@ def diagnose_shift(
     sides = np.repeat(np.arange(2, dtype=np.uint8), [first.rows, second.rows])
     clients = Coded(np.array(["the training set", "the test set"]), sides)
     return _diagnosis(chained(first, second), clients, subjects, numeric, seed, progress, shift=True)
+
+
+def _own_subjects(binding: Binding) -> Any:
+    """The subjects that the split kept whole, if they are those of this data."""
+    given = binding.state.recipe.subject if binding.state.recipe else None
+    if given is None or isinstance(given, str):
+        return given and binding.data.table.lookup(given)
+    return given if np.size(given) == binding.data.rows else None
 
 
 def _open(x: Any, y: Any) -> Data:

@@ -7,6 +7,8 @@ from inspect import signature
 from pathlib import Path
 from typing import Any, ParamSpec
 
+from numpy.typing import ArrayLike
+
 from fedskew.core.errors import FedSkewError
 from fedskew.core.files import PathLike
 from fedskew.data.arguments import names_columns, open_data, with_features
@@ -18,6 +20,7 @@ from fedskew.partitions.recipe import Recipe
 from fedskew.partitions.storage import read_split
 from fedskew.schemes.base import Scheme
 from fedskew.schemes.iid import IID
+from fedskew.schemes.long_tail import LongTail
 from fedskew.schemes.sizes import Sizes
 from fedskew.schemes.strata import StrataLike
 from fedskew.schemes.subclasses import Subclasses
@@ -57,6 +60,14 @@ def partition(
     shifts: Sequence[Shift] = (),
     test: float = 0.0,
     seed: int = 0,
+    val: float = 0.0,
+    min_train: int = 0,
+    order: str | ArrayLike | None = None,
+    parts: str | ArrayLike | None = None,
+    subject: str | ArrayLike | None = None,
+    keep: LongTail | str | ArrayLike | None = None,
+    public: float = 0,
+    unseen: float | Sequence[int | str] = 0,
 ) -> Partition:
     """Split rows over clients.
 
@@ -91,6 +102,26 @@ def partition(
         The share of each client's rows to hold out, stratified by label.
     seed : int
         Decides every draw. No global random state is read or changed.
+    val : float
+        The share of each client's rows to validate on. It takes no row from `test`.
+    min_train : int
+        The fewest training rows that a client may have. `min_size` counts all parts.
+    order
+        A column of numbers or dates, or its values. Each client's latest rows are then its test part, and
+        those before them its validation part.
+    parts
+        In place of `test` and `val`: a column or values that say "train", "val" or "test" for each row.
+    subject
+        A column or values that name each row's patient or device. A subject's rows stay in one client and
+        one part. Sizes and shares are then only nearly met, and `notes` say how nearly.
+    keep
+        The rows to use: `LongTail`, row numbers, a mask, or a column that holds one. Row numbers in the
+        result still address the whole data.
+    public : int or float
+        A count or a share of the rows for the server, stratified by label, taken before the clients' rows.
+    unseen : float or list
+        A share or a list of the clients that are to be kept out of training. Text in the list is a client's
+        name, or a group of `Nested`.
 
     Returns
     -------
@@ -105,9 +136,8 @@ def partition(
     """
     assert not isinstance(scheme, Recipe), "_from_recipe has unpacked it"
     names = x if names_columns(x, data) else None
-    recipe = Recipe(
-        scheme, clients, label, names, sizes, min_size, iid_share, over, within, shifts, test, seed
-    )
+    splitting = scheme, clients, label, names, sizes, min_size, iid_share, over, within, shifts, test, seed
+    recipe = Recipe(*splitting, val, min_train, order, parts, subject, keep, public, unseen)
     opened = open_data(data, recipe.label, x)
     if label is None and opened.known.label in opened.table.own_names:
         recipe = replace(recipe, label=opened.known.label)

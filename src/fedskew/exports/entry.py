@@ -21,6 +21,7 @@ def export(
     overwrite: bool = False,
     scheduler: str | None = None,
     progress: bool | None = None,
+    round: int | None = None,
 ) -> None:
     """Write each client's parts to files, with its shifts applied.
 
@@ -40,6 +41,8 @@ def export(
         The address of a Dask cluster to run on.
     progress : bool, optional
         Show a progress bar. By default only in a terminal.
+    round : int, optional
+        Write the rows as they are in this round of a `Drift`. By default the partition's own, which is 0.
 
     Raises
     ------
@@ -61,7 +64,7 @@ def export(
     from fedskew.exports.run import run_export
     from fedskew.formats.registry import WRITERS
 
-    state, form, target = state_of(part), str(format).lower(), Path(folder)
+    state, form, target = state_of(part).at(round), str(format).lower(), Path(folder)
     check_choice(option("format").rstrip("="), form, sorted(WRITERS))
     check_folder(target, overwrite)
     if scheduler is None:

@@ -8,7 +8,7 @@ from pathlib import Path
 from fedskew.core.errors import FedSkewError
 from fedskew.core.files import sibling
 from fedskew.core.wording import force
-from fedskew.formats.manifest import MANIFEST, read_manifest
+from fedskew.formats.manifest import MANIFEST, listed_files, read_manifest
 
 
 def check_folder(folder: Path, overwrite: bool, name: Path | None = None) -> None:
@@ -28,11 +28,7 @@ def check_folder(folder: Path, overwrite: bool, name: Path | None = None) -> Non
         raise FedSkewError(
             f"{name or folder} already exists. Choose another name, or replace the export with {force()}."
         )
-    ours = {
-        MANIFEST,
-        ".DS_Store",
-        *(file for client in manifest["clients"] for file in client["files"].values()),
-    }
+    ours = {MANIFEST, ".DS_Store", *listed_files(manifest)}
     found = (path.relative_to(folder).as_posix() for path in folder.rglob("*") if not path.is_dir())
     if other := next((name for name in found if name not in ours), None):
         raise FedSkewError(

@@ -19,7 +19,7 @@ from fedskew.exports.folder import staged
 from fedskew.exports.records import open_records
 from fedskew.exports.tasks import Gather, Output, Scatter, Scattered, add_categories, gather, scatter
 from fedskew.formats.base import Writer
-from fedskew.formats.manifest import build_manifest, write_manifest
+from fedskew.formats.manifest import build_manifest, listed_files, write_manifest
 from fedskew.formats.registry import WRITERS
 from fedskew.partitions.state import State
 
@@ -42,15 +42,22 @@ def run_export(
     # A text table is in memory, so settling its schema costs little.
     manifest = build_manifest(state, form, data.schema if data.table.untyped else data.known)
     records, reader, layout = open_records(state, data, writer)
-    sizes = np.array([rows for client in manifest["clients"] for rows in client["rows"].values()])
+    slots = [(c["client"], str(c["name"]), *each) for c in manifest["clients"] for each in c["rows"].items()]
+    slots += [(-1, "server", "public", manifest["public"]["rows"])] if "public" in manifest else []
+    sizes = np.array([rows for *_, rows in slots])
+    readers = {
+        part: reader.for_part(part if state.part is not None else state.taken_as) for part in state.parts
+    }
     # Buckets are planned on the mean row. Those that turn out heavier are written in several tasks.
     buckets = runs_within(sizes * records.row_bytes, BUCKET_BYTES, _BUCKET_FILES)
     starts = np.array([*(bucket.start for bucket in buckets), len(sizes)])
     with staged(folder.resolve(), overwrite) as draft:
-        files = [
-            (c["client"], str(c["name"]), draft / f) for c in manifest["clients"] for f in c["files"].values()
+        files = zip(slots, listed_files(manifest), strict=True)
+        outputs = [
+            Output(number, int(client), name, part, draft / file)
+            for number, ((client, name, part, _), file) in enumerate(files)
         ]
-        outputs, scratch = [Output(slot, *file) for slot, file in enumerate(files)], draft / "scratch"
+        scratch = draft / "scratch"
         scratch.mkdir()
         batches: list[dict[Path, list[int]]] = [defaultdict(list) for _ in buckets]
         seen = Scattered(np.zeros(len(sizes)))
@@ -76,7 +83,7 @@ def run_export(
                     outputs[bucket][run],
                     list(where.items()),
                     seen.categories,
-                    reader,
+                    readers,
                     layout,
                     writer,
                     scratch,
@@ -112,6 +119,10 @@ def _scatters(
         slots = state.owner[rows]
         if state.part is not None:
             slots = np.where(slots < 0, -1, len(state.parts) * slots + state.part[rows])
+        if state.public is not None:
+            public = state.public[slice(*np.searchsorted(state.public, [rows.start, rows.stop]))]
+            slots = slots.copy()
+            slots[public - rows.start] = starts[-1] - 1
         codes = state.target.coded.codes[rows]
         yield Scatter(
             tables,

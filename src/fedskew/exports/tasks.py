@@ -132,17 +132,21 @@ class Output:
     slot: int
     client: int
     name: str
+    part: str
     path: Path
 
 
 @dataclass(frozen=True)
 class Gather:
-    """`batches` lists each scratch file with the numbers of its batches that may hold these outputs' rows."""
+    """`batches` lists each scratch file with the numbers of its batches that may hold these outputs' rows.
+
+    `readers` has one for each part that gets the shifts.
+    """
 
     outputs: Sequence[Output]
     batches: Sequence[tuple[Path, Sequence[int]]]
     categories: Mapping[str, Cells]
-    reader: Reader
+    readers: Mapping[str, Reader]
     layout: Layout
     writer: Writer
     scratch: Path
@@ -157,9 +161,10 @@ def gather(task: Gather) -> int:
         for piece in pieces:
             written += len(piece)
             table = pa.table(piece.columns[len(_OWN) :], names=schema.names)
-            table = task.reader.records(
-                output.client, piece["row"].to_numpy(), piece["code"].to_numpy(), table
-            )
+            if reader := task.readers.get(output.part):
+                table = reader.records(
+                    output.client, piece["row"].to_numpy(), piece["code"].to_numpy(), table
+                )
             columns = [
                 _restored(entry, cells, task.categories)
                 for entry, cells in zip(schema, table.columns, strict=True)

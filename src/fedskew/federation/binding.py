@@ -1,6 +1,7 @@
 """A split together with its data: rows of any clients, read through the reader."""
 
 from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -27,6 +28,14 @@ class Binding:
     def __init__(self, state: State, data: Data) -> None:
         self.state, self.data = state, data
         self._shifter = state.shifter
+
+    def at(self, number: int) -> "Binding":
+        """The same data in another round. What does not depend on the round is not worked out again."""
+        later = Binding(self.state.at(number), self.data)
+        vars(later)["_labels"] = self._labels
+        if "reader" in vars(self):
+            vars(later)["reader"] = replace(self.reader, shifter=replace(self.reader.shifter, round=number))
+        return later
 
     @cached_property
     def _labels(self) -> Array | None:

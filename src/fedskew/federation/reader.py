@@ -54,6 +54,10 @@ class Reader:
             spellings = _spellings(labels(), state.target.coded)
         return cls(shifter, columns, data.label, state.target.coded.values, spellings)
 
+    def for_part(self, part: str) -> "Reader":
+        """The reader of rows that are all in one part, which need not carry each row's."""
+        return replace(self, shifter=replace(self.shifter, parts=(part,), row_part=None))
+
     def plain_y(self, codes: Codes, cells: Cells | None) -> Array:
         """The labels as shifts see them. The user may hold classes as one-hot rows, as ranks or as text."""
         if self.shifter.classes is not None or self.label is None or cells is None:

@@ -2,15 +2,16 @@
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fedskew.core.arrays import frozen
-from fedskew.core.checks import check_flag
+from fedskew.core.checks import check_flag, check_whole
 from fedskew.core.errors import FedSkewError
 from fedskew.core.files import PathLike, atomic
 from fedskew.core.text import html_card, short
@@ -20,10 +21,15 @@ from fedskew.federation.binding import Binding
 from fedskew.partitions.indices import state_from_indices
 from fedskew.partitions.like import like_state
 from fedskew.partitions.matching import matched
-from fedskew.partitions.parts import PARTS
 from fedskew.partitions.recipe import Recipe
 from fedskew.partitions.state import State
 from fedskew.partitions.storage import write_split
+from fedskew.partitions.subsets import selected, staged
+from fedskew.schemes.base import Scheme
+from fedskew.schemes.iid import IID
+from fedskew.shifts.base import as_list
+
+Clients: TypeAlias = Sequence[int | str] | Array | int | str
 
 
 class Partition(Mapping[int, NDArray[np.int64]]):
@@ -82,7 +88,7 @@ class Partition(Mapping[int, NDArray[np.int64]]):
 
     @property
     def left_out(self) -> int:
-        """The number of rows that no client has."""
+        """The number of rows that neither a client nor the server has."""
         return self._state.left_out
 
     @property
@@ -101,6 +107,11 @@ class Partition(Mapping[int, NDArray[np.int64]]):
         return self._state.counts
 
     @property
+    def sparse_counts(self) -> Any:
+        """`counts` as a SciPy sparse array, also past 100 million clients x classes."""
+        return self._state.occupied.sparse()
+
+    @property
     def names(self) -> Array:
         """Each client's id if the data had ids, or else its number."""
         return self._state.client_names
@@ -113,7 +124,7 @@ class Partition(Mapping[int, NDArray[np.int64]]):
     @property
     def truth(self) -> Mapping[str, Mapping[str, Array]]:
         """What each client got, as in `truth["rotate"]["angle"][client]`."""
-        truth = self._state.truth.items()
+        truth = self._state.truth_now.items()
         return {name: {key: frozen(a) for key, a in drawn.items()} for name, drawn in truth}
 
     @property
@@ -121,25 +132,85 @@ class Partition(Mapping[int, NDArray[np.int64]]):
         """What was done to meet the request, such as lifting clients to `min_size`."""
         return self._state.notes
 
-    @property
+    @cached_property
     def train(self) -> "Partition":
-        """The same clients without their test rows."""
-        return self._parts["train"]
-
-    @property
-    def test(self) -> "Partition":
-        """The same clients with only their test rows. They are empty without a `test` share."""
-        return self._parts["test"]
+        """The same clients with only their training rows."""
+        return Partition(self._state.only("train"))
 
     @cached_property
-    def _parts(self) -> dict[str, "Partition"]:
-        return {name: Partition(self._state.only(name)) for name in PARTS}
+    def val(self) -> "Partition":
+        """The same clients with only their validation rows. They are empty without a `val` share."""
+        return Partition(self._state.only("val"))
 
-    def like(self, other_labels: Any, *, exact: bool = False) -> "Partition":
+    @cached_property
+    def test(self) -> "Partition":
+        """The same clients with only their test rows. They are empty without a `test` share."""
+        return Partition(self._state.only("test"))
+
+    @property
+    def public(self) -> NDArray[np.int64]:
+        """The server's rows, in ascending order. They have no owner, and get no shift."""
+        return frozen(np.empty(0, np.int64) if self._state.public is None else self._state.public)
+
+    @property
+    def unseen(self) -> NDArray[np.int64]:
+        """The numbers of the clients that are kept out of training. They have their parts like any other."""
+        return frozen(np.flatnonzero([] if self._state.unseen is None else self._state.unseen))
+
+    @property
+    def seen(self) -> NDArray[np.int64]:
+        """The numbers of all other clients."""
+        return frozen(np.delete(np.arange(len(self)), self.unseen))
+
+    def select(self, clients: Clients) -> "Partition":
+        """Some clients, numbered from 0 in the order given, with their parts, shifts and truth.
+
+        Their rows have the same values as before, and `names` says who they were.
+
+        Parameters
+        ----------
+        clients
+            Numbers, a mask, or as text the clients' names or groups of `Nested`.
+
+        Examples
+        --------
+        >>> part = fs.partition([0, 1] * 10, clients=5, unseen=[1, 4])
+        >>> part.select(part.seen).names.tolist()
+        [0, 2, 3]
+        """
+        return Partition(selected(self._state, as_list(clients)))
+
+    def at(self, round: int) -> "Partition":
+        """The same rows, to be read in this round. Only a `Drift` makes one round differ from another."""
+        return Partition(self._state.at(check_whole("round", round, 0)))
+
+    def stages(self, n: int, scheme: Scheme = IID(), *, data: Any = None) -> tuple["Partition", ...]:  # noqa: B008 - frozen
+        """Cut every client's rows into n stages. Each is a partition with the same clients, parts and shifts.
+
+        Parameters
+        ----------
+        n : int
+            The number of stages.
+        scheme : Scheme
+            It runs inside each client, with the stages in place of clients. `LabelGroups` gives
+            class-incremental tasks, `Dirichlet` a drifting mix of labels, and `Sorted` windows of time.
+        data : optional
+            The table that was split, if the scheme names a column.
+
+        Examples
+        --------
+        >>> part = fs.partition(np.arange(80) % 4, fs.IID(stratified=True), clients=2)
+        >>> [task.counts[0].tolist() for task in part.stages(2, fs.LabelGroups(2))]
+        [[10, 10, 0, 0], [0, 0, 10, 10]]
+        """
+        opened = None if data is None else matched(self._state, data)
+        return tuple(map(Partition, staged(self._state, check_whole("n", n), scheme, opened)))
+
+    def like(self, other_labels: Any, *, exact: bool = False, sparse: bool = False) -> "Partition":
         """Spread a separate test set over the same clients, with the same shifts.
 
         Each class goes to the clients in proportion to what they hold of it. If the split was made by
-        `Natural("site")` or with `over="site"`, a table that has that column follows it too.
+        `Natural("site")`, `Nested("site", ...)` or `over="site"`, a table with that column follows it too.
 
         Parameters
         ----------
@@ -147,9 +218,13 @@ class Partition(Mapping[int, NDArray[np.int64]]):
             The other rows, as anything that `partition` takes as data.
         exact : bool
             Leave rows out, so that the label mixes match even if the two data sets' overall mixes differ.
+        sparse : bool
+            Work without the table of clients and classes, as always happens past 100 million cells. With
+            very many clients that is much faster. The mixes are the same, but the rows are others.
         """
         check_flag("exact", exact)
-        return Partition(like_state(self._state, other_labels, exact))
+        check_flag("sparse", sparse)
+        return Partition(like_state(self._state, other_labels, exact, sparse))
 
     def bind(self, x: Any, y: Any = None) -> "Federation":
         """Join the partition with its data. No features are copied.
@@ -162,9 +237,11 @@ class Partition(Mapping[int, NDArray[np.int64]]):
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write the whole partition as .npz, or only {client: rows} if the name ends in .json."""
         plain = Path(path).suffix.lower() == ".json"
-        if plain and (self._state.part is not None or (self.recipe and self.recipe.shifts)):
+        extras = self._state.part, self._state.public, self._state.unseen
+        if plain and (any(each is not None for each in extras) or (self.recipe and self.recipe.shifts)):
             raise FedSkewError(
-                "A .json split holds only rows, and would lose the shifts and test parts. Use .npz."
+                "A .json split holds only rows, and would lose the shifts and test parts, and which rows are "
+                "public and which clients unseen. Use .npz."
             )
         with atomic(path, overwrite) as draft:
             if plain:
@@ -177,8 +254,9 @@ class Partition(Mapping[int, NDArray[np.int64]]):
 
     def _repr_html_(self) -> str:
         shown = 12
-        rows = ([self.names[k], self.sizes[k], *self.counts[k, :shown]] for k in range(min(len(self), shown)))
-        cut = max(self.counts.shape) > shown
+        counts = self.sparse_counts[:shown, :shown].toarray()
+        rows = ([self.names[k], self.sizes[k], *line] for k, line in enumerate(counts))
+        cut = max(len(self), len(self.classes)) > shown
         notes = [*([repr(self.recipe)] if self.recipe else []), *self.notes]
         notes += [f"At most {shown} clients and classes are shown; `counts` has all."] * cut
         head = ["client", "rows", *map(short, self.class_names[:shown])]
@@ -209,15 +287,42 @@ class Federation(Mapping[int, tuple[Any, Any]]):
         """Which rows each client has."""
         return self._partition
 
+    def _with(self, partition: Partition) -> "Federation":
+        return Federation(partition, self._binding.data)
+
     @cached_property
     def train(self) -> "Federation":
-        """The same clients without their test rows."""
-        return Federation(self._partition.train, self._binding.data)
+        """The same clients with only their training rows."""
+        return self._with(self._partition.train)
+
+    @cached_property
+    def val(self) -> "Federation":
+        """The same clients with only their validation rows."""
+        return self._with(self._partition.val)
 
     @cached_property
     def test(self) -> "Federation":
         """The same clients with only their test rows."""
-        return Federation(self._partition.test, self._binding.data)
+        return self._with(self._partition.test)
+
+    @property
+    def public(self) -> tuple[Any, Any]:
+        """The server's (x, y), without any shift."""
+        unshifted = Binding(replace(self._binding.state, recipe=None), self._binding.data)
+        return unshifted.x(self._partition.public), unshifted.y(self._partition.public)
+
+    def select(self, clients: Clients) -> "Federation":
+        """Some clients, as in `Partition.select`."""
+        return self._with(self._partition.select(clients))
+
+    def at(self, round: int) -> "Federation":
+        """The same clients as they are in this round, with the `Drift` that has set in by then."""
+        return self._with(self._partition.at(round))
+
+    def stages(self, n: int, scheme: Scheme = IID()) -> tuple["Federation", ...]:  # noqa: B008 - frozen
+        """Every client's rows in n stages, as in `Partition.stages`."""
+        states = staged(self._binding.state, check_whole("n", n), scheme, self._binding.data)
+        return tuple(self._with(Partition(state)) for state in states)
 
     def __getitem__(self, client: int) -> tuple[Any, Any]:
         rows = self._partition[client]

@@ -4,6 +4,8 @@ import json
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from fedskew.core.errors import FedSkewError
 from fedskew.core.files import read_json, reading
 from fedskew.core.version import __version__
@@ -23,7 +25,7 @@ def read_manifest(folder: Path) -> dict[str, Any] | None:
     if content["fedskew_export"] != MANIFEST_VERSION:
         raise FedSkewError(f"{folder} was exported by a newer fedskew. Upgrade fedskew.")
     with reading(folder / MANIFEST, "a manifest"):
-        files = [Path(file) for client in content["clients"] for file in client["files"].values()]
+        files = list(map(Path, listed_files(content)))
         if content["format"] not in WRITERS or not all("name" in client for client in content["clients"]):
             raise ValueError("it lacks the format or a client's name")
         if (
@@ -33,6 +35,12 @@ def read_manifest(folder: Path) -> dict[str, Any] | None:
         ):
             raise ValueError("it lacks the label, or does not list files inside its folder")
     return content
+
+
+def listed_files(manifest: dict[str, Any]) -> list[str]:
+    """The clients' files in order, and then the server's."""
+    public = [manifest["public"]["file"]] if "public" in manifest else []
+    return [*(file for client in manifest["clients"] for file in client["files"].values()), *public]
 
 
 def build_manifest(state: State, form: str, schema: Schema) -> dict[str, Any]:
@@ -46,6 +54,14 @@ def build_manifest(state: State, form: str, schema: Schema) -> dict[str, Any]:
         clients.append(
             {"client": k, "name": name, "rows": {part: sizes[part][k] for part in sizes}, "files": files}
         )
+    more: dict[str, Any] = {"round": state.round} if state.round else {}
+    if state.unseen is not None:
+        more["unseen"] = np.flatnonzero(state.unseen).tolist()
+    if state.public is not None:
+        more["public"] = {
+            "rows": len(state.public),
+            "file": WRITERS[form].path.format(client="server", part="public"),
+        }
     return {
         "fedskew_export": MANIFEST_VERSION,
         "written_by": f"fedskew {__version__}",
@@ -56,6 +72,7 @@ def build_manifest(state: State, form: str, schema: Schema) -> dict[str, Any]:
         "fingerprint": state.target.fingerprint,
         "recipe": repr(state.recipe) if state.recipe else None,
         "left_out": state.left_out,
+        **more,
         "clients": clients,
     }
 

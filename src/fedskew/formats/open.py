@@ -13,18 +13,20 @@ import numpy as np
 from fedskew.core.errors import FedSkewError
 from fedskew.core.files import PathLike
 from fedskew.core.notes import Notes
+from fedskew.core.part_names import PARTS
 from fedskew.core.text import listed
 from fedskew.core.wording import option
-from fedskew.data.adapters.arrays import labelled
+from fedskew.data.adapters.arrays import ArrayTable, labelled
 from fedskew.data.arguments import with_label, with_role
 from fedskew.data.data import Data
 from fedskew.data.origin import Origin
 from fedskew.data.table import Table
+from fedskew.formats import synthetic
 from fedskew.formats.base import Files, Format, Options
 from fedskew.formats.downloads import REMOTES, fetch
 from fedskew.formats.listing import OVERRULE, choose_format, known_formats, list_folder, named, warn_of_copies
 from fedskew.formats.manifest import read_manifest
-from fedskew.formats.parts import BY_PATH, SOURCE_PARTS, Steps, files_by_part, split_off_part, wanted_parts
+from fedskew.formats.parts import BY_PATH, Steps, files_by_part, split_off_part, wanted_parts
 from fedskew.formats.registry import FORMATS, format_of
 
 
@@ -45,6 +47,13 @@ def open_source(source: PathLike, options: Options, part: str | None = None) -> 
         wanted_parts(name, (), None if part == BY_PATH else part, notes)
         digits = load_digits()
         return _data(labelled(digits.images.astype(np.float32), digits.target), notes, Origin())
+    elif (drawn := synthetic.named(name)) is not None:
+        wanted_parts(name, (), None if part == BY_PATH else part, notes)
+        notes.tell(synthetic.ALPHA_NOTE)
+        table = ArrayTable(
+            {"x": drawn.x, "label": drawn.y, "client": drawn.client}, features=["x"], label="label"
+        )
+        return _data(table, notes, Origin(clients=lambda: drawn.client))
     elif name.lower() in REMOTES:
         paths = fetch(name.lower())
     elif not (
@@ -52,7 +61,7 @@ def open_source(source: PathLike, options: Options, part: str | None = None) -> 
     ):
         raise FedSkewError(
             f"There is no file or folder {name}. The data sets known by name are "
-            f"{listed(['digits', *REMOTES])}."
+            f"{listed(['digits', *REMOTES, 'synthetic'])}."
         )
     folder = Path(os.path.commonpath([file.parent for file in paths]))
     files = [file.relative_to(folder).parts for file in paths]
@@ -92,7 +101,7 @@ def _chosen(
             others = named(steps for steps, _ in by_part[None])
             notes.warn(f"Left out {others} in {name}, as in no part. {OVERRULE}")
     paths = [folder.joinpath(*steps) for steps, _ in chosen]
-    runs = {steps: SOURCE_PARTS.index(key or "train") for key, pairs in by_part.items() for steps, _ in pairs}
+    runs = {steps: PARTS.index(key or "train") for key, pairs in by_part.items() for steps, _ in pairs}
     found = Files(
         paths, [rest for _, rest in chosen], [runs[steps] for steps, _ in chosen], inside, options, notes
     )

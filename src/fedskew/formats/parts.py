@@ -9,16 +9,9 @@ from typing import TypeAlias
 
 from fedskew.core.errors import FedSkewError
 from fedskew.core.notes import Notes
+from fedskew.core.part_names import PARTS, part_called
 from fedskew.core.text import listed
 
-_WORDS = {
-    "train": ("train", "training", "trainset"),
-    "val": ("val", "valid", "validation", "dev", "eval"),
-    "test": ("test", "testing", "testset", "t10k"),
-}
-_PART_OF = {word: part for part, words in _WORDS.items() for word in words}
-# `:all` joins them in this order.
-SOURCE_PARTS = tuple(_WORDS)
 # Release 0.1.0 joined the parts of a table in the order of their paths. Its splits still address that.
 BY_PATH = "by path"
 
@@ -28,21 +21,20 @@ Steps: TypeAlias = tuple[str, ...]
 def split_off_part(source: str) -> tuple[str, str | None]:
     """A source's name, and the part that an ending such as :test asks for."""
     name, _, word = source.rpartition(":")
-    part = "all" if word.lower() == "all" else _PART_OF.get(word.lower())
+    part = "all" if word.lower() == "all" else part_called(word)
     return (name, part) if name and part and not os.path.exists(source) else (source, None)
 
 
 @lru_cache(maxsize=4096)
 def part_named(name: str) -> str | None:
     """The part that a word in a name stands for, as in train-00000.parquet, x_test or KDDTrain."""
-    words = map(str.lower, re.findall(r"[tT]10[kK]|[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name))
-    found = {_PART_OF[word] for word in words if word in _PART_OF}
+    found = set(map(part_called, re.findall(r"[tT]10[kK]|[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name))) - {None}
     return found.pop() if len(found) == 1 else None
 
 
 def wanted_parts(where: object, present: Collection[str], part: str | None, notes: Notes) -> list[str]:
     """The parts to read, out of those that a source has. One that has none counts as a training part."""
-    ordered = [name for name in SOURCE_PARTS if name in present]
+    ordered = [name for name in PARTS if name in present]
     if part is None and len(ordered) == 1:
         return ordered
     if part == "all" and len(ordered) > 1:

@@ -5,6 +5,8 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any, TypedDict, Unpack
 
+from numpy.typing import ArrayLike
+
 from fedskew.core.errors import FedSkewError, missing_extra
 from fedskew.core.files import PathLike
 from fedskew.entry.partition import load, partition
@@ -13,6 +15,7 @@ from fedskew.partitions.matching import SHUFFLED, matched
 from fedskew.partitions.recipe import Recipe
 from fedskew.schemes.base import Scheme
 from fedskew.schemes.iid import IID
+from fedskew.schemes.long_tail import LongTail
 from fedskew.schemes.sizes import Sizes
 from fedskew.schemes.strata import StrataLike
 from fedskew.schemes.subclasses import Subclasses
@@ -43,14 +46,22 @@ class _Options(TypedDict, total=False):
     shifts: Sequence[Shift]
     test: float
     seed: int
+    val: float
+    min_train: int
+    order: str | ArrayLike | None
+    parts: str | ArrayLike | None
+    subject: str | ArrayLike | None
+    keep: LongTail | str | ArrayLike | None
+    public: float
+    unseen: float | Sequence[int | str]
 
 
 class Partitioner(FlowerPartitioner):  # type: ignore[misc]
     """Takes the arguments of `fedskew.partition`, and splits the dataset that Flower assigns to it.
 
     Nothing is computed before the first client is loaded, and every process gets the same answer. Rows
-    come shuffled. With a `test` share, `load_partition` gives a client's training rows, and
-    `load_test_partition` the others.
+    come shuffled. `load_partition` gives a client's training rows, and `load_val_partition` and
+    `load_test_partition` its other parts. Each takes the `round` of a `Drift`.
 
     Name columns wherever `partition` would also take values: `FederatedDataset` shuffles its rows
     before it partitions them.
@@ -61,6 +72,7 @@ class Partitioner(FlowerPartitioner):  # type: ignore[misc]
         inspect.signature(partition).bind(None, scheme, **options)
         self._scheme, self._options = scheme, options
         self._saved: Partition | None = None
+        self._opened: dict[str, tuple[int | None, Mapping[int, Any]]] = {}
 
     @classmethod
     def from_saved(cls, split: Partition | PathLike, *, label: str | None = None) -> "Partitioner":
@@ -95,35 +107,38 @@ class Partitioner(FlowerPartitioner):  # type: ignore[misc]
             raise FedSkewError(f"{mismatch} {advice}") from None
         return self._saved
 
-    def _clients(self, part: Partition) -> Mapping[int, Any]:
-        return client_datasets(self.dataset, part, label=self._options.get("label"), shuffle=True)
-
-    @cached_property
-    def _train(self) -> Mapping[int, Any]:
-        return self._clients(self.partition.train)
-
-    @cached_property
-    def _test(self) -> Mapping[int, Any]:
-        if "test" not in state_of(self.partition).parts:
-            raise FedSkewError(
-                "This split has no test parts. Give the partitioner a share, such as test=0.2."
-            )
-        return self._clients(self.partition.test)
-
-    def _known(self, partition_id: int) -> int:
+    def _load(self, part: str, partition_id: int, number: int | None) -> Any:
         if partition_id not in self.partition:
             raise FedSkewError(
                 f"There is no partition {partition_id!r}: they run from 0 to {self.num_partitions - 1}."
             )
-        return partition_id
+        if part not in state_of(self.partition).parts:
+            raise FedSkewError(
+                f"This split has no {part} parts. Give the partitioner a share, such as {part}=0.2."
+            )
+        if part not in self._opened or self._opened[part][0] != number:
+            some, label = getattr(self.partition, part), self._options.get("label")
+            self._opened[part] = (
+                number,
+                client_datasets(self.dataset, some, label=label, shuffle=True, round=number),
+            )
+        return self._opened[part][1][partition_id]
 
-    def load_partition(self, partition_id: int) -> Any:
-        """One client's `Dataset`, with its shifts applied."""
-        return self._train[self._known(partition_id)]
+    def load_partition(self, partition_id: int, *, round: int | None = None) -> Any:
+        """One client's training rows as a `Dataset`, with its shifts applied."""
+        return self._load("train", partition_id, round)
 
-    def load_test_partition(self, partition_id: int) -> Any:
+    def load_val_partition(self, partition_id: int, *, round: int | None = None) -> Any:
+        """The rows that `val` held out of that client."""
+        return self._load("val", partition_id, round)
+
+    def load_test_partition(self, partition_id: int, *, round: int | None = None) -> Any:
         """The rows that `test` held out of that client."""
-        return self._test[self._known(partition_id)]
+        return self._load("test", partition_id, round)
+
+    def load_public(self) -> Any:
+        """The rows that `public` set aside for the server."""
+        return self.dataset.select(self.partition.public)
 
     @property
     def num_partitions(self) -> int:

@@ -46,7 +46,8 @@ class _Clients(Mapping[int, Any]):
     def __getitem__(self, client: int) -> Any:
         rows, state = self._part[client], self._state
         if self._shuffle:
-            rows = stream(state.shift_seed, "order", client).permutation(rows)
+            number = client if state.numbers is None else state.numbers[client]
+            rows = stream(state.shift_seed, "order", number).permutation(rows)
         if not state.shifter.shifts or not len(rows):
             return self._view(rows)
         stored = pa.table(self._table.take(rows, self._table.names))
@@ -72,7 +73,12 @@ class _Clients(Mapping[int, Any]):
 
 
 def client_datasets(
-    dataset: Any, part: Partition, *, label: str | None = None, shuffle: bool = False
+    dataset: Any,
+    part: Partition,
+    *,
+    label: str | None = None,
+    shuffle: bool = False,
+    round: int | None = None,
 ) -> Mapping[int, Any]:
     """A `datasets.Dataset` for each client, with the same features and format, built when asked for.
 
@@ -84,14 +90,16 @@ def client_datasets(
     dataset : datasets.Dataset
         The dataset that was split.
     part : Partition
-        The split, or its `train` or `test` part.
+        The split, or one of its parts. `dataset.select(part.public)` has the server's rows.
     label : str, optional
         The label column, if the split was not made from this dataset itself.
     shuffle : bool
         Give a client's rows in a random order that the split decides, not in ascending order.
+    round : int, optional
+        Read the rows as they are in this round of a `Drift`. By default the partition's own, which is 0.
     """
     if not isinstance(dataset, datasets.Dataset):
         raise FedSkewError(
             f"This takes one datasets.Dataset, such as dataset['train'], not a {type(dataset).__name__}."
         )
-    return _Clients(dataset, part, label, shuffle)
+    return _Clients(dataset, part if round is None else part.at(round), label, shuffle)

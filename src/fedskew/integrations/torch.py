@@ -4,10 +4,12 @@ import math
 import operator
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from copy import copy
 from typing import Any
 
 import numpy as np
 
+from fedskew.core.checks import check_whole
 from fedskew.core.errors import FedSkewError, missing_extra
 from fedskew.core.types import Array, Cells, Rows
 from fedskew.data.adapters.datasets import is_dataset, item_features, item_label
@@ -42,6 +44,11 @@ class ClientDataset(Dataset[Any]):
         """The labels after the shifts, or None for unlabelled data."""
         return self._targets
 
+    def at(self, round: int) -> "ClientDataset":
+        """The same client as it is in this round, with the `Drift` that has set in by then."""
+        items = self._items.at(check_whole("round", round, 0))
+        return ClientDataset(items, self.client, self.indices, items._binding.y(self.indices))
+
     def __len__(self) -> int:
         return len(self.indices)
 
@@ -60,6 +67,11 @@ class _Items(ABC):
 
     def __init__(self, binding: Binding) -> None:
         self._binding = binding
+
+    def at(self, number: int) -> "_Items":
+        later = copy(self)
+        later._binding = self._binding.at(number)
+        return later
 
     @abstractmethod
     def read(self, client: int, rows: Rows, labels: Array | None) -> list[Any]: ...
@@ -152,7 +164,9 @@ def _values(cells: Cells, column: Column) -> list[Any]:
     return [gap if value is None else value for value in cells.to_pylist()]
 
 
-def client_datasets(dataset: Any, part: Partition) -> Mapping[int, ClientDataset]:
+def client_datasets(
+    dataset: Any, part: Partition, *, round: int | None = None
+) -> Mapping[int, ClientDataset]:
     """A map-style dataset for each client, with the same values as `part.bind(dataset)`.
 
     Items are read and shifted when they are asked for, after a dataset's own transform. The datasets can
@@ -164,9 +178,11 @@ def client_datasets(dataset: Any, part: Partition) -> Mapping[int, ClientDataset
         What was split: a dataset of (x, y) items, a pair of arrays (x, y), a table, or what `read` gave.
         A table's x is a dictionary of its columns.
     part : Partition
-        The split, or its `train` or `test` part.
+        The split, or one of its parts. `part.public` has the server's rows, for a `torch.utils.data.Subset`.
+    round : int, optional
+        Read the rows as they are in this round of a `Drift`. By default the partition's own, which is 0.
     """
-    state, pair = state_of(part), isinstance(dataset, tuple) and len(dataset) == 2
+    state, pair = state_of(part).at(round), isinstance(dataset, tuple) and len(dataset) == 2
     own = not pair and unwrapped(dataset) is None and is_dataset(dataset)
     binding = Binding(state, matched(state, *dataset) if pair else matched(state, dataset))
     binding.data.features("client_datasets")

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field, fields
 import numpy as np
 
 from fedskew.core import distances
-from fedskew.core.arrays import crosstab
+from fedskew.core.occupied import Occupied
 from fedskew.core.streams import stream
 from fedskew.core.text import html_card
-from fedskew.core.types import Array, Counts
+from fedskew.core.types import Array
 from fedskew.federation.views import Federation, Partition, state_of
 
 _BASELINE_WORK = 2_000_000
@@ -66,10 +66,10 @@ class Measures(Scores):
         return html_card("Skew", ["measure", "this split", "IID baseline"], self._rows(), [])
 
 
-def label_counts(split: Partition | Federation) -> Counts:
+def label_counts(split: Partition | Federation) -> Occupied:
     """The clients x classes table. A federation's is counted after the label shifts."""
     state = state_of(split)
-    return state.count(state.shifted_codes()) if isinstance(split, Federation) else state.counts
+    return state.count(state.shifted_codes()) if isinstance(split, Federation) else state.occupied
 
 
 def measure(split: Partition | Federation) -> Measures:
@@ -86,29 +86,23 @@ def measure(split: Partition | Federation) -> Measures:
     return measure_counts(label_counts(split))
 
 
-def measure_counts(counts: Array) -> Measures:
+def measure_counts(counts: Occupied) -> Measures:
     """Measure a clients x classes table."""
-    sizes, totals = counts.sum(axis=1), counts.sum(axis=0)
+    sizes, totals = counts.sizes, counts.totals
     rng = stream(0, "baseline")
     owner = np.repeat(np.arange(len(sizes), dtype=np.int32), sizes)
     codes = np.repeat(np.arange(len(totals), dtype=np.int32), totals)
-    repeats = int(np.clip(_BASELINE_WORK // (len(owner) + counts.size), 1, 200))
+    repeats = int(np.clip(_BASELINE_WORK // (len(owner) + len(sizes) * len(totals)), 1, 200))
     draws = []
     for _ in range(repeats):
         rng.shuffle(codes)
-        draws.append(_per_client(crosstab(owner, len(sizes), codes, len(totals))))
+        draws.append(_per_client(Occupied.count(owner, len(sizes), codes, len(totals))))
     iid = {name: np.mean([draw[name] for draw in draws], axis=0) for name in draws[0]}
     return Measures(**vars(_scores(_per_client(counts), sizes)), baseline=_scores(iid, sizes))
 
 
-def _per_client(counts: Array) -> dict[str, Array]:
-    p, q = distances.mixes(counts)
-    return {
-        "hellinger": distances.hellinger(p, q),
-        "total_variation": distances.total_variation(p, q),
-        "jensen_shannon": distances.jensen_shannon(p, q),
-        "labels": np.count_nonzero(counts, axis=1),
-    }
+def _per_client(counts: Occupied) -> dict[str, Array]:
+    return {**distances.from_global_mix(counts), "labels": np.diff(counts.starts)}
 
 
 def _scores(each: dict[str, Array], sizes: Array) -> Scores:

@@ -39,7 +39,7 @@ def state_from_indices(mapping: Mapping[Any, Any] | Sequence[Any], labels: Any, 
     clients = np.repeat(names.codes.astype(np.int32), [len(part) for part in lists])
     data = None if labels is None else open_data(labels, label)
     length = _implied_length(rows) if data is None else data.rows
-    check_size(length, len(keys), 1)
+    check_size(length, len(keys))
     if (outside := (rows < 0) | (rows >= length)).any():
         first = int(outside.argmax())
         raise FedSkewError(
@@ -56,7 +56,6 @@ def state_from_indices(mapping: Mapping[Any, Any] | Sequence[Any], labels: Any, 
     owner, notes = np.full(length, -1, np.int32), Notes()
     owner[rows] = clients
     target = no_target(length) if data is None else read_target(data, notes)
-    check_size(length, len(keys), len(target.coded.values))
     numbered = np.array_equal(names.values, np.arange(len(keys)))
     schema = Schema() if data is None else described_by(data)
     return State(

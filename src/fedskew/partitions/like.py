@@ -12,15 +12,18 @@ from fedskew.core.distances import total_variation
 from fedskew.core.encode import Coded, encode
 from fedskew.core.errors import FedSkewError
 from fedskew.core.fit import fit
-from fedskew.core.limits import check_size
+from fedskew.core.limits import fits_table
 from fedskew.core.notes import Notes
 from fedskew.core.streams import key, stream
+from fedskew.core.subjects import whole_subjects
 from fedskew.core.text import listed, plural
-from fedskew.core.types import Array, Codes, Counts, Owner, Rows
+from fedskew.core.types import Array, Owner, Rows
 from fedskew.data.arguments import open_data
 from fedskew.data.columns import values_in
 from fedskew.data.data import Data
+from fedskew.partitions.by_subject import joint, read_subjects
 from fedskew.partitions.matching import as_split
+from fedskew.partitions.proportion import Kinds, in_proportion
 from fedskew.partitions.state import State
 from fedskew.partitions.target import Target
 from fedskew.schemes.base import Scheme
@@ -29,29 +32,32 @@ from fedskew.schemes.base import Scheme
 _ALIKE = 0.1
 
 
-def like_state(state: State, other: Any, exact: bool) -> State:
+def like_state(state: State, other: Any, exact: bool, sparse: bool) -> State:
     """The partition of `other` that follows this one."""
     data, notes = as_split(state, open_data(other)), Notes()
     target, recipe = state.target.for_other(data.labels()), state.recipe
     scheme = recipe.scheme if recipe and isinstance(recipe.scheme, Scheme) else Scheme()
-    ids, over = scheme._id_column(), recipe.over if recipe else None
-    strata = None
-    if ids is not None and data.table.named and state.names is not None:
-        owner, read = _by_ids(state.names, data, ids), [ids]
+    groups, strata = scheme._group_column(), None
+    ids, over = scheme._id_column(), groups if groups is not None else recipe.over if recipe else None
+    if ids is not None and groups is None and data.table.named and state.names is not None:
+        owner, read = _by_ids(state, state.names, data, ids), [ids]
         notes.keep(f"Spread like another split, by the ids in {ids!r}.")
     else:
         read = [over] if isinstance(over, str) and state.strata and data.table.lookup(over) else []
         strata = encode(data.values(read[0], "over"), values_in(read[0], "over")) if read else None
-        if strata and state.strata and (new := ~np.isin(strata.values, state.strata.values)).any():
-            notes.warn(
-                f"No client has {listed(strata.values[new])} in {read[0]!r}, so those "
-                f"{strata.totals[new].sum():,} rows follow only the label mixes."
-            )
+        rows = _rows_to_use(state, target, exact, notes)
+        if strata and state.strata:
+            rows = _with_known_strata(state, state.strata, strata, rows, read[0], notes)
         also = f" and its mixes of {read[0]!r}" if read else ""
         notes.keep(f"Spread like another split, by its label mixes{also}.")
-        if recipe and ((over is not None and not read) or recipe.within or scheme._places_rows()):
+        if groups is not None and not read:
+            notes.warn("These rows do not say which group of Nested they are in, so the groups are mixed.")
+        elif recipe and ((over is not None and not read) or recipe.within or scheme._places_rows()):
             notes.keep("Skew made by choosing rows on their features does not carry over. test= keeps it.")
-        owner = _by_mixes(state, target, strata, _rows_to_use(state, target, exact, notes))
+        owner = np.full(data.rows, -1, np.int32)
+        owner[rows] = _by_mixes(state, target, strata, rows, sparse)
+        if recipe and isinstance(recipe.subject, str) and data.table.lookup(recipe.subject):
+            owner[rows] = _whole(owner, rows, state, target, strata, read_subjects(data, recipe))
     if empty := int((tally(owner + np.int32(1), state.clients + 1)[1:] == 0).sum()):
         notes.keep(f"{plural(empty, 'client')} got no rows.")
     return replace(
@@ -59,6 +65,9 @@ def like_state(state: State, other: Any, exact: bool) -> State:
         owner=owner,
         target=target,
         part=None,
+        parts=("train",),
+        taken_as="test",
+        public=None,
         fingerprints={data.table.find(name): data.fingerprint(data.table.find(name)) for name in read},
         feature_marks={},
         order=data.table.order,
@@ -68,13 +77,38 @@ def like_state(state: State, other: Any, exact: bool) -> State:
     )
 
 
-def _by_ids(names: Array, data: Data, column: str) -> Owner:
-    ids = encode(data.values(column, "Natural"), values_in(column, "Natural"))
-    if not (known := np.isin(ids.values, names)).all():
+def _by_ids(state: State, names: Array, data: Data, column: str) -> Owner:
+    """The rows of clients that were not selected are left out."""
+    ids, order = encode(data.values(column, "Natural"), values_in(column, "Natural")), np.argsort(names)
+    if not (known := np.isin(ids.values, names)).all() and (state.numbers is None or not known.any()):
         raise FedSkewError(
             f"The split has no client for the ids {listed(ids.values[~known])}. Drop those rows."
         )
-    return np.searchsorted(names, ids.values).astype(np.int32)[ids.codes]
+    client = np.full(len(known), -1, np.int32)
+    client[known] = order[np.searchsorted(names[order], ids.values[known])]
+    return client[ids.codes]
+
+
+def _with_known_strata(state: State, old: Coded, new: Coded, rows: Rows, column: str, notes: Notes) -> Rows:
+    """Without the rows of groups that the data had, and that no client of this split is in."""
+    if (unknown := ~np.isin(new.values, old.values)).any():
+        notes.warn(
+            f"No client has {listed(new.values[unknown])} in {column!r}, so those "
+            f"{new.totals[unknown].sum():,} rows follow only the label mixes."
+        )
+    if "nested" not in state.truth:
+        return rows
+    gone = old.values[tally(old.codes[state.owner >= 0], len(old.values)) == 0]
+    return np.asarray(rows[~np.isin(new.values, gone)[new.codes[rows]]])
+
+
+def _whole(
+    owner: Owner, rows: Rows, state: State, target: Target, strata: Coded | None, subject: Coded | None
+) -> Owner:
+    assert subject is not None
+    cells = joint([each.codes[rows] for each in (target.coded, strata) if each])
+    least, rng = np.ones(state.clients), stream(state.shift_seed, "like", "subjects")
+    return whole_subjects(owner[rows], cells, subject.codes[rows], least, rng)
 
 
 def _rows_to_use(state: State, target: Target, exact: bool, notes: Notes) -> Rows:
@@ -106,41 +140,43 @@ def _rows_to_use(state: State, target: Target, exact: bool, notes: Notes) -> Row
     return np.arange(len(target.coded.codes))
 
 
-def _by_mixes(state: State, target: Target, strata: Coded | None, rows: Rows) -> Owner:
-    """Deal each label, or each label and stratum, in proportion to what the clients have of it."""
-    old, classes = state.target.coded.codes, len(target.coded.values)
-    cells, counts = target.coded.codes[rows], crosstab(state.owner, state.clients, old, classes)
+def _by_mixes(state: State, target: Target, strata: Coded | None, rows: Rows, sparse: bool) -> Owner:
+    """Deal each label, or each label and stratum, in proportion to what the clients have of it.
+
+    A cell that no client has follows its stratum, and a stratum that none has follows the label.
+    """
+    kinds = [Kinds(state.target.coded.codes, target.coded.codes[rows], len(target.coded.values))]
     if strata is not None and state.strata is not None:
-        cells, counts = _with_strata(state, state.strata, counts, cells, strata.only(rows))
+        by_stratum = _in_common(state.strata, strata.only(rows))
+        old, new = (
+            labels.astype(np.int64) * by_stratum.size + codes.astype(np.int64)
+            for labels, codes in zip(kinds[0][:2], by_stratum[:2], strict=True)
+        )
+        cells = _in_common(encode(new, "cells"), encode(old, "cells"))
+        kinds = [Kinds(cells.new, cells.old, cells.size), by_stratum, *kinds]
+    rng = stream(state.shift_seed, "like")
+    if sparse or not fits_table(state.clients, max(kinds[0].size, kinds[-1].size)):
+        return in_proportion(state.owner, state.clients, kinds, rng)
+    counts = crosstab(state.owner, state.clients, kinds[0].old, kinds[0].size)
+    if len(kinds) > 1:
+        counts, example = counts[:, :-1], np.empty(kinds[0].size - 1, np.int64)
+        example[kinds[0].new] = np.arange(len(rows))
+        for coarser in kinds[1:]:
+            table = crosstab(state.owner, state.clients, coarser.old, coarser.size)
+            counts = np.where(counts.any(axis=0), counts, table[:, coarser.new[example]])
     with np.errstate(divide="ignore"):
         weights = np.log(counts.T, order="C")
-    totals, rng = tally(cells, len(weights)), stream(state.shift_seed, "like")
+    totals = tally(kinds[0].new, len(weights))
     table = fit(weights, totals, rng).counts
     if not table.any(axis=0).all() and totals.sum() >= state.clients:
         # Every client gets a row where its labels allow it.
         with suppress(FedSkewError):
             table = fit(weights, totals, rng, min_size=1).counts
-    owner = np.full(len(target.coded.codes), -1, np.int32)
-    owner[rows] = deal(cells, table, rng)
-    return owner
+    return deal(kinds[0].new, table, rng)
 
 
-def _with_strata(
-    state: State, old: Coded, by_label: Counts, labels: Codes, new: Coded
-) -> tuple[Codes, Counts]:
-    """Each row's cell of label and stratum, and the clients' counts in each.
-
-    A cell that no client has follows its stratum, and a stratum that none has follows the label.
-    """
-    width, known = len(old.values) + 1, np.isin(new.values, old.values)
-    stratum = np.full(len(known), width - 1)
-    stratum[known] = np.searchsorted(old.values, new.values[known])
-    cells = encode(labels.astype(np.int64) * width + stratum[new.codes], "cells")
-    check_size(len(labels), state.clients, len(cells.values) + 1)
-    before = state.target.coded.codes.astype(np.int64) * width + old.codes.astype(np.int64)
-    place = np.where(np.isin(before, cells.values), np.searchsorted(cells.values, before), len(cells.values))
-    counts = crosstab(state.owner, state.clients, place, len(cells.values) + 1)[:, :-1]
-    by_stratum = crosstab(state.owner, state.clients, old.codes, width)
-    for coarser in (by_stratum[:, cells.values % width], by_label[:, cells.values // width]):
-        counts = np.where(counts.any(axis=0), counts, coarser)
-    return cells.codes, counts
+def _in_common(first: Coded, second: Coded) -> Kinds:
+    """Both columns in the codes of the first, with one more code for the values that it lacks."""
+    place, known = np.full(len(second.values), len(first.values)), np.isin(second.values, first.values)
+    place[known] = np.searchsorted(first.values, second.values[known])
+    return Kinds(first.codes, place[second.codes], len(first.values) + 1)

@@ -4,11 +4,10 @@ import numpy as np
 
 from fedskew.core.arrays import tally
 from fedskew.core.notes import Notes
-from fedskew.core.text import plural
 from fedskew.core.types import Counts, Owner
 from fedskew.core.wording import option
-from fedskew.partitions.assign import pooled_rows
 from fedskew.partitions.recipe import Recipe
+from fedskew.schemes.assign import pooled_rows
 from fedskew.schemes.base import Request
 
 # The share that is dealt IID may be off by this part of itself, since each client rounds it to whole rows.
@@ -17,7 +16,7 @@ _IID_SHARE_SLACK = 0.5
 
 def warn_of_misses(owner: Owner, request: Request, recipe: Recipe, notes: Notes) -> None:
     """Compare the clients, before any rows are left out, with the sizes and shares that were asked for."""
-    if request.sizes is None and not recipe.iid_share and not recipe.test:
+    if request.sizes is None and not recipe.iid_share:
         return
     sizes = tally(owner, request.clients)
     if request.sizes is not None:
@@ -28,11 +27,6 @@ def warn_of_misses(owner: Owner, request: Request, recipe: Recipe, notes: Notes)
             f"{option('iid_share', recipe.iid_share)} comes to a share of {reached:.2g}, since these "
             "clients are small and each gives whole rows. Raise the share, or use fewer clients."
         )
-    if recipe.test and (small := int((sizes < 2).sum())):
-        notes.warn(
-            f"The test part is empty at {small:,} of {plural(len(sizes), 'client')}, for lack of a second "
-            f"row. With {option('min_size', 2)} or more, every client has both parts."
-        )
 
 
 def _sizes(got: Counts, wanted: Counts, recipe: Recipe, notes: Notes) -> None:
@@ -40,8 +34,10 @@ def _sizes(got: Counts, wanted: Counts, recipe: Recipe, notes: Notes) -> None:
     counted = isinstance(recipe.sizes, tuple) and isinstance(recipe.sizes[0], int)
     worst = int(np.abs(got - wanted).argmax())
     if abs(got[worst] - wanted[worst]) > (0 if counted else 1):
+        nested = recipe.scheme._group_column() is not None
+        way_out = "They hold in proportion inside each group." * nested
         notes.warn(
             f"The sizes could not be met, because {type(recipe.scheme).__name__} pins "
             f"{recipe.scheme._pins()} to clients: client {worst} has {got[worst]:,} rows, not "
-            f"{wanted[worst]:,}. IID, Shards and Dirichlet meet any sizes."
+            f"{wanted[worst]:,}. {way_out or 'IID, Shards and Dirichlet meet any sizes.'}"
         )

@@ -1,50 +1,136 @@
-"""Cut each client's rows into parts."""
+"""Cut each client's rows into its training, validation and test parts."""
+
+from dataclasses import dataclass
 
 import numpy as np
 
-from fedskew.core.arrays import crosstab, tally
-from fedskew.core.deal import draw_quota
-from fedskew.core.encode import Coded
+from fedskew.core.arrays import tally
+from fedskew.core.encode import Coded, encode
+from fedskew.core.errors import FedSkewError
+from fedskew.core.notes import Notes
+from fedskew.core.part_names import PARTS, part_called
 from fedskew.core.streams import stream
-from fedskew.core.types import Codes, Counts, Owner, Rng
-
-# A row's part is its place here.
-PARTS = ("train", "test")
-TRAIN = PARTS.index("train")
-
-
-def hold_out(owner: Owner, clients: int, labels: Coded, share: float, seed: int) -> Codes:
-    """Each row's part, with that share of every client in the test part, stratified by label.
-
-    A client of two rows or more has both parts. Its only row of a label trains, while the share allows it.
-    """
-    rng, classes = stream(seed, "test"), len(labels.values)
-    counts = crosstab(owner, clients, labels.codes, classes)
-    sizes = counts.sum(axis=1)
-    most = np.maximum(counts - 1, 0)
-    all_single = ~most.any(axis=1)
-    most[all_single] = counts[all_single]
-    wanted = np.minimum(np.maximum(np.rint(share * sizes), 1), np.maximum(sizes - 1, 0)).astype(np.int64)
-    real = share * counts
-    quota = np.minimum(np.floor(real + 1e-9).astype(np.int64), most)
-    # An exponential race: the larger a cell's remainder, the likelier it is to be rounded up.
-    race = np.where(
-        quota < most, rng.standard_exponential(counts.shape) / (np.abs(real - quota) + 1e-9), np.inf
-    )
-    place = np.argsort(np.argsort(race, axis=1, kind="stable"), axis=1, kind="stable")
-    quota += (place < (wanted - quota.sum(axis=1))[:, None]) & (quota < most)
-    short = np.flatnonzero(share * sizes - quota.sum(axis=1) > 1 + 1e-9)
-    if len(short):
-        more = stream(seed, "test", "top-up")
-        for limit in (most[short], np.maximum(most[short], counts[short] == 1), counts[short]):
-            quota[short] += _draw_from(limit - quota[short], wanted[short] - quota[short].sum(axis=1), more)
-    cells = (owner + 1) * np.int32(classes) + labels.codes.astype(np.int32)
-    is_test = draw_quota(cells, np.concatenate([np.zeros(classes, np.int64), quota.ravel()]), rng)
-    return is_test.view(np.uint8)
+from fedskew.core.subjects import divided, whole_subjects
+from fedskew.core.text import listed, plural
+from fedskew.core.types import Codes, Counts, Mask, Owner
+from fedskew.core.wording import option
+from fedskew.data.columns import values_in
+from fedskew.data.data import Data
+from fedskew.partitions.hold_out import Share, latest, stratified
+from fedskew.partitions.recipe import Recipe
 
 
-def _draw_from(room: Counts, wanted: Counts, rng: Rng) -> Counts:
-    """For each client, `wanted` rows at random from the `room` in its cells, or all that there is."""
-    cells = np.repeat(np.arange(room.size), room.ravel())
-    drawn = draw_quota(cells // room.shape[1], np.minimum(wanted, room.sum(axis=1)), rng)
-    return tally(cells[drawn], room.size).reshape(room.shape)
+@dataclass(frozen=True)
+class Parts:
+    """The `names` of the clients' parts, and each row's place among them if there are several."""
+
+    names: tuple[str, ...] = ("train",)
+    codes: Codes | None = None
+
+
+def least_size(recipe: Recipe) -> int:
+    """The size from which on a client can give its shares away, and keep `min_train` rows."""
+    shares = [share for share in (recipe.test, recipe.val) if share]
+    if not recipe.min_train:
+        return recipe.min_size
+    top = int((recipe.min_train + 2) / (1 - sum(shares))) + 2
+    sizes = np.arange(max(top - int(min(4 / (1 - sum(shares)), 1e6)) - 4, 0), top)
+    short = sizes - sum(np.maximum(np.rint(share * sizes), 1) for share in shares) < recipe.min_train
+    return max(int(sizes[short].max(initial=sizes[0])) + 1, recipe.min_size)
+
+
+def cut_into_parts(
+    owner: Owner, clients: int, labels: Coded, subject: Coded | None, data: Data, recipe: Recipe, notes: Notes
+) -> Parts:
+    """The parts that the recipe asks for."""
+    if recipe.parts is None and not (recipe.test or recipe.val):
+        return Parts()
+    sizes = tally(owner + np.int32(1), clients + 1)[1:]
+    if recipe.parts is not None:
+        parts = _given(data, recipe, owner, subject)
+    else:
+        names = ("train", *["val"] * bool(recipe.val), *["test"] * bool(recipe.test))
+        parts, left, rest = Parts(names, codes := np.zeros(len(owner), np.uint8)), sizes, owner
+        # The test part comes first, so that it is the same with and without a validation part.
+        for name in names[:0:-1]:
+            share = Share(getattr(recipe, name), sizes, left, max(recipe.min_train, 1))
+            held = _held(rest, share, labels, subject, data, recipe, name)
+            codes[held] = names.index(name)
+            if name != names[1]:
+                left, rest = left - tally(rest[held], clients), np.where(held, np.int32(-1), rest)
+    _report(parts, owner, sizes, subject is not None, recipe, notes)
+    return parts
+
+
+def _held(
+    owner: Owner, share: Share, labels: Coded, subject: Coded | None, data: Data, recipe: Recipe, name: str
+) -> Mask:
+    if recipe.order is not None:
+        by = recipe.order if isinstance(recipe.order, str) else np.asarray(recipe.order)
+        return latest(owner, share, encode(data.numbers(by, "order"), "times").codes, subject)
+    held = stratified(owner, share, labels, recipe.seed, name)
+    if subject is None:
+        return held
+    rows = np.flatnonzero(owner >= 0)
+    least = np.column_stack([np.minimum(share.keep, share.left), share.wanted > 0]).ravel()
+    cells = owner[rows].astype(np.int64) * len(labels.values) + labels.codes[rows]
+    rng = stream(recipe.seed, name, "subjects")
+    held[rows] = whole_subjects(2 * owner[rows] + held[rows], cells, subject.codes[rows], least, rng) % 2
+    # A client whose subjects cannot give both parts trains on them all.
+    held[rows] &= (share.left - tally(owner[held], len(share.left)) >= share.keep)[owner[rows]]
+    return held
+
+
+def _given(data: Data, recipe: Recipe, owner: Owner, subject: Coded | None) -> Parts:
+    by = recipe.parts if isinstance(recipe.parts, str) else np.asarray(recipe.parts)
+    words = encode(data.values(by, "parts"), what := values_in(by, "parts"))
+    meant = [part_called(str(word)) for word in words.values[:100].tolist()]
+    if None in meant or len(meant) < len(words.values):
+        odd = [word for word, name in zip(words.values.tolist(), meant, strict=False) if name is None]
+        raise FedSkewError(f"The {what} must say train, val or test, not {listed(odd or words.values, 4)}.")
+    if "train" not in meant:
+        raise FedSkewError(f"None of the {what} says train.")
+    names = tuple(name for name in PARTS if name in meant)
+    codes = np.array(list(map(names.index, meant)), np.uint8)[words.codes]
+    if subject is not None and len(split := divided(codes[owner >= 0], subject.codes[owner >= 0])):
+        raise FedSkewError(
+            f"The {what} put {plural(len(split), 'subject')} in more than one part, such as "
+            f"{listed(subject.values[split], 3)}. Use {option('test')} in their place, or leave "
+            f"{option('subject')} out."
+        )
+    return Parts(names, codes)
+
+
+def _report(parts: Parts, owner: Owner, sizes: Counts, whole: bool, recipe: Recipe, notes: Notes) -> None:
+    """Count the clients that lack a part, and say how far whole subjects are from the shares."""
+    assert parts.codes is not None
+    count = len(parts.names)
+    rows = tally((owner + np.int32(1)) * np.int32(count) + parts.codes, (len(sizes) + 1) * count)
+    table = dict(zip(parts.names, rows.reshape(-1, count)[1:].T, strict=True))
+    if short := int((table["train"] < recipe.min_train).sum()):
+        raise FedSkewError(
+            f"{option('min_train', recipe.min_train)} cannot be met with the parts as they are given: "
+            f"{plural(short, 'client')} would have fewer training rows. Raise {option('min_size')} instead."
+        )
+    for name in parts.names[::-1] if recipe.parts is not None else parts.names[:0:-1]:
+        if empty := int((table[name] == 0).sum()):
+            where = f"The {name} part is empty at {empty:,} of {plural(len(sizes), 'client')}"
+            notes.warn(where + _why_empty(name, count, whole, recipe))
+        if whole and recipe.parts is None:
+            miss = np.abs(table[name] - getattr(recipe, name) * sizes).max()
+            notes.keep(
+                f"With whole subjects, the {name} part has {table[name].sum() / sizes.sum():.1%} of the "
+                f"rows, and at most {plural(round(miss), 'row')} more or fewer than a client's share."
+            )
+
+
+def _why_empty(name: str, count: int, whole: bool, recipe: Recipe) -> str:
+    if recipe.parts is not None:
+        return ", which have no row that is marked so. Larger or fewer clients would."
+    if whole:
+        return f", which have too few subjects. Use fewer clients, or raise {option('min_size')}."
+    if count == 2:
+        return (
+            f", for lack of a second row. With {option('min_size', 2)} or more, every client has both parts."
+        )
+    return f", for lack of rows. With {option('min_train', 1)} or more, every client has all parts."

@@ -1,77 +1,87 @@
-"""Run a recipe: data -> strata -> plan -> fit -> deal -> parts -> State."""
+"""Run a recipe: data -> strata -> rows set aside -> plan -> fit -> deal -> subjects -> parts -> State."""
 
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
-from fedskew.core.distances import by_size, hellinger, mixes
+from fedskew.core.clients import Roster
+from fedskew.core.distances import by_size, from_global_mix
 from fedskew.core.encode import Coded, encode
 from fedskew.core.errors import FedSkewError, warn
 from fedskew.core.notes import Notes
 from fedskew.core.streams import key, stream
-from fedskew.core.types import Array, Owner, Rows
+from fedskew.core.text import plural
+from fedskew.core.types import Array, Codes, Mask, Owner, Rows
 from fedskew.core.values import Unknown, spelling
+from fedskew.core.wording import option
 from fedskew.data.arguments import with_role
 from fedskew.data.data import Data
-from fedskew.partitions.assign import assign
+from fedskew.partitions.by_subject import joint, read_subjects, regroup
 from fedskew.partitions.matching import feature_marks
 from fedskew.partitions.misses import warn_of_misses
-from fedskew.partitions.parts import hold_out
+from fedskew.partitions.parts import cut_into_parts, least_size
 from fedskew.partitions.recipe import Recipe
 from fedskew.partitions.request import lift_note, make_request, target_and_strata
+from fedskew.partitions.set_aside import set_aside
 from fedskew.partitions.state import State, described_by
 from fedskew.partitions.target import Target
+from fedskew.schemes.assign import Assignment, assign
 from fedskew.schemes.base import Request, Scheme
 from fedskew.schemes.strata import Strata, find_strata, strata_columns
-from fedskew.shifts.base import Setting, Shift, changes, check_methods
+from fedskew.shifts.base import Setting, Shift, changes, check_methods, plain
+from fedskew.shifts.drift import Drift
 from fedskew.shifts.shifter import blocks_of, matrix_columns, truth_names
 
 
 def run_recipe(data: Data, recipe: Recipe) -> State:
     """Split the data, whose label and features are as the recipe says."""
-    for value in (recipe.scheme, recipe.within, *recipe.shifts):
+    for value in (recipe.scheme, recipe.within, *map(plain, recipe.shifts)):
         if isinstance(value, Unknown):
             raise value.error()
     for shift in recipe.shifts:
-        check_methods(shift)
-    if (ids := recipe.scheme._id_column()) is not None and data.table.lookup(ids):
-        data = with_role(data, [ids], "id")
-    notes = Notes()
+        check_methods(plain(shift))
+    scheme, notes = recipe.scheme, Notes()
+    marks = (scheme._id_column(), scheme._group_column(), recipe.subject, recipe.parts, recipe.keep)
+    data = with_role(
+        data, [name for name in marks if isinstance(name, str) and data.table.lookup(name)], "id"
+    )
     target, strata = target_and_strata(data, recipe, notes)
-    request, used = make_request(data, recipe, target, strata, notes)
-    recipe = replace(recipe, scheme=recipe.scheme._prepared(request, partial(_skew, request, recipe), notes))
-    assignment = assign(recipe.scheme, request, recipe.iid_share, recipe.seed)
-    owner = assignment.owner()
-    if assignment.lifted:
-        notes.keep(lift_note(assignment.lifted, recipe))
-    warn_of_misses(owner, request, recipe, notes)
-    if recipe.within is not None:
-        _redeal_within(owner, used, data, recipe, target, strata)
-    if used is not None:
-        owner, dealt = np.full(data.rows, -1, np.int32), owner
-        owner[used] = dealt
-    truth = {spelling(type(recipe.scheme).__name__): assignment.plan.truth}
-    truth |= _draw_shifts(data, recipe, target, request.clients)
+    subject = read_subjects(data, recipe)
+    pools = set_aside(data, recipe, target, subject, notes)
+    with _at_least(recipe, notes) as lifted:
+        owner, assignment, scheme = _deal(data, lifted, target, strata, subject, pools.clients, notes)
+    recipe, plan, clients = replace(recipe, scheme=scheme), assignment.plan, assignment.request.clients
+    roster = Roster(clients, plan.names, None if assignment.request.groups is None else plan.truth["group"])
+    truth = {spelling(type(scheme).__name__): plan.truth, **plan.inner_truth}
+    truth |= _draw_shifts(data, recipe, target, roster)
+    parts = cut_into_parts(owner, clients, target.coded, subject, data, recipe, notes)
     by = (recipe.over, recipe.within.by if recipe.within else None)
-    deciding = map(data.table.find, [*recipe.scheme._columns(), *(n for b in by for n in strata_columns(b))])
+    named = (name for name in (*marks, recipe.order) if isinstance(name, str))
+    deciding = map(data.table.find, [*scheme._columns(), *(n for b in by for n in strata_columns(b)), *named])
+    if isinstance(groups := scheme._group_column(), str):
+        strata = encode(data.values(groups, "Nested"), "groups")
     state = State(
         owner=owner,
-        clients=request.clients,
+        clients=clients,
         target=target,
         recipe=recipe,
-        part=hold_out(owner, request.clients, target.coded, recipe.test, recipe.seed)
-        if recipe.test
-        else None,
-        names=assignment.plan.names,
+        part=parts.codes,
+        parts=parts.names,
+        public=pools.public,
+        unseen=_unseen(recipe, roster),
+        names=plan.names,
         truth={name: drawn for name, drawn in truth.items() if drawn},
         schema=described_by(data),
-        fingerprints={name: data.fingerprint(name) for name in deciding},
+        fingerprints={name: data.fingerprint(name) for name in dict.fromkeys(deciding)},
         feature_marks=feature_marks(data)
         if any(isinstance(b, Strata) and b._reads_features() for b in by)
         else {},
         order=data.table.order,
-        strata=strata if isinstance(recipe.over, str) else None,
+        strata=strata if isinstance(groups, str) or isinstance(recipe.over, str) else None,
         shift_seed=key(recipe.seed, "rows"),
         notes=tuple(notes),
     )
@@ -79,44 +89,111 @@ def run_recipe(data: Data, recipe: Recipe) -> State:
     return state
 
 
+@contextmanager
+def _at_least(recipe: Recipe, notes: Notes) -> Iterator[Recipe]:
+    """The recipe with the `min_size` that `min_train` needs, which is explained wherever it comes up."""
+    least = least_size(recipe)
+    why = f"{option('min_train', recipe.min_train)} needs {option('min_size', least)}."
+    if least == recipe.min_size:
+        yield recipe
+        return
+    notes.keep(why)
+    try:
+        yield replace(recipe, min_size=least)
+    except FedSkewError as error:
+        raise (FedSkewError(f"{why} {error}") if re.search("min.size", str(error)) else error) from None
+
+
+def _deal(
+    data: Data,
+    recipe: Recipe,
+    target: Target,
+    strata: Coded,
+    subject: Coded | None,
+    pool: Rows | None,
+    notes: Notes,
+) -> tuple[Owner, Assignment, Scheme]:
+    """Each row's client, the plan behind that, and the scheme as it was run."""
+    request, used = make_request(data, recipe, target, strata, pool, notes)
+    scheme = recipe.scheme._prepared(request, partial(_skew, request, recipe), notes)
+    assignment = assign(scheme, request, recipe.iid_share, recipe.seed)
+    rows = slice(None) if used is None else used
+    owner = assignment.owner()
+    if assignment.plan.lifted:
+        notes.keep(lift_note(assignment.plan.lifted, recipe))
+    warn_of_misses(owner, request, recipe, notes)
+    cells = None if recipe.within is None else _redeal_within(owner, rows, data, recipe, target, request)
+    if subject is not None:
+        finer = joint(cells) if cells else None
+        owner = regroup(owner, request, Coded(subject.values, subject.codes[rows]), finer, recipe, notes)
+    if used is not None:
+        owner, dealt = np.full(data.rows, -1, np.int32), owner
+        owner[used] = dealt
+    return owner, assignment, scheme
+
+
 def _skew(request: Request, recipe: Recipe, scheme: Scheme) -> float:
     counts = assign(scheme, request, recipe.iid_share, recipe.seed).counts()
-    return by_size(hellinger(*mixes(counts)), counts.sum(axis=1))
+    return by_size(from_global_mix(counts)["hellinger"], counts.sizes)
 
 
 def _redeal_within(
-    owner: Owner, used: Rows | None, data: Data, recipe: Recipe, target: Target, strata: Coded
-) -> None:
-    """Rows move only inside a label and a stratum, so that both tables of counts stay as they are."""
+    owner: Owner, rows: Rows | slice, data: Data, recipe: Recipe, target: Target, request: Request
+) -> list[Codes]:
+    """Rows move only inside a label and a stratum, so that both tables of counts stay as they are.
+
+    Gives each row's cell and subclass, if any moved.
+    """
     assert recipe.within is not None
-    rows = slice(None) if used is None else used
     subclass = find_strata(
         recipe.within.by, data, stream(recipe.seed, "subclasses"), "Subclasses", target.coded
-    )
-    cells = target.coded.codes[rows].astype(np.int64) * len(strata.values) + strata.codes[rows].astype(
-        np.int64
-    )
+    ).codes[rows]
+    groups = [] if request.groups is None else [request.groups.codes]
+    cells = encode(joint([*groups, target.coded.codes[rows], request.strata.codes]), "cells")
     if recipe.scheme._places_rows() or not recipe.within._redeal(
-        owner, encode(cells, "cells"), subclass.codes[rows], stream(recipe.seed, "within")
+        owner, cells, subclass, stream(recipe.seed, "within")
     ):
         warn(
             "`within` changed nothing: it needs a label with several subclasses that several clients share, "
             "and a scheme that does not place each row itself, as Natural and Sorted do."
         )
+        return []
+    return [cells.codes, subclass]
 
 
-def _draw_shifts(data: Data, recipe: Recipe, target: Target, clients: int) -> dict[str, dict[str, Array]]:
-    truth = {}
-    for shift, name in zip(recipe.shifts, truth_names(recipe.shifts), strict=True):
-        aimed, columns = _with_columns(shift, data)
-        setting = Setting(
-            clients, target.classes, target.class_names, columns, stream(recipe.seed, "shift", name)
+def _unseen(recipe: Recipe, roster: Roster) -> Mask | None:
+    if isinstance(recipe.unseen, Sequence):
+        chosen = roster.find(recipe.unseen, "unseen")
+    elif recipe.unseen:
+        count = min(max(round(recipe.unseen * roster.count), 1), max(roster.count - 1, 1))
+        chosen = stream(recipe.seed, "unseen").permutation(roster.count)[:count]
+    else:
+        return None
+    if len(chosen) == roster.count:
+        raise FedSkewError(
+            f"{option('unseen')} takes all {plural(roster.count, 'client')}, so none would train."
         )
-        truth[name] = {label: np.array(drawn) for label, drawn in aimed.draw(setting).items()}
-        if any(drawn.shape[:1] != (clients,) for drawn in truth[name].values()):
-            raise FedSkewError(
-                f"{type(shift).__name__}.draw must give arrays with one entry for each client."
-            )
+    return np.isin(np.arange(roster.count), chosen)
+
+
+def _draw_shifts(data: Data, recipe: Recipe, target: Target, roster: Roster) -> dict[str, dict[str, Array]]:
+    truth, clients, shifts = {}, roster.count, list(map(plain, recipe.shifts))
+    for given, shift, name, own in zip(
+        recipe.shifts, shifts, truth_names(recipe.shifts), truth_names(shifts), strict=True
+    ):
+        (aimed, columns), who = _with_columns(shift, data), type(shift).__name__
+        chosen = (
+            None if (named := shift._scope("clients")) is None else roster.find(named, f"{who}'s clients")
+        )
+        rng = stream(recipe.seed, "shift", own)
+        setting = Setting(clients, target.classes, target.class_names, columns, rng, chosen)
+        truth[name] = drawn = {label: np.array(array) for label, array in aimed.draw(setting).items()}
+        if any(array.shape[:1] != (clients,) for array in drawn.values()):
+            raise FedSkewError(f"{who}.draw must give arrays with one entry for each client.")
+        if chosen is not None:
+            drawn["chosen"] = setting.is_chosen
+        if isinstance(given, Drift):
+            drawn |= given._timetable(setting.is_chosen & shift._changes_at(drawn))
     return truth
 
 

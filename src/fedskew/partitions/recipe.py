@@ -2,19 +2,24 @@
 
 import json
 from collections.abc import Sequence
+from numbers import Real
 from typing import Any
+
+from numpy.typing import ArrayLike
 
 from fedskew.core.checks import check_number, check_whole
 from fedskew.core.errors import FedSkewError
-from fedskew.core.values import Unknown, Value, from_plain, to_plain, value
+from fedskew.core.values import Unknown, Value, added, from_plain, to_plain, value
 from fedskew.core.wording import either, option
 from fedskew.data.arguments import is_text_list
+from fedskew.data.columns import name_or_values
 from fedskew.schemes.base import Scheme
 from fedskew.schemes.iid import IID
+from fedskew.schemes.long_tail import LongTail
 from fedskew.schemes.sizes import Sizes, as_sizes
 from fedskew.schemes.strata import StrataLike, as_strata
 from fedskew.schemes.subclasses import Subclasses
-from fedskew.shifts.base import Shift
+from fedskew.shifts.base import Shift, as_list
 
 RECIPE_VERSION = 1
 
@@ -46,6 +51,14 @@ class Recipe(Value):
     shifts: Sequence[Shift] = ()
     test: float = 0.0
     seed: int = 0
+    val: float = added(0.0)
+    min_train: int = added(0)
+    order: str | ArrayLike | None = added(None)
+    parts: str | ArrayLike | None = added(None)
+    subject: str | ArrayLike | None = added(None)
+    keep: LongTail | str | ArrayLike | None = added(None)
+    public: float = added(0)
+    unseen: float | Sequence[int | str] = added(0)
 
     def __post_init__(self) -> None:
         self._set("sizes", as_sizes(self.sizes))
@@ -55,6 +68,14 @@ class Recipe(Value):
             (self.shifts,) if isinstance(self.shifts, Value | type | str) else tuple(self.shifts or ()),
         )
         self._set("label", None if self.label is None else str(self.label))
+        for name in ("order", "parts", "subject", "keep"):
+            if (given := getattr(self, name)) is not None and not isinstance(given, LongTail):
+                if isinstance(given, Value | type | Real):
+                    also = "LongTail(ratio), " * (name == "keep")
+                    raise FedSkewError(f"{name} takes {also}a column's name or values, not {given!r}.")
+                self._set(name, name_or_values(sorted(given) if isinstance(given, set) else given, name))
+        if not isinstance(self.unseen, Real):
+            self._set("unseen", 0 if self.unseen is None else as_list(self.unseen) or 0)
         super().__post_init__()
 
     def _check(self) -> None:
@@ -68,10 +89,7 @@ class Recipe(Value):
         check_whole("min_size", self.min_size, 0)
         check_whole("seed", self.seed, 0)
         check_number("iid_share", self.iid_share, 0, 1)
-        if check_number("test", self.test, 0, 1) == 1:
-            raise FedSkewError(
-                f"{option('test', 1)} would leave nothing to train on. Give a share below 1, such as 0.2."
-            )
+        self._check_parts()
         if self.x is not None and not is_text_list(self.x):
             raise FedSkewError("A recipe's x names columns. Pass the features themselves to partition().")
         if isinstance(self.scheme, Unknown):
@@ -84,6 +102,30 @@ class Recipe(Value):
         if self.sizes is not None and (rival := self.scheme._fixes_sizes()):
             raise FedSkewError(
                 f"{rival} makes shares equal, which contradicts {option('sizes')}. Leave one out."
+            )
+
+    def _check_parts(self) -> None:
+        shares = {
+            name: share
+            for name in ("test", "val")
+            if (share := check_number(name, getattr(self, name), 0, 1))
+        }
+        if sum(shares.values()) > 1 - 1e-9:
+            given = " and ".join(option(name, f"{share:g}") for name, share in shares.items())
+            raise FedSkewError(f"{given} would leave nothing to train on. Give a share below 1, such as 0.2.")
+        if self.parts is not None and (rivals := [*shares, *["order"] * (self.order is not None)]):
+            raise FedSkewError(f"{option('parts')} says each row's part, so leave {option(rivals[0])} out.")
+        if self.order is not None and not shares:
+            raise FedSkewError(
+                f"{option('order')} says which rows to hold out. Say how many with {option('test')}."
+            )
+        check_whole("min_train", self.min_train, 0)
+        if check_number("public", self.public, 0) >= 1 and not isinstance(self.public, int):
+            raise FedSkewError(f"public is a whole number of rows or a share below 1, not {self.public!r}.")
+        if not isinstance(self.unseen, tuple) and check_number("unseen", self.unseen, 0) >= 1:
+            raise FedSkewError(
+                f"unseen is a share below 1, or a list of clients such as [{self.unseen:g}], "
+                f"not {self.unseen!r}."
             )
 
     def to_json(self) -> str:

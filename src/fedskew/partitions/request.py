@@ -5,13 +5,13 @@ from dataclasses import replace
 import numpy as np
 
 from fedskew.core.deal import draw_quota
-from fedskew.core.encode import Coded
+from fedskew.core.encode import Coded, encode
 from fedskew.core.errors import FedSkewError
 from fedskew.core.limits import check_size
 from fedskew.core.notes import Notes
 from fedskew.core.streams import stream
 from fedskew.core.text import listed, plural
-from fedskew.core.types import Array
+from fedskew.core.types import Array, Rows
 from fedskew.core.wording import either, option
 from fedskew.data.data import Data
 from fedskew.partitions.recipe import Recipe
@@ -54,41 +54,51 @@ def target_and_strata(data: Data, recipe: Recipe, notes: Notes) -> tuple[Target,
 
 
 def make_request(
-    data: Data, recipe: Recipe, target: Target, strata: Coded, notes: Notes
-) -> tuple[Request, Array | None]:
-    """What to ask of the scheme, and the rows to use if not all."""
+    data: Data, recipe: Recipe, target: Target, strata: Coded, pool: Rows | None, notes: Notes
+) -> tuple[Request, Rows | None]:
+    """What to ask of the scheme, and which rows of the `pool` to use, if not all of the data."""
+    names = target.names if strata is target.coded else None
+    request = Request(
+        strata, names, 0, None, recipe.min_size, read_groups(data, recipe.scheme._group_column())
+    )
+    request = request if pool is None else request.only(pool, compact=True)
     clients = recipe.clients or (len(recipe.sizes) if isinstance(recipe.sizes, tuple) else None)
-    clients = clients or recipe.scheme._own_clients(strata)
+    clients, rows = clients or recipe.scheme._own_clients(request), len(request.strata.codes)
     if clients is None:
         raise FedSkewError(f"Say how many clients there are, with {option('clients')}.")
-    width = 1 if recipe.scheme._places_rows() else len(strata.values)
-    _check_room(data.rows, clients, recipe.min_size)
-    check_size(data.rows, clients, max(width, len(target.coded.values)))
-    sizes = None
+    request = replace(request, clients=clients)
+    request.check_room()
+    check_size(rows, clients)
     if (asked := as_sizes(recipe.sizes)) is not None:
-        sizes, lifted = draw_sizes(asked, data.rows, clients, recipe.min_size, stream(recipe.seed, "sizes"))
+        sizes, lifted = draw_sizes(asked, rows, clients, recipe.min_size, stream(recipe.seed, "sizes"))
+        request = replace(request, sizes=sizes)
         if lifted:
             notes.keep(lift_note(lifted, recipe))
-    request = Request(
-        strata, target.names if strata is target.coded else None, clients, sizes, recipe.min_size
-    )
     quota = recipe.scheme._quota(request)
-    if sizes is not None and sizes.sum() < data.rows:
-        quota = np.zeros(data.rows, np.uint8), sizes.sum(keepdims=True)
-    if quota is None or quota[1].sum() == data.rows:
-        return request, None
-    used = np.flatnonzero(draw_quota(*quota, stream(recipe.seed, "leave-out")))
-    _check_room(len(used), clients, recipe.min_size)
-    return replace(request, strata=Coded(strata.values, strata.codes[used])), used
-
-
-def _check_room(rows: int, clients: int, min_size: int) -> None:
-    if clients * min_size > rows:
-        lower = f", or lower {either('min_size', '--min-size')}" if min_size > 1 else ""
-        raise FedSkewError(
-            f"{clients:,} clients with at least {plural(min_size, 'row')} each need {clients * min_size:,} "
-            f"rows, but there are {rows:,}. Use fewer clients{lower}."
+    if request.sizes is not None and request.sizes.sum() < rows:
+        groups = request.groups or Coded(np.zeros(1), np.zeros(rows, np.uint8))
+        wanted = np.bincount(
+            np.arange(clients) * len(groups.values) // clients, request.sizes, len(groups.values)
         )
+        quota = groups.codes, np.minimum(wanted.astype(np.int64), groups.totals)
+    if quota is None or quota[1].sum() == rows:
+        return request, pool
+    used = np.flatnonzero(draw_quota(*quota, stream(recipe.seed, "leave-out")))
+    request = request.only(used, compact=False)
+    request.check_room()
+    return request, used if pool is None else pool[used]
+
+
+def read_groups(data: Data, by: str | Array | None) -> Coded | None:
+    """The groups of `Nested`. A column of codes gives their names, if it has any."""
+    if by is None:
+        return None
+    groups = find_strata(by, data, stream(0), "Nested")
+    names = data.table.declared(data.table.find(by)).class_names if isinstance(by, str) else None
+    if names and groups.values.dtype.kind in "iu" and 0 <= groups.values[0] <= groups.values[-1] < len(names):
+        named = encode(np.array(names)[groups.values], "groups")
+        return Coded(named.values, named.codes[groups.codes])
+    return groups
 
 
 def lift_note(lifted: int, recipe: Recipe) -> str:

@@ -8,15 +8,20 @@ from typing import Any
 import numpy as np
 
 from fedskew.core.arrays import crosstab, frozen, group, pieces, tally
+from fedskew.core.checks import check_whole
+from fedskew.core.clients import Roster
 from fedskew.core.encode import Coded
+from fedskew.core.limits import check_table
+from fedskew.core.occupied import Occupied
 from fedskew.core.text import plural
-from fedskew.core.types import Array, Codes, Counts, Owner, Rows
+from fedskew.core.types import Array, Codes, Counts, Mask, Owner, Rows
 from fedskew.data.data import Data
 from fedskew.data.schema import Schema
-from fedskew.partitions.parts import PARTS, TRAIN
 from fedskew.partitions.recipe import Recipe
 from fedskew.partitions.target import Target
-from fedskew.shifts.shifter import Shifter
+from fedskew.shifts.base import is_known, plain
+from fedskew.shifts.drift import Drift, drifted
+from fedskew.shifts.shifter import Shifter, truth_names
 
 
 @dataclass(frozen=True)
@@ -25,8 +30,16 @@ class State:
 
     Attributes
     ----------
-    part
-        Each row's place in `PARTS`, or None if the clients have no parts.
+    part, parts
+        Each row's place among the names of the parts, or None if the clients are not cut into any.
+    taken_as
+        Without parts, what all rows count as for a shift that is `on` some parts only.
+    public, unseen
+        The server's rows, and a mask of the clients that do not train, if there are any.
+    numbers
+        The numbers that selected clients had when they were split, on which their random values rest.
+    round
+        When the rows are read.
     schema
         What was known of a table's columns.
     fingerprints
@@ -53,6 +66,12 @@ class State:
     strata: Coded | None = None
     shift_seed: int = 0
     notes: tuple[str, ...] = ()
+    parts: tuple[str, ...] = ("train",)
+    taken_as: str = "train"
+    public: Rows | None = None
+    unseen: Mask | None = None
+    numbers: Array | None = None
+    round: int = 0
 
     def __getstate__(self) -> dict[str, Any]:
         # What is cached would come back as arrays that can be written to.
@@ -62,9 +81,33 @@ class State:
     def shifter(self) -> Shifter:
         """The shifts, ready to apply to labels."""
         shifts, target = self.recipe.shifts if self.recipe else (), self.target
+        by_part = self.part is not None and any(plain(each)._scope("on") for each in shifts if is_known(each))
         return Shifter(
-            shifts, self.truth, target.classes, target.class_names, self.shift_seed, target.unlabelled
+            shifts,
+            self.truth,
+            target.classes,
+            target.class_names,
+            self.shift_seed,
+            target.unlabelled,
+            numbers=self.numbers,
+            round=self.round,
+            parts=self.parts if by_part else (self.taken_as,),
+            row_part=self.part if by_part else None,
         )
+
+    @property
+    def truth_now(self) -> dict[str, Mapping[str, Array]]:
+        """`truth`, with the share of each client's rows that each drift has reached."""
+        shifts, truth = self.recipe.shifts if self.recipe else (), dict(self.truth)
+        for shift, name in zip(shifts, truth_names(shifts), strict=True):
+            if isinstance(shift, Drift):
+                truth[name] = {**truth[name], "share": drifted(truth[name], self.round)}
+        return truth
+
+    @property
+    def roster(self) -> Roster:
+        """The clients, as users may name them."""
+        return Roster(self.clients, self.names, self.truth.get("nested", {}).get("group"))
 
     @cached_property
     def sizes(self) -> Counts:
@@ -73,14 +116,14 @@ class State:
 
     @property
     def left_out(self) -> int:
-        """The number of rows that no client has."""
-        return len(self.owner) - int(self.sizes.sum())
+        """The number of rows that neither a client nor the server has."""
+        return len(self.owner) - int(self.sizes.sum()) - (0 if self.public is None else len(self.public))
 
     @cached_property
     def rows(self) -> list[Rows]:
         """Each client's rows, in ascending order."""
         order = frozen(group(self.owner).astype(np.int64, copy=False))
-        return pieces(order[self.left_out :], self.sizes)
+        return pieces(order[len(order) - int(self.sizes.sum()) :], self.sizes)
 
     @property
     def client_names(self) -> Array:
@@ -90,12 +133,23 @@ class State:
     @cached_property
     def counts(self) -> Counts:
         """Rows by client and class, before any label shift."""
-        return frozen(self.count(self.target.coded.codes))
+        coded, way_out = self.target.coded, "sparse_counts has the same counts as a SciPy sparse array."
+        check_table(self.clients, len(coded.values), "counts", way_out)
+        return frozen(
+            crosstab(self.owner, self.clients, coded.codes, len(coded.values))[
+                :, int(self.target.unlabelled) :
+            ]
+        )
 
-    def count(self, codes: Codes) -> Counts:
+    @cached_property
+    def occupied(self) -> Occupied:
+        """`counts`, at any size."""
+        return self.count(self.target.coded.codes)
+
+    def count(self, codes: Codes) -> Occupied:
         """Rows by client and class, for these labels of the rows. Unlabelled rows are in no class."""
-        table = crosstab(self.owner, self.clients, codes, len(self.target.coded.values))
-        return table[:, int(self.target.unlabelled) :]
+        table = Occupied.count(self.owner, self.clients, codes, len(self.target.coded.values))
+        return table.from_column(int(self.target.unlabelled))
 
     def shifted_codes(self) -> Codes:
         """Each row's class after the label shifts. Needs no data."""
@@ -109,15 +163,16 @@ class State:
             )
         return codes
 
-    @property
-    def parts(self) -> tuple[str, ...]:
-        """The names of the parts that the clients have."""
-        return PARTS[:1] if self.part is None else PARTS
-
     def only(self, part: str) -> "State":
         """The same clients with the rows of one part."""
-        mine = (TRAIN if self.part is None else self.part) == PARTS.index(part)
-        return replace(self, owner=np.where(mine, self.owner, -1), part=None)
+        mine = part in self.parts and (self.part is None or self.part == self.parts.index(part))
+        taken_as = self.taken_as if self.part is None else part
+        owner = np.where(mine, self.owner, np.int32(-1))
+        return replace(self, owner=owner, part=None, parts=("train",), taken_as=taken_as)
+
+    def at(self, number: int | None) -> "State":
+        """The same split, read in a round. None leaves the round as it is."""
+        return self if number is None else replace(self, round=check_whole("round", number, 0))
 
     def headline(self) -> str:
         """The clients, rows and classes, counted."""
@@ -126,7 +181,9 @@ class State:
         if target.kind != "none":
             counted.append(plural(len(target.values), "bin" if target.kind == "numbers" else "class"))
         if target.unlabelled:
-            counted.append(f"{plural(rows - int(self.counts.sum()), 'row')} unlabelled")
+            counted.append(f"{plural(rows - int(self.occupied.rows.sum()), 'row')} unlabelled")
+        if self.public is not None:
+            counted.append(f"{plural(len(self.public), 'row')} public")
         return ", ".join(counted + ([f"{plural(self.left_out, 'row')} left out"] if self.left_out else []))
 
 

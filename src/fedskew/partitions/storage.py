@@ -12,17 +12,20 @@ from fedskew.core.encode import Coded
 from fedskew.core.errors import FedSkewError
 from fedskew.core.files import reading
 from fedskew.core.limits import check_size
+from fedskew.core.part_names import PARTS
 from fedskew.core.text import listed
 from fedskew.core.types import Array
 from fedskew.core.values import from_plain, to_plain
 from fedskew.core.version import __version__
 from fedskew.data.schema import Schema
-from fedskew.partitions.parts import PARTS
 from fedskew.partitions.recipe import Recipe
 from fedskew.partitions.state import State
 from fedskew.partitions.target import Target
+from fedskew.shifts.base import is_known, plain
+from fedskew.shifts.own_fields import SCOPE
 
 FORMAT_VERSION = 2
+_KNOWN = {*PARTS, *SCOPE, *Recipe()._added(), "select"}
 
 
 def write_split(state: State, path: Path) -> None:
@@ -34,11 +37,14 @@ def write_split(state: State, path: Path) -> None:
         "label_codes": target.coded.codes,
         "classes": target.coded.values,
         "part": state.part,
-        "test": None if state.part is None else state.part == PARTS.index("test"),
+        "test": state.part == state.parts.index("test") if "test" in state.parts else None,
         "strata": state.strata and state.strata.values,
         "strata_codes": state.strata and state.strata.codes,
         "client_names": state.names,
         "bin_edges": target.edges,
+        "public": state.public,
+        "unseen": state.unseen,
+        "client_numbers": state.numbers,
     }
 
     def store(array: Array) -> dict[str, str]:
@@ -60,7 +66,9 @@ def write_split(state: State, path: Path) -> None:
         "column_fingerprints": dict(state.fingerprints),
         "feature_marks": dict(state.feature_marks),
         "order": state.order,
-        "needs": [],
+        "needs": _needs(state),
+        "taken_as": state.taken_as,
+        "round": state.round,
         "recipe": to_plain(state.recipe, store),
         "truth": {name: {key: store(a) for key, a in drawn.items()} for name, drawn in state.truth.items()},
         "shift_seed": state.shift_seed,
@@ -68,9 +76,17 @@ def write_split(state: State, path: Path) -> None:
     }
     arrays["meta"] = np.array(json.dumps(meta))
     # Labels that NumPy holds only as objects are kept as their text.
-    plain = {name: a.astype(str) if a.dtype == object else a for name, a in arrays.items() if a is not None}
+    stored = {name: a.astype(str) if a.dtype == object else a for name, a in arrays.items() if a is not None}
     with path.open("wb") as file:
-        np.savez(file, **plain)
+        np.savez(file, **stored)
+
+
+def _needs(state: State) -> list[str]:
+    """What an earlier release would not know, or would get wrong."""
+    shifts = [plain(each) for each in state.recipe.shifts if is_known(each)] if state.recipe else []
+    values = [*([state.recipe] if state.recipe else []), *shifts]
+    used = {name for each in values for name in each._added() if name in each._saved()}
+    return sorted(used | ({"select"} if state.numbers is not None else set()))
 
 
 def read_split(path: Path) -> State:
@@ -88,7 +104,7 @@ def read_split(path: Path) -> State:
         arrays, meta = dict(saved), json.loads(str(saved["meta"]))
         if version == 1:
             _upgrade(arrays, meta)
-        if unknown := [*meta["needs"], *(name for name in meta["parts"] if name not in PARTS)]:
+        if unknown := [name for name in (*meta["needs"], *meta["parts"]) if name not in _KNOWN]:
             raise FedSkewError(f"{path} uses {listed(unknown)}, which this fedskew lacks. Upgrade fedskew.")
         return _state(arrays, meta)
 
@@ -107,7 +123,7 @@ def _state(arrays: Mapping[str, Array], meta: Mapping[str, Any]) -> State:
     owner, clients, part = arrays["owner"], meta["clients"], arrays.get("part")
     labels = Coded(arrays["classes"], arrays["label_codes"])
     strata = Coded(arrays["strata"], arrays["strata_codes"]) if "strata" in arrays else None
-    check_size(len(owner), clients, len(labels.values))
+    check_size(len(owner), clients)
     if owner.dtype.kind != "i" or owner.ndim != 1 or owner.min() < -1 or owner.max() >= clients:
         raise ValueError("it names a client that it does not have")
     for coded in (labels, strata, None if part is None else Coded(np.array(meta["parts"]), part)):
@@ -115,6 +131,11 @@ def _state(arrays: Mapping[str, Array], meta: Mapping[str, Any]) -> State:
             raise ValueError("its arrays differ in length or have the wrong types")
         if coded and coded.codes.max() >= len(coded.values):
             raise ValueError("it names a class or a part that it does not have")
+    public, unseen, numbers = map(arrays.get, ("public", "unseen", "client_numbers"))
+    if any(each is not None and each.shape != (clients,) for each in (unseen, numbers)):
+        raise ValueError("its arrays differ in length or have the wrong types")
+    if public is not None and (owner[public] >= 0).any():
+        raise ValueError("it gives a public row to a client")
     recipe = from_plain(meta["recipe"], arrays.__getitem__)
     if not isinstance(recipe, Recipe | None):
         raise ValueError("its recipe is none")
@@ -124,7 +145,13 @@ def _state(arrays: Mapping[str, Array], meta: Mapping[str, Any]) -> State:
         clients=clients,
         target=Target(meta["target"], labels, meta["fingerprint"], names, edges, meta["unlabelled"]),
         recipe=recipe,
-        part=None if part is None else np.array(list(map(PARTS.index, meta["parts"])), np.uint8)[part],
+        part=part,
+        parts=("train",) if part is None else tuple(meta["parts"]),
+        taken_as=meta.get("taken_as", "train"),
+        public=public,
+        unseen=unseen,
+        numbers=numbers,
+        round=int(meta.get("round", 0)),
         names=arrays.get("client_names"),
         truth={
             name: {key: arrays[a["entry"]] for key, a in drawn.items()}

@@ -12,12 +12,14 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from matplotlib.ticker import PercentFormatter
 
+from fedskew.core.occupied import Occupied
 from fedskew.core.text import short
 from fedskew.core.types import Array
 from fedskew.report.canvas import LEGEND_CLASSES, class_colours, label_ticks, spread
 
 _NAMED_CLIENTS = 40
 _MOST_CLIENTS = 300
+_MOST_CLASSES, _BANDS = 1000, 250
 
 
 @dataclass(frozen=True)
@@ -28,16 +30,33 @@ class ShownCounts:
     clients: Sequence[Any] | None
     classes: Sequence[str]
     caption: str
+    in_bands: bool = False
 
 
-def arrange(table: Array, clients: Sequence[Any], classes: Sequence[str]) -> ShownCounts:
-    """Few clients stay in order. Many are sorted by their commonest label, and thinned out evenly."""
-    if len(table) <= _NAMED_CLIENTS:
-        return ShownCounts(table, clients, classes, "client")
-    order = np.lexsort((-table.max(axis=1) / np.maximum(table.sum(axis=1), 1), table.argmax(axis=1)))
-    shown = order[spread(len(table), _MOST_CLIENTS)]
-    some = f"{len(shown)} of " * (len(shown) < len(table))
-    return ShownCounts(table[shown], None, classes, f"{some}{len(table):,} clients, by commonest label")
+def arrange(counts: Occupied, clients: Sequence[Any], classes: Sequence[str]) -> ShownCounts:
+    """Few clients stay in order. Many are sorted by their commonest label, and thinned out evenly.
+
+    Of very many classes, neighbours are drawn as one, under the name of the first.
+    """
+    band = -(-len(classes) // _BANDS) if len(classes) > _MOST_CLASSES else 1
+    shown, caption, (count, _) = np.arange(len(clients)), "client", counts.shape
+    if count > _NAMED_CLIENTS:
+        most, commonest = np.zeros(count, counts.rows.dtype), np.full(count, len(classes))
+        np.maximum.at(most, counts.line, counts.rows)
+        top = counts.rows == most[counts.line]
+        np.minimum.at(commonest, counts.line[top], counts.column[top])
+        order = np.lexsort((-most / np.maximum(counts.sizes, 1), commonest % max(len(classes), 1)))
+        shown = order[spread(count, _MOST_CLIENTS)]
+        caption = f"{f'{len(shown)} of ' * (len(shown) < count)}{count:,} clients, by commonest label"
+    cells, table = (
+        counts.sparse()[shown].tocoo(),
+        np.zeros((len(shown), len(classes[::band])), counts.rows.dtype),
+    )
+    np.add.at(table, (cells.row, cells.col // band), cells.data)
+    bands = f"; {band:,} neighbouring labels are drawn as one" * (band > 1)
+    return ShownCounts(
+        table, clients if count <= _NAMED_CLIENTS else None, classes[::band], caption + bands, band > 1
+    )
 
 
 def _client_axis(axes: Axes, counts: ShownCounts, most: int) -> None:
@@ -71,7 +90,7 @@ def draw_bars(axes: Axes, counts: ShownCounts, colours: Array, shares: bool, tic
     _client_axis(axes, counts, ticks)
 
 
-def draw_key(figure: Figure, classes: Sequence[str]) -> None:
+def draw_key(figure: Figure, classes: Sequence[str], in_bands: bool = False) -> None:
     """A legend of the classes, or a colour scale if there are many."""
     colours = class_colours(len(classes))
     if len(classes) <= LEGEND_CLASSES:
@@ -91,7 +110,11 @@ def draw_key(figure: Figure, classes: Sequence[str]) -> None:
     else:
         scale = ScalarMappable(Normalize(-0.5, len(classes) - 0.5), ListedColormap(colours))
         bar = figure.colorbar(
-            scale, ax=figure.axes, label=f"{len(classes):,} labels", fraction=0.03, pad=0.02
+            scale,
+            ax=figure.axes,
+            label="label" if in_bands else f"{len(classes):,} labels",
+            fraction=0.03,
+            pad=0.02,
         )
         label_ticks(bar.ax.yaxis, classes, 10, upright=True)
 

@@ -3,6 +3,7 @@
 import numpy as np
 from matplotlib.figure import Figure
 
+from fedskew.core.occupied import Occupied
 from fedskew.core.text import short
 from fedskew.core.types import Counts
 from fedskew.diagnosis.result import Details
@@ -65,7 +66,9 @@ def _map(details: Details) -> Figure:
 def _labels(details: Details, counts: Counts) -> Figure:
     # The counts are those of a sample, so they are scaled up to the clients' sizes.
     table = counts * (details.sizes / counts.sum(axis=1))[:, None]
-    arranged = arrange(table, details.clients, [short(label, 60) for label in details.labels])
+    arranged = arrange(
+        Occupied.of_table(table), details.clients, [short(label, 60) for label in details.labels]
+    )
     figure = new_figure(9, 3.6)
     for axes, shares in zip(figure.subplots(1, 2), (False, True), strict=True):
         draw_bars(axes, arranged, class_colours(len(arranged.classes)), shares, ticks=10)

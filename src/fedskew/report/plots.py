@@ -46,7 +46,7 @@ def plot_bars(split: Partition | Federation, *, shares: bool = False, title: str
     axes = figure.subplots()
     draw_bars(axes, counts, class_colours(len(counts.classes)), shares)
     _title(axes, title, split, 90)
-    draw_key(figure, counts.classes)
+    draw_key(figure, counts.classes, counts.in_bands)
     return figure
 
 
@@ -86,7 +86,7 @@ def plot_compare(
         _title(axes, title, split, 42)
         if place % across:
             axes.set_ylabel("")
-    draw_key(figure, classes)
+    draw_key(figure, classes, tables[0].in_bands)
     return figure
 
 

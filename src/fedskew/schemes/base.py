@@ -1,7 +1,7 @@
 """What a scheme is asked, and what it answers."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
 import numpy as np
@@ -10,22 +10,61 @@ from numpy.typing import ArrayLike
 from fedskew.core.encode import Coded
 from fedskew.core.errors import FedSkewError
 from fedskew.core.fit import apportion
+from fedskew.core.limits import check_table, fits_table
 from fedskew.core.notes import Notes
-from fedskew.core.text import listed
-from fedskew.core.types import Array, Counts, Owner, Rng
+from fedskew.core.text import listed, plural
+from fedskew.core.types import Array, Counts, Owner, Rng, Rows
 from fedskew.core.values import Value
+from fedskew.core.wording import either
 from fedskew.data.data import Data
 
 
 @dataclass(frozen=True)
 class Request:
-    """The rows to spread. `sizes` is None unless the user asked for sizes."""
+    """The rows to spread. `sizes` is None unless the user asked for them. `groups` are Nested's."""
 
     strata: Coded
     names: tuple[str, ...] | None
     clients: int
     sizes: Array | None
     min_size: int
+    groups: Coded | None = None
+
+    def only(self, rows: Rows, *, compact: bool) -> "Request":
+        """The request for some rows. With `compact`, strata and groups that they lack are forgotten."""
+
+        def some(coded: Coded) -> Coded:
+            return coded.only(rows) if compact else Coded(coded.values, coded.codes[rows])
+
+        strata, names = some(self.strata), self.names
+        if names is not None and compact:
+            names = tuple(names[code] for code in np.searchsorted(self.strata.values, strata.values).tolist())
+        return replace(self, strata=strata, names=names, groups=self.groups and some(self.groups))
+
+    def check_room(self) -> None:
+        """Fail unless every client can have `min_size` rows."""
+        rows, clients, least = len(self.strata.codes), self.clients, self.min_size
+        if clients * least > rows:
+            lower = f", or lower {either('min_size', '--min-size')}" if least > 1 else ""
+            raise FedSkewError(
+                f"{clients:,} clients with at least {plural(least, 'row')} each need {clients * least:,} "
+                f"rows, but there are {rows:,}. Use fewer clients{lower}."
+            )
+
+    @property
+    def fits_table(self) -> bool:
+        """Whether a scheme may make a whole table of strata and clients."""
+        return fits_table(self.clients, len(self.strata.values))
+
+    def check_table(self, who: str, classes: int | None = None) -> None:
+        """Fail unless it may."""
+        check_table(
+            self.clients,
+            classes or len(self.strata.values),
+            who,
+            f"Dirichlet with {either('sampled=True', 'sampled=true')}, ClassesPerClient, Shards, IID, "
+            "Natural and Sorted need none. Check too that the label is not a row id.",
+        )
 
     def sizes_or_equal(self) -> Array:
         """The sizes asked for, or equal ones."""
@@ -36,10 +75,15 @@ class Request:
 
 @dataclass(frozen=True, kw_only=True)
 class _Proposal:
-    """`truth` has an entry for each client, and so has `names`, if the clients have ids."""
+    """`truth` has an entry for each client, and so has `names`, if the clients have ids.
+
+    `inner_truth` is that of a scheme inside this one. `lifted` counts the clients raised to `min_size`.
+    """
 
     truth: Mapping[str, Array] = field(default_factory=dict)
+    inner_truth: Mapping[str, Mapping[str, Array]] = field(default_factory=dict)
     names: Array | None = None
+    lifted: int = 0
 
 
 @dataclass(frozen=True)
@@ -65,13 +109,20 @@ class CountPlan(_Proposal):
 
 
 @dataclass(frozen=True)
+class ListPlan(_Proposal):
+    """The `owners` of the first stratum's rows, then of the second's and so on, still to be dealt."""
+
+    owners: Owner
+
+
+@dataclass(frozen=True)
 class OwnerPlan(_Proposal):
     """Each row's client."""
 
     owner: Owner
 
 
-Plan: TypeAlias = WeightPlan | CountPlan | OwnerPlan
+Plan: TypeAlias = WeightPlan | CountPlan | ListPlan | OwnerPlan
 
 
 class Scheme(Value):
@@ -117,6 +168,18 @@ class Scheme(Value):
         """The column that names each row's client, and so is no feature."""
         return None
 
+    def _group_column(self) -> str | Array | None:
+        """The column or the values that sort the rows into the request's `groups`."""
+        return None
+
+    def _keeps_strata_whole(self) -> bool:
+        """Whether a stratum's rows must all go to one client."""
+        return False
+
+    def _goes_by_position(self) -> bool:
+        """Whether a stratum's place among all of them has a meaning, so that a group must see them all."""
+        return type(self)._plan is Scheme._plan
+
     def _needs_strata(self) -> bool:
         """Whether it makes no sense without labels or `over`."""
         return True
@@ -133,7 +196,7 @@ class Scheme(Value):
         """The scheme to run. `score` gives the mean Hellinger distance that any scheme would reach."""
         return self
 
-    def _own_clients(self, strata: Coded) -> int | None:
+    def _own_clients(self, request: Request) -> int | None:
         """The number of clients, if the scheme implies one."""
         return None
 
@@ -143,6 +206,7 @@ class Scheme(Value):
 
     def _plan(self, request: Request, rng: Rng) -> Plan:
         strata, who = request.strata, type(self).__name__
+        request.check_table(who)
         table = np.asarray(self.weights(strata.totals.copy(), request.clients, rng), np.float64)
         if table.shape != (request.clients, len(strata.values)):
             raise FedSkewError(

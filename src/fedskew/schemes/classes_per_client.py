@@ -1,15 +1,21 @@
 """A fixed number of labels for each client."""
 
 from bisect import bisect_right
+from dataclasses import replace
 
 import numpy as np
 
 from fedskew.core.checks import check_positive, check_whole
 from fedskew.core.errors import FedSkewError
+from fedskew.core.occupied import Occupied
+from fedskew.core.sparse_fit import fit_cells
 from fedskew.core.streams import log_gamma
-from fedskew.core.types import Array, Rng
+from fedskew.core.types import Array, Counts, Rng
 from fedskew.core.values import value
-from fedskew.schemes.base import Plan, Request, Scheme, WeightPlan
+from fedskew.schemes.base import ListPlan, Plan, Request, Scheme, WeightPlan
+
+# After so many rounds of trades, about one pair of labels in a thousand is still together as at first.
+_TRADES = 10
 
 
 @value
@@ -39,6 +45,8 @@ class ClassesPerClient(Scheme):
 
     def _plan(self, request: Request, rng: Rng) -> Plan:
         holders = self._holders(request.strata.totals, request.clients, rng)
+        if not request.fits_table:
+            return self._without_table(request, holders, rng)
         holds = np.zeros((len(holders), request.clients), bool)
         free = np.full(request.clients, self.k)
         # Taking the clients with the most free places never runs into a dead end (Ryser 1957).
@@ -49,6 +57,24 @@ class ClassesPerClient(Scheme):
         weights = np.full(holds.shape, -np.inf)
         weights[holds] = 0 if self.alpha is None else log_gamma(self.alpha, (1, int(holders.sum())), rng)[0]
         return WeightPlan(weights, one_each=True)
+
+    def _without_table(self, request: Request, holders: Counts, rng: Rng) -> ListPlan:
+        clients, order = request.clients, rng.permutation(len(holders))
+        # No label has more holders than there are clients, so none comes twice in a line.
+        labels = np.repeat(order, holders[order]).reshape(self.k, clients).T.copy()
+        for _ in range(_TRADES):
+            _trade(labels, rng)
+        cells = Occupied.count(labels.ravel(), len(holders), np.repeat(np.arange(clients), self.k), clients)
+        cells = replace(
+            cells, line=(np.cumsum(holders > 0) - 1)[cells.line], shape=(int((holders > 0).sum()), clients)
+        )
+        weights = (
+            np.zeros(labels.size) if self.alpha is None else log_gamma(self.alpha, (1, labels.size), rng)[0]
+        )
+        fitted = fit_cells(
+            cells, weights, request.strata.totals[holders > 0], rng, request.sizes, request.min_size
+        )
+        return ListPlan(np.repeat(cells.column.astype(np.int32), fitted.counts), lifted=fitted.lifted)
 
     def _holders(self, totals: Array, clients: int, rng: Rng) -> Array:
         places, classes = clients * self.k, len(totals)
@@ -70,3 +96,12 @@ class ClassesPerClient(Scheme):
         holders: Array = np.minimum(most, level)
         holders[rng.permutation(np.flatnonzero(most > level))[: places - holders.sum()]] += 1
         return holders
+
+
+def _trade(labels: Array, rng: Rng) -> None:
+    """Random pairs of clients share out anew the labels that only one of them has (Strona et al. 2014)."""
+    pairs, k = rng.permutation(len(labels))[: len(labels) // 2 * 2].reshape(-1, 2), labels.shape[1]
+    pooled = np.sort(labels[pairs].reshape(len(pairs), 2 * k), axis=1)
+    turn, twice = rng.random(pooled.shape), pooled[:, 1:] == pooled[:, :-1]
+    turn[:, :-1][twice], turn[:, 1:][twice] = -1, 2
+    labels[pairs] = np.take_along_axis(pooled, turn.argsort(axis=1), axis=1).reshape(len(pairs), 2, k)

@@ -15,6 +15,7 @@ from fedskew.core.values import value
 from fedskew.core.wording import either
 from fedskew.schemes.aim import find_alpha
 from fedskew.schemes.base import Plan, Request, Scheme, WeightPlan
+from fedskew.schemes.urn import draw_for_classes, draw_for_clients
 
 # Above this alpha, whoever asks for a Dirichlet split expects it to be close to IID.
 _MEANT_AS_SKEW = 10
@@ -49,7 +50,8 @@ class Dirichlet(Scheme):
         within 0.01. The partition's recipe records the alpha.
     sampled : bool
         Draw each row's label or client from the shares, as Hsu and Acar do. By default the counts are the
-        rounded shares, as in Flower. The two differ where a client has few rows for each class.
+        rounded shares, as in Flower. The two differ where a client has few rows for each class. Only this
+        works past 100 million clients x classes.
 
     Examples
     --------
@@ -102,6 +104,12 @@ class Dirichlet(Scheme):
     def _plan(self, request: Request, rng: Rng) -> Plan:
         assert self.alpha is not None, "_prepared turns hellinger into alpha"
         totals = request.strata.totals
+        if self.sampled and not request.fits_table:
+            if self._equal_sizes:
+                classes = 1 if self.variant == "prior" else np.count_nonzero(totals)
+                return draw_for_clients(request, self.alpha * classes, rng)
+            return draw_for_classes(request, self.alpha, self.variant == "capped", rng)
+        request.check_table("Dirichlet with rounded shares")
         alpha = self.alpha * (totals / totals.sum())[:, None] if self.variant == "prior" else self.alpha
         weights = log_gamma(alpha, (len(totals), request.clients), rng)
         if self.variant == "capped":

@@ -96,6 +96,9 @@ class LabelGroups(Scheme):
         pools = Coded(np.arange(count), group.astype(code_type(count))[request.strata.codes])
         return pools, _runs(request.clients, count)
 
+    def _goes_by_position(self) -> bool:
+        return True
+
     def _fixes_sizes(self) -> str | None:
         return "drop_remainder" if self.drop_remainder else None
 
@@ -107,6 +110,7 @@ class LabelGroups(Scheme):
 
     def _plan(self, request: Request, rng: Rng) -> Plan:
         pools, block = self._layout(request)
+        request.check_table("LabelGroups", len(pools.values))
         weights = np.where(pools.values[:, None] == block, 0.0, -np.inf)
         return WeightPlan(weights, pools=pools, truth={"group": block})
 

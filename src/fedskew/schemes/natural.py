@@ -44,8 +44,11 @@ class Natural(ByColumn):
     def _pins(self) -> str:
         return "ids"
 
-    def _own_clients(self, strata: Coded) -> int:
-        return len(strata.values)
+    def _keeps_strata_whole(self) -> bool:
+        return True
+
+    def _own_clients(self, request: Request) -> int:
+        return len(request.strata.values)
 
     def _plan(self, request: Request, rng: Rng) -> Plan:
         ids, clients = request.strata, request.clients

@@ -6,7 +6,7 @@ from fedskew.core.checks import check_flag, check_whole
 from fedskew.core.errors import FedSkewError
 from fedskew.core.types import Array, Rng
 from fedskew.core.values import value
-from fedskew.schemes.base import CountPlan, Plan, Request, Scheme
+from fedskew.schemes.base import ListPlan, Plan, Request, Scheme
 
 
 @value
@@ -61,7 +61,6 @@ class Shards(Scheme):
         label_ends = np.cumsum(request.strata.totals)
         # Between two neighbouring cuts lies one label of one shard.
         cuts = np.union1d(shard_ends, label_ends)
-        counts = np.zeros((len(label_ends), request.clients), np.int64)
-        cells = np.searchsorted(label_ends, cuts), client[np.searchsorted(shard_ends, cuts)]
-        np.add.at(counts, cells, np.diff(cuts, prepend=0))
-        return CountPlan(counts)
+        label, owner = np.searchsorted(label_ends, cuts), client[np.searchsorted(shard_ends, cuts)]
+        order = np.lexsort((owner, label))
+        return ListPlan(np.repeat(owner[order].astype(np.int32), np.diff(cuts, prepend=0)[order]))

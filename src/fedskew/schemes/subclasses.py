@@ -5,7 +5,7 @@ from fedskew.core.checks import check_positive
 from fedskew.core.deal import deal
 from fedskew.core.encode import Coded, encode
 from fedskew.core.fit import fit
-from fedskew.core.limits import check_size
+from fedskew.core.limits import check_table
 from fedskew.core.streams import log_gamma
 from fedskew.core.types import Array, Rng
 from fedskew.core.values import Value, value
@@ -45,7 +45,7 @@ class Subclasses(Value):
             holders, kinds = encode(owner[rows], "clients"), encode(subclass[rows], "subclasses")
             shape = len(kinds.values), len(holders.values)
             if min(shape) > 1:
-                check_size(len(rows), shape[1], shape[0])
+                check_table(shape[1], shape[0], "Subclasses", "Use fewer subclasses.")
                 # Published seeds rest on rounding the subclasses in the clients' order.
                 weights = log_gamma(self.alpha, shape, rng)
                 counts = fit(weights, kinds.totals, rng, sizes=holders.totals, scatter_rare=False).counts

@@ -4,11 +4,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fedskew.core.arrays import frozen
-from fedskew.core.encode import Coded
 from fedskew.core.errors import FedSkewError
 from fedskew.core.types import Array, Rng
 from fedskew.core.values import value
-from fedskew.schemes.base import Scheme
+from fedskew.schemes.base import Request, Scheme
 
 
 @value
@@ -39,7 +38,7 @@ class Weights(Scheme):
             )
         self._set("matrix", frozen(matrix))
 
-    def _own_clients(self, strata: Coded) -> int:
+    def _own_clients(self, request: Request) -> int:
         return len(np.asarray(self.matrix))
 
     def weights(self, totals: Array, clients: int, rng: Rng) -> ArrayLike:

@@ -9,11 +9,13 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fedskew.core.checks import check_number
+from fedskew.core.checks import check_choice, check_number
 from fedskew.core.errors import FedSkewError
+from fedskew.core.part_names import PARTS
 from fedskew.core.streams import normal_at, uniform_at
 from fedskew.core.types import Array, Rng, Rows
-from fedskew.core.values import Value, value
+from fedskew.core.values import ADDED, Value, value
+from fedskew.shifts.own_fields import SCOPE, OwnFieldsInOrder, is_inherited
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,8 @@ class Setting:
         The numeric columns of a table or matrix. None for images, or if x was not given.
     rng : numpy.random.Generator
         This shift's own generator.
+    chosen : array of int or None
+        The clients that the shift's `clients` names, in that order. No others are touched.
     """
 
     clients: int
@@ -49,6 +53,13 @@ class Setting:
     class_names: tuple[str, ...] | None
     columns: tuple[str, ...] | None
     rng: Rng
+    chosen: Array | None = None
+
+    @property
+    def is_chosen(self) -> Array:
+        """For each client, whether the shift may touch it."""
+        everyone = np.arange(self.clients)
+        return np.isin(everyone, everyone if self.chosen is None else self.chosen)
 
 
 @dataclass(frozen=True)
@@ -58,7 +69,7 @@ class Batch:
     Attributes
     ----------
     client : int
-        The client's number.
+        The client's number in the split as it was made, before any `select`.
     rows : array of int
         The rows' numbers in the whole data.
     params : mapping
@@ -84,7 +95,7 @@ class Batch:
 
 
 @value
-class Shift(Value):
+class Shift(Value, metaclass=OwnFieldsInOrder):
     """Something that happens to a client's rows when they are read.
 
     For a shift of your own, derive a frozen dataclass from this and write `change_x` or `change_y`, and
@@ -95,6 +106,11 @@ class Shift(Value):
     ----------
     labels : list, optional
         Touch only the rows that have these labels when the shift's turn comes.
+    clients : list, optional
+        Touch only these clients, given by number, by name or by their `Nested` group. One level, such as
+        a rate of noise, then holds for each of them, and a list's levels go to them in turn.
+    on : "train", "val", "test" or a list of those, optional
+        Touch only these parts. What `like` spreads counts as a test part.
 
     Examples
     --------
@@ -108,11 +124,39 @@ class Shift(Value):
     """
 
     labels: Sequence[Any] | None = dataclasses.field(default=None, kw_only=True)
+    clients: Sequence[int | str] | None = dataclasses.field(default=None, kw_only=True, metadata=ADDED)
+    on: str | Sequence[str] | None = dataclasses.field(default=None, kw_only=True, metadata=ADDED)
 
     def __post_init__(self) -> None:
         if self.labels is not None:
             self._set("labels", as_list(self.labels))
+        if (clients := self._scope("clients")) is not None:
+            self._set("clients", clients)
+        for name in self._scope("on") or ():
+            check_choice("on", name, PARTS)
+        for name in SCOPE:
+            # A method or a constant of that name must not be hidden.
+            if hasattr(type(self), name) and name in self._added() and vars(self).get(name) is None:
+                vars(self).pop(name, None)
         super().__post_init__()
+
+    def _scope(self, name: str) -> tuple[Any, ...] | None:
+        """`clients` or `on`, unless it is not set, or is something of the subclass's own."""
+        given = getattr(self, name, None) if is_inherited(self, name) else None
+        return None if given is None else as_list(given)
+
+    def _arguments(self) -> dict[str, Any]:
+        given = super()._arguments()
+        own = [name for name in self._added() if hasattr(type(self), name) and name not in vars(self)]
+        return {name: item for name, item in given.items() if name not in own}
+
+    def _plain(self) -> "Shift":
+        """The shift that does the work, if this one only says when."""
+        return self
+
+    def _changes_at(self, drawn: Mapping[str, Array]) -> Array | bool:
+        """For each client, whether what was drawn changes anything."""
+        return True
 
     def draw(self, setting: Setting) -> Mapping[str, ArrayLike]:
         """Named arrays with an entry for each client. They are saved, and are the partition's `truth`."""
@@ -139,6 +183,20 @@ class Shift(Value):
         return block.columns or ()
 
 
+# A subclass's own field of either name must not inherit a default.
+del Shift.clients, Shift.on
+
+
+def plain(shift: Shift) -> Shift:
+    """A shift, or the one inside a drift."""
+    return shift._plain() if isinstance(shift, Shift) else shift
+
+
+def is_known(shift: Shift) -> bool:
+    """Whether this process has imported a saved shift's class."""
+    return isinstance(plain(shift), Shift)
+
+
 def changes(shift: Shift, method: str) -> bool:
     """Whether a shift has a `change_x` or a `change_y` of its own."""
     return getattr(type(shift), method) is not getattr(Shift, method)
@@ -161,7 +219,8 @@ def as_list(given: Any) -> tuple[Any, ...]:
         given = given.tolist()
     if isinstance(given, set | frozenset):
         given = sorted(given)
-    return tuple(given) if isinstance(given, list | tuple | range) else (given,)
+    several = given if isinstance(given, list | tuple | range) else (given,)
+    return tuple(one.item() if isinstance(one, np.generic) else one for one in several)
 
 
 def check_levels(name: str, given: Any, low: float = -math.inf, high: float = math.inf) -> Any:
@@ -174,8 +233,14 @@ def check_levels(name: str, given: Any, low: float = -math.inf, high: float = ma
     return given if np.ndim(given) == 0 else levels
 
 
-def levels(given: float | Sequence[float], clients: int) -> Array:
-    """Each client's level: rising from 0 at client 0 to one number, or a list's values in turn."""
-    if isinstance(given, Sequence):
-        return np.resize(np.array(given, np.float64), clients)
-    return given * np.arange(clients) / max(clients - 1, 1)
+def levels(given: float | Sequence[float], setting: Setting) -> Array:
+    """Each client's level: rising from 0 at client 0 to one number, or a list's values in turn.
+
+    Of clients that are named, each gets the one number, and all others get 0.
+    """
+    clients, chosen = setting.clients, setting.chosen
+    if chosen is None and not isinstance(given, Sequence):
+        return given * np.arange(clients) / max(clients - 1, 1)
+    level, chosen = np.zeros(clients), np.arange(clients) if chosen is None else chosen
+    level[chosen] = np.resize(np.array(given, np.float64), len(chosen))
+    return level

@@ -101,7 +101,10 @@ class Noise(_ByColumn):
         """Each client's `sigma`."""
         if setting.columns is not None:
             self._chosen(setting.columns)
-        return {"sigma": levels(self.sigma, setting.clients)}
+        return {"sigma": levels(self.sigma, setting)}
+
+    def _changes_at(self, drawn: Mapping[str, Array]) -> Array:
+        return np.asarray(drawn["sigma"] > 0)
 
     def change_x(self, x: Array, batch: Batch) -> Array:
         """Add the noise."""
@@ -145,6 +148,7 @@ class Rescale(_ByColumn):
         if setting.columns is None:
             return {"key": keys}
         gain, offset = self._calibration(keys, setting.columns)
+        gain[~setting.is_chosen], offset[~setting.is_chosen] = 1, 0
         return {"key": keys, "gain": gain, "offset": offset}
 
     def _calibration(self, keys: Array, names: tuple[str, ...] | None) -> tuple[Array, Array]:

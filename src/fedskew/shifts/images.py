@@ -107,8 +107,11 @@ class Rotate(ImageShift):
 
     def draw(self, setting: Setting) -> Mapping[str, Array]:
         """Each client's `angle`, and its `group` of clients with the same angle."""
-        angle = levels(self.angles, setting.clients)
+        angle = levels(self.angles, setting)
         return {"angle": angle, "group": np.unique(angle % 360, return_inverse=True)[1]}
+
+    def _changes_at(self, drawn: Mapping[str, Array]) -> Array:
+        return np.asarray(drawn["angle"] % 360 != 0)
 
     def _change(self, images: Array, params: Mapping[str, Any]) -> Array:
         turns, rest = divmod(float(params["angle"]) % 360, 90)
@@ -163,7 +166,10 @@ class Blur(ImageShift):
 
     def draw(self, setting: Setting) -> Mapping[str, Array]:
         """Each client's `sigma`."""
-        return {"sigma": levels(self.sigma, setting.clients)}
+        return {"sigma": levels(self.sigma, setting)}
+
+    def _changes_at(self, drawn: Mapping[str, Array]) -> Array:
+        return np.asarray(drawn["sigma"] > 0)
 
     def _change(self, images: Array, params: Mapping[str, Any]) -> Array:
         from scipy.ndimage import gaussian_filter
@@ -197,7 +203,7 @@ class Color(ImageShift):
 
     def draw(self, setting: Setting) -> Mapping[str, Array]:
         """Each client's `brightness`, `contrast` and three `tint` factors."""
-        draws = setting.rng.uniform(-1, 1, (setting.clients, 5))
+        draws = setting.rng.uniform(-1, 1, (setting.clients, 5)) * setting.is_chosen[:, None]
         return {
             "brightness": 1 + self.brightness * draws[:, 0],
             "contrast": 1 + self.contrast * draws[:, 1],

@@ -9,6 +9,7 @@ import numpy as np
 from fedskew.core.checks import check_choice, check_number, check_whole
 from fedskew.core.encode import locate
 from fedskew.core.errors import FedSkewError
+from fedskew.core.limits import check_table
 from fedskew.core.types import Array
 from fedskew.core.values import value
 from fedskew.shifts.base import Batch, Setting, Shift, as_list, check_levels, levels
@@ -23,10 +24,22 @@ def _classes(shift: Shift, setting: Setting) -> Array:
 class _Relabel(Shift):
     """A shift that gives each client a map from true labels to recorded ones."""
 
+    def _mapped_classes(self, setting: Setting) -> Array:
+        classes = _classes(self, setting)
+        check_table(setting.clients, len(classes), type(self).__name__, "LabelNoise needs none.")
+        return classes
+
+    def _changes_at(self, drawn: Mapping[str, Array]) -> Array:
+        return np.asarray(drawn["group"] > 0)
+
     def change_y(self, y: Array, batch: Batch) -> Array:
         """The labels as this client records them."""
         assert batch.classes is not None
         return np.asarray(batch.params["label_map"][np.searchsorted(batch.classes, y)])
+
+
+class _Default(float):
+    """A number that the caller did not give."""
 
 
 @value
@@ -38,7 +51,8 @@ class SwapLabels(_Relabel):
     pairs : list of pairs
         No label may stand in two pairs.
     share : float
-        The share of the clients that swap, rounded, and at least one client unless it is 0.
+        The share of the clients that swap, rounded, and at least one client unless it is 0. With
+        `clients`, it is a share of those, and by default all of them swap.
 
     Examples
     --------
@@ -48,9 +62,11 @@ class SwapLabels(_Relabel):
     """
 
     pairs: Sequence[Sequence[Any]]
-    share: float = 0.5
+    share: float = _Default(0.5)
 
     def _check(self) -> None:
+        if isinstance(self.share, _Default) and self._scope("clients") is not None:
+            self._set("share", 1.0)
         check_number("share", self.share, 0, 1)
         pairs = tuple(map(as_list, as_list(self.pairs)))
         if [len(pair) for pair in pairs] == [1, 1]:
@@ -63,7 +79,7 @@ class SwapLabels(_Relabel):
 
     def draw(self, setting: Setting) -> Mapping[str, Array]:
         """Each client's `label_map`, in the order of `classes`, and its `group`: 1 if it swaps."""
-        classes = _classes(self, setting)
+        classes = self._mapped_classes(setting)
         codes = locate(
             [label for pair in self.pairs for label in pair], classes, "SwapLabels", setting.class_names
         )
@@ -73,8 +89,9 @@ class SwapLabels(_Relabel):
             )
         swapped = classes.copy()
         swapped[codes] = classes[codes.reshape(-1, 2)[:, ::-1].ravel()]
-        count = max(math.floor(self.share * setting.clients + 0.5), self.share > 0)
-        group = (setting.rng.permutation(setting.clients) < count).astype(np.int64)
+        among, group = np.flatnonzero(setting.is_chosen), np.zeros(setting.clients, np.int64)
+        count = max(math.floor(self.share * len(among) + 0.5), self.share > 0)
+        group[among] = setting.rng.permutation(len(among)) < count
         return {"label_map": np.stack([classes, swapped])[group], "group": group}
 
 
@@ -83,7 +100,8 @@ class PermuteLabels(_Relabel):
     """Clients form equal random groups, and each group names the classes in an order of its own.
 
     Group 0 keeps the true labels, and no two groups share an order (Sattler et al. 2020). With
-    `labels`, only those are permuted, among themselves.
+    `labels`, only those are permuted, among themselves. With `clients`, those form the other groups
+    in turn, and all the rest are group 0.
 
     Parameters
     ----------
@@ -98,7 +116,7 @@ class PermuteLabels(_Relabel):
 
     def draw(self, setting: Setting) -> Mapping[str, Array]:
         """Each client's `label_map`, in the order of `classes`, and its `group`."""
-        classes = _classes(self, setting)
+        classes = self._mapped_classes(setting)
         codes = np.arange(len(classes))
         if self.labels is not None:
             codes = np.unique(locate(self.labels, classes, "PermuteLabels", setting.class_names))
@@ -115,6 +133,13 @@ class PermuteLabels(_Relabel):
             order = _nth_order(rank, len(codes)) if len(codes) <= 20 else setting.rng.permutation(len(codes))
             row[codes] = classes[codes[order]]
         group = setting.rng.permutation(setting.clients) % self.groups
+        if setting.chosen is not None:
+            if not 0 < self.groups - 1 <= len(setting.chosen):
+                raise FedSkewError(
+                    f"With {len(setting.chosen):,} clients named, PermuteLabels makes 2 to "
+                    f"{len(setting.chosen) + 1:,} groups, of which the other clients are one."
+                )
+            group = levels(range(1, self.groups), setting).astype(np.int64)
         return {"label_map": maps[group], "group": group}
 
 
@@ -149,7 +174,10 @@ class LabelNoise(Shift):
     def draw(self, setting: Setting) -> Mapping[str, Array]:
         """Each client's `rate`."""
         _classes(self, setting)
-        return {"rate": levels(self.rate, setting.clients)}
+        return {"rate": levels(self.rate, setting)}
+
+    def _changes_at(self, drawn: Mapping[str, Array]) -> Array:
+        return np.asarray(drawn["rate"] > 0)
 
     def change_y(self, y: Array, batch: Batch) -> Array:
         """The labels, some of them wrong."""

@@ -10,15 +10,16 @@ import numpy as np
 from fedskew.core.arrays import BLOCK_VALUES, cast_back, chunks
 from fedskew.core.encode import locate
 from fedskew.core.errors import FedSkewError
-from fedskew.core.streams import key
+from fedskew.core.streams import key, uniform_at
 from fedskew.core.text import listed
-from fedskew.core.types import Array, Cells, Rows
+from fedskew.core.types import Array, Cells, Codes, Mask, Rows
 from fedskew.core.values import Unknown, spelling
 from fedskew.core.wording import option
 from fedskew.data.cells import concat, holds_arrays
 from fedskew.data.schema import Schema
 from fedskew.data.sparse import is_sparse
-from fedskew.shifts.base import Batch, Block, Shift, changes
+from fedskew.shifts.base import Batch, Block, Shift, changes, plain
+from fedskew.shifts.drift import drifted
 from fedskew.shifts.images import Blur, Rotate
 
 # A shift such as noise fills a sparse matrix. One read may give this many values: 1.2 GB.
@@ -55,17 +56,24 @@ def blocks_of(schema: Schema) -> tuple[Block, ...]:
 
 @dataclass(frozen=True)
 class _Step:
-    """A shift, its key in `truth`, the labels that it is kept to, and its form in each block."""
+    """A shift, its keys in `truth` and for its `stream`, whom it is kept to, and its form in each block."""
 
     shift: Shift
     name: str
+    stream: str
     labels: Array | None
+    chooses: bool
+    in_part: Mask | None
+    drifts: bool
     in_block: Mapping[str | None, Shift]
 
 
 @dataclass(frozen=True)
 class Shifter:
-    """Small and free of the data, so that it can travel to workers. Labels alone need no `blocks`."""
+    """Small and free of the data, so that it can travel to workers. Labels alone need no `blocks`.
+
+    `row_part` is each row's place among the `parts`. Without it, all rows are in the first.
+    """
 
     shifts: Sequence[Shift]
     truth: Mapping[str, Mapping[str, Array]]
@@ -74,21 +82,25 @@ class Shifter:
     seed: int
     unlabelled: bool = False
     blocks: tuple[Block, ...] = ()
+    numbers: Array | None = None
+    round: int = 0
+    parts: tuple[str, ...] = ("train",)
+    row_part: Codes | None = None
 
     def __post_init__(self) -> None:
-        for shift in self.shifts:
+        for shift in map(plain, self.shifts):
             if isinstance(shift, Unknown):
                 raise shift.error()
 
     @cached_property
     def changes_x(self) -> bool:
         """Whether any shift touches the features."""
-        return any(changes(shift, "change_x") for shift in self.shifts)
+        return any(changes(plain(shift), "change_x") for shift in self.shifts)
 
     @cached_property
     def changes_y(self) -> bool:
         """Whether any shift touches the labels."""
-        return any(changes(shift, "change_y") for shift in self.shifts)
+        return any(changes(plain(shift), "change_y") for shift in self.shifts)
 
     @cached_property
     def alike_clients(self) -> Array | None:
@@ -111,10 +123,22 @@ class Shifter:
 
     @cached_property
     def _steps(self) -> list[_Step]:
-        steps = []
-        for shift, name in zip(self.shifts, truth_names(self.shifts), strict=True):
-            aimed = shift._aim(self.blocks) if changes(shift, "change_x") else []
-            steps.append(_Step(shift, name, self._scope(shift), {block.name: form for block, form in aimed}))
+        steps, shifts = [], list(map(plain, self.shifts))
+        names = zip(truth_names(self.shifts), truth_names(shifts), strict=True)
+        for given, shift, (name, own) in zip(self.shifts, shifts, names, strict=True):
+            aimed, on = shift._aim(self.blocks) if changes(shift, "change_x") else [], shift._scope("on")
+            steps.append(
+                _Step(
+                    shift,
+                    name,
+                    own,
+                    self._scope(shift),
+                    chooses=shift._scope("clients") is not None,
+                    in_part=None if on is None else np.isin(self.parts, on),
+                    drifts=given is not shift,
+                    in_block={block.name: form for block, form in aimed},
+                )
+            )
         return steps
 
     def _scope(self, shift: Shift) -> Array | None:
@@ -128,13 +152,29 @@ class Shifter:
     def check(self) -> None:
         """Fail now if a shift names a label that the data lacks."""
         for shift in self.shifts:
-            self._scope(shift)
+            self._scope(plain(shift))
 
     def _batch(
         self, step: _Step, client: int, rows: Rows, columns: tuple[str, ...] | None, *stream: str | None
     ) -> Batch:
-        params = {name: drawn[client] for name, drawn in self.truth.get(step.name, {}).items()}
-        return Batch(client, rows, params, self.classes, columns, key(self.seed, step.name, client, *stream))
+        number = client if self.numbers is None else int(self.numbers[client])
+        address = key(self.seed, step.stream, number, *stream)
+        return Batch(number, rows, self._params(step, client), self.classes, columns, address)
+
+    def _params(self, step: _Step, client: int) -> dict[str, Array]:
+        return {name: drawn[client] for name, drawn in self.truth.get(step.name, {}).items()}
+
+    def _reached(self, step: _Step, client: int, rows: Rows, y: Array, labels: Array | None) -> slice | Rows:
+        """The places of the rows that a shift touches now."""
+        share = drifted(self._params(step, client), self.round) if step.drifts else 1
+        if not share or (step.chooses and not self.truth[step.name]["chosen"][client]):
+            return slice(0)
+        masks = [] if labels is None else [np.isin(y, labels)]
+        if step.in_part is not None:
+            masks.append(step.in_part[0 * rows if self.row_part is None else self.row_part[rows]])
+        if share < 1:
+            masks.append(uniform_at(key(self.seed, step.stream, "drift"), rows, 1)[:, 0] < share)
+        return np.flatnonzero(np.all(masks, axis=0)) if masks else slice(None)
 
     def _relabel(
         self, step: _Step, client: int, rows: Rows, y: Array, columns: tuple[str, ...] | None
@@ -142,7 +182,8 @@ class Shifter:
         """Apply one shift to y, in place. Unlabelled rows stay so."""
         if not changes(step.shift, "change_y"):
             return
-        where = _rows_with(y, self.classes if step.labels is None and self.unlabelled else step.labels)
+        labels = self.classes if step.labels is None and self.unlabelled else step.labels
+        where = self._reached(step, client, rows, y, labels)
         if len(rows[where]):
             new = np.asarray(step.shift.change_y(y[where], self._batch(step, client, rows[where], columns)))
             if self.classes is not None and not np.isin(new, self.classes).all():
@@ -181,7 +222,7 @@ class Shifter:
     def _dense(self, client: int, rows: Rows, x: Array, y: Array, block: Block) -> Array:
         columns = block.columns or matrix_columns(x.shape[1:])
         for step in self._steps:
-            where = _rows_with(y, step.labels)
+            where = self._reached(step, client, rows, y, step.labels)
             if block.name in step.in_block and len(rows[where]):
                 stream = () if block.name == next(iter(step.in_block)) else (block.name,)
                 batch, given = self._batch(step, client, rows[where], columns, *stream), x[where]
@@ -209,7 +250,3 @@ class Shifter:
                     "as they are."
                 )
         return concat(parts)
-
-
-def _rows_with(y: Array, labels: Array | None) -> slice | Rows:
-    return slice(None) if labels is None else np.flatnonzero(np.isin(y, labels))

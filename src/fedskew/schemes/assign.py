@@ -4,21 +4,21 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fedskew.core.arrays import crosstab, tally
-from fedskew.core.deal import deal, draw_quota
+from fedskew.core.arrays import tally
+from fedskew.core.deal import deal, deal_listed, draw_quota
 from fedskew.core.fit import fit
+from fedskew.core.occupied import Occupied
 from fedskew.core.streams import stream
 from fedskew.core.types import Counts, Owner
-from fedskew.schemes.base import CountPlan, OwnerPlan, Request, Scheme, WeightPlan
+from fedskew.schemes.base import CountPlan, ListPlan, OwnerPlan, Request, Scheme, WeightPlan
 
 
 @dataclass(frozen=True)
 class Assignment:
-    """A scheme, run on a request. `lifted` counts the clients that were raised to `min_size`."""
+    """A scheme, run on a request."""
 
     request: Request
-    plan: CountPlan | OwnerPlan
-    lifted: int
+    plan: CountPlan | ListPlan | OwnerPlan
     iid_share: float
     seed: int
 
@@ -26,6 +26,9 @@ class Assignment:
         """Deal the rows."""
         if isinstance(self.plan, OwnerPlan):
             owner = self.plan.owner
+        elif isinstance(self.plan, ListPlan):
+            strata = self.request.strata
+            owner = deal_listed(strata.codes, strata.totals, self.plan.owners, stream(self.seed, "deal"))
         else:
             strata = self.plan.pools or self.request.strata
             owner = deal(strata.codes, self.plan.counts, stream(self.seed, "deal"))
@@ -36,19 +39,19 @@ class Assignment:
             owner[pooled] = rng.permutation(owner[pooled])
         return owner
 
-    def counts(self) -> Counts:
+    def counts(self) -> Occupied:
         """The clients x strata table, without dealing where that can be avoided."""
         if isinstance(self.plan, CountPlan) and self.plan.pools is None and not self.iid_share:
-            return self.plan.counts.T
+            return Occupied.of_table(self.plan.counts.T)
         strata = self.request.strata
-        return crosstab(self.owner(), self.request.clients, strata.codes, len(strata.values))
+        return Occupied.count(self.owner(), self.request.clients, strata.codes, len(strata.values))
 
 
 def assign(scheme: Scheme, request: Request, iid_share: float, seed: int) -> Assignment:
     """Ask the scheme for its plan, and make the counts exact."""
     plan = scheme._plan(request, stream(seed, "scheme"))
     if not isinstance(plan, WeightPlan):
-        return Assignment(request, plan, 0, iid_share, seed)
+        return Assignment(request, plan, iid_share, seed)
     fitted = fit(
         plan.weights,
         (plan.pools or request.strata).totals,
@@ -57,8 +60,8 @@ def assign(scheme: Scheme, request: Request, iid_share: float, seed: int) -> Ass
         min_size=request.min_size,
         one_each=plan.one_each,
     )
-    exact = CountPlan(fitted.counts, plan.pools, truth=plan.truth, names=plan.names)
-    return Assignment(request, exact, fitted.lifted, iid_share, seed)
+    exact = CountPlan(fitted.counts, plan.pools, truth=plan.truth, names=plan.names, lifted=fitted.lifted)
+    return Assignment(request, exact, iid_share, seed)
 
 
 def pooled_rows(sizes: Counts, iid_share: float) -> Counts:

@@ -1,0 +1,77 @@
+"""Splits made of a split: some of its clients, or each client's rows cut into stages."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from fedskew.core.encode import Coded
+from fedskew.core.errors import FedSkewError
+from fedskew.core.notes import Notes
+from fedskew.core.streams import key
+from fedskew.core.text import plural
+from fedskew.core.wording import either
+from fedskew.data.adapters.arrays import ArrayTable
+from fedskew.data.data import Data
+from fedskew.partitions.state import State
+from fedskew.schemes.base import Request, Scheme
+from fedskew.schemes.inside import check_inner, inside_each
+
+
+def selected(state: State, clients: Sequence[Any]) -> State:
+    """These clients, numbered in the order given. Each remembers the number that its shifts know it by."""
+    chosen = state.roster.find(clients, "select")
+    renumbered = np.full(state.clients + 1, -1, np.int32)
+    renumbered[chosen] = np.arange(len(chosen))
+    return replace(
+        state,
+        owner=renumbered[state.owner],
+        clients=len(chosen),
+        names=state.client_names[chosen],
+        numbers=chosen if state.numbers is None else state.numbers[chosen],
+        unseen=None if state.unseen is None else state.unseen[chosen],
+        truth={name: {label: a[chosen] for label, a in drawn.items()} for name, drawn in state.truth.items()},
+        notes=(*state.notes, f"Selected {len(chosen):,} of {plural(state.clients, 'client')}."),
+    )
+
+
+def staged(state: State, count: int, scheme: Scheme, data: Data | None) -> list[State]:
+    """A split for each stage. `data` is needed if the scheme names a column."""
+    check_inner(scheme, "stages")
+    if data is None and scheme._columns():
+        raise FedSkewError(
+            f"{type(scheme).__name__} names a column, and a partition holds none. Pass the table as data=, "
+            "or call stages on part.bind(table)."
+        )
+    target, rows = state.target, np.flatnonzero(state.owner >= 0)
+    own = scheme._own_strata(data or Data(ArrayTable({"label": target.coded.codes}, named=False)))
+    if own is None and scheme._needs_strata() and target.kind == "none" and len(target.values) < 2:
+        raise FedSkewError(
+            f"{type(scheme).__name__} spreads labels over the stages, and this split has none."
+        )
+    request = Request(own or target.coded, None if own else target.names, state.clients * count, None, 0)
+    request, notes = request.only(rows, compact=True), Notes(state.notes)
+    scheme = scheme._prepared(request, _no_score, Notes())
+    clients = Coded(state.client_names, state.owner[rows])
+    plan = inside_each(clients, scheme, request, key(state.shift_seed, "stages"), "client {}".format)
+    stage = np.full(len(state.owner), -1, np.int32)
+    stage[rows] = plan.owner % count
+    if empty := int(
+        (np.bincount(plan.owner, minlength=request.clients) == 0).reshape(-1, count).any(axis=1).sum()
+    ):
+        notes.warn(f"{empty:,} of {plural(state.clients, 'client')} have a stage without rows.")
+    return [
+        replace(
+            state,
+            owner=np.where(stage == number, state.owner, np.int32(-1)),
+            notes=(*notes, f"Stage {number} of the stages 0 to {count - 1}, cut by {scheme!r}."),
+        )
+        for number in range(count)
+    ]
+
+
+def _no_score(scheme: Scheme) -> float:
+    raise FedSkewError(
+        f"Stages cannot aim at a level of skew. Give Dirichlet {either('an alpha', 'alpha=')}."
+    )
