@@ -1,12 +1,17 @@
 """Draw the pictures of the docs with fedskew: python docs/pictures.py path/to/mnist"""
 
+import runpy
+import shutil
 import sys
+from contextlib import chdir
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 
 import fedskew as fs
 
+DOCS = Path(__file__).resolve().parent
 mnist = fs.read(sys.argv[1])
 x, y = mnist.x, mnist.y
 
@@ -46,4 +51,10 @@ pictures = {
 }
 pictures["prior"].set_size_inches(5, 3.4)
 for name, figure in pictures.items():
-    figure.savefig(Path(__file__).parent / "img" / f"{name}.png", dpi=90)
+    figure.savefig(DOCS / "img" / f"{name}.png", dpi=90)
+
+# These recipes draw their own pictures.
+with TemporaryDirectory() as scratch, chdir(scratch):
+    runpy.run_path(DOCS.parent / "tests" / "doc_examples.py")["run_page"](DOCS / "experiments.md")
+    for picture in Path().glob("*.png"):
+        shutil.copy(picture, DOCS / "img")

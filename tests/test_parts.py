@@ -117,7 +117,7 @@ def test_whole_subjects_come_close_to_the_split_of_rows(visits):
     assert (miss := np.abs(part.sizes - free.sizes).max()) <= 2
     assert np.abs(part.counts - free.counts).max() <= 7
     assert np.abs(part.test.sizes - free.test.sizes).max() <= 2
-    assert f"within {miss} row" in " ".join(part.notes)
+    assert (f"within {miss} row" if miss else "as planned") in " ".join(part.notes)
     assert "patient" not in part.bind(visits)[0][0]
     assert visits.assign(client=part.like(visits).owner).groupby("patient").client.nunique().max() == 1
 

@@ -54,6 +54,19 @@ def group(codes: Codes) -> Rows:
     return packed
 
 
+def group_by_counting(codes: Codes, count: int) -> Array:
+    """`group` for the codes 0 to count - 1, as 32-bit positions. For many rows, that is worth loading SciPy.
+
+    Turning a sparse row into columns is a counting sort.
+    """
+    from scipy.sparse import csr_array
+
+    positions, ends = np.arange(len(codes), dtype=np.int32), np.array([0, len(codes)], np.int32)
+    return np.asarray(
+        csr_array((positions, codes.astype(np.int32, copy=False), ends), (1, count)).tocsc().data
+    )
+
+
 def places_within(lengths: Counts) -> Array:
     """0, 1, 2 and so on, starting again for each of these lengths."""
     return np.asarray(np.arange(lengths.sum()) - np.repeat(np.cumsum(lengths) - lengths, lengths))

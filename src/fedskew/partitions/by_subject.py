@@ -62,9 +62,10 @@ def regroup(
         )
     miss, astray = np.abs(sizes - planned), _astray(plan, owner, strata)
     large = astray > _LARGE_MISS or miss.sum() > _LARGE_MISS * len(owner)
+    near = f"are within {plural(int(miss.max()), 'row')} of the plan" if miss.any() else "are as planned"
     (notes.warn if large else notes.keep)(
-        f"Kept each of {plural(count, 'subject')} at one client. The sizes are within "
-        f"{plural(int(miss.max()), 'row')} of the plan, and {astray:.1%} of the rows are beyond its shares."
+        f"Kept each of {plural(count, 'subject')} at one client. The sizes {near}, and {astray:.1%} of the "
+        "rows would have to move for the planned mixes."
     )
     return owner
 

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from fedskew.core.arrays import CHUNK, chunks, group, places_within, runs_within, tally
+from fedskew.core.arrays import CHUNK, chunks, group, group_by_counting, places_within, runs_within, tally
 from fedskew.core.deal import draw_quota
 from fedskew.core.encode import Coded
 from fedskew.core.limits import fits_table
@@ -55,8 +55,8 @@ def stratified(owner: Owner, share: Share, labels: Coded, seed: int, name: str) 
             return np.concatenate(list(draws))
 
         return _draw(owner, labels.codes, classes, of_left, share.wanted, for_whole_table, rng, more)
-    held, order, ends = np.zeros(len(owner), bool), group(owner), np.cumsum(share.left)
-    order = order[len(owner) - ends[-1] :]
+    held, ends = np.zeros(len(owner), bool), np.cumsum(share.left)
+    order = group_by_counting(owner + np.int32(1), clients + 1)[len(owner) - ends[-1] :]
     # A few clients at a time, whose rows stay in the processor's cache.
     for run in runs_within(share.left, CHUNK // 4, max(2**31 // classes - 2, 1)):
         rows = order[ends[run.start] - share.left[run.start] : ends[run.stop - 1]]

@@ -117,10 +117,13 @@ def _report(parts: Parts, owner: Owner, sizes: Counts, whole: bool, recipe: Reci
             where = f"The {name} part is empty at {empty:,} of {plural(len(sizes), 'client')}"
             notes.warn(where + _why_empty(name, count, whole, recipe))
         if whole and recipe.parts is None:
-            miss = np.abs(table[name] - getattr(recipe, name) * sizes).max()
+            miss, share = (
+                np.abs(table[name] - getattr(recipe, name) * sizes).max(),
+                table[name].sum() / sizes.sum(),
+            )
             notes.keep(
-                f"With whole subjects, the {name} part has {table[name].sum() / sizes.sum():.1%} of the "
-                f"rows, and at most {plural(round(miss), 'row')} more or fewer than a client's share."
+                f"With whole subjects, the {name} part has {share:.1%} of the rows, and is within "
+                f"{plural(max(round(miss), 1), 'row')} of its share at every client."
             )
 
 

@@ -7,7 +7,7 @@ cutting them into the totals that are wanted turns points into classes or client
 
 import numpy as np
 
-from fedskew.core.arrays import CHUNK, group, runs_within, tally
+from fedskew.core.arrays import CHUNK, chunks, group_by_counting, runs_within, tally
 from fedskew.core.fit import apportion
 from fedskew.core.types import Array, Counts, Rng
 from fedskew.schemes.base import ListPlan, Request
@@ -39,7 +39,7 @@ def _points(lengths: Counts, concentration: float, rng: Rng) -> Array:
 def draw_for_clients(request: Request, concentration: float, rng: Rng) -> ListPlan:
     """Each client draws its rows' classes."""
     sizes = request.sizes_or_equal()
-    order = group(_points(sizes, concentration, rng))
+    order = _in_order(_points(sizes, concentration, rng))
     return ListPlan(np.repeat(np.arange(request.clients, dtype=np.int32), sizes)[order])
 
 
@@ -54,12 +54,21 @@ def draw_for_classes(request: Request, alpha: float, capped: bool, rng: Rng) -> 
         if not (lifted := int((sizes < request.min_size).sum())):
             return ListPlan(owners)
         sizes = apportion(sizes, len(points), request.min_size)
-    points[group(points)] = np.repeat(np.arange(clients, dtype=np.int32), sizes)
+    points[_in_order(points)] = np.repeat(np.arange(clients, dtype=np.int32), sizes)
     return ListPlan(points, lifted=lifted)
 
 
+def _in_order(points: Array) -> Array:
+    """The places of the points along the scale, to within a few neighbours."""
+    bits = max(len(points).bit_length() - 4, 16)
+    return group_by_counting(points >> (_BITS - bits), 1 << bits)
+
+
 def _choice(points: Array, count: int) -> Array:
-    return np.asarray(np.right_shift(np.multiply(points, count, dtype=np.int64), _BITS), np.int32)
+    chosen = np.empty_like(points)
+    for part in chunks(len(points)):
+        chosen[part] = np.multiply(points[part], count, dtype=np.int64) >> _BITS
+    return chosen
 
 
 def _capped(totals: Counts, clients: int, alpha: float, rng: Rng) -> Array:
