@@ -140,13 +140,62 @@ def test_nested_runs_a_scheme_inside_each_group(visits):
     assert all(fs.measure(part.select([site])).hellinger > 0.2 for site in set(group))
 
 
+def test_nothing_of_an_unseen_domain_reaches_training(visits):
+    nested = fs.Nested("site", fs.Dirichlet(0.1), each=2)
+    part = fs.partition(visits, nested, label="y", unseen=["west"], public=200, iid_share=0.5)
+    assert (
+        set(visits.site[part.select(part.seen).owner >= 0])
+        == set(visits.site[part.public])
+        == {"east", "north"}
+    )
+    assert fs.measure(part).hellinger < fs.measure(fs.partition(visits, nested, label="y")).hellinger
+
+
+def test_public_rows_are_none_of_those_to_test_on(visits):
+    fold = np.where(np.arange(len(visits)) % 4, "train", "test")
+    part = fs.partition(visits, clients=3, label="y", parts=fold, public=200, val=0.1)
+    assert np.array_equal(part.test.owner >= 0, fold == "test")
+    assert np.abs(part.val.sizes - 0.1 * part.sizes).max() <= 1
+    part = fs.partition(visits, clients=3, label="y", order="day", test=0.3, public=200)
+    assert visits.day[part.public].max() <= visits.day.quantile(0.701)
+
+
+def test_rows_that_are_not_kept_may_have_gaps(visits):
+    keep = np.arange(len(visits)) % 9 > 0
+    table = visits.assign(**{name: visits[name].where(keep) for name in ("patient", "site", "day")})
+    options = {"label": "y", "keep": keep, "subject": "patient", "order": "day", "test": 0.2}
+    part, whole = (fs.partition(each, fs.Natural("site"), **options) for each in (table, visits))
+    assert (part, part.test) == (whole, whole.test)
+
+
+def test_a_number_that_is_also_an_id_is_warned_of():
+    sites = fs.Natural(np.arange(3000) % 6 + 1)
+    with pytest.warns(fs.FedSkewWarning, match="and so chose 4"):
+        fs.partition(Y, sites, unseen=[3])
+    part = fs.partition(Y, sites, unseen=["3"])
+    assert part.select(part.unseen).names.tolist() == [3]
+
+
+def test_like_after_select_does_not_take_numbers_for_ids():
+    table = pd.DataFrame({"site": Y, "y": Y})
+    part = fs.partition(table, fs.Natural("site"), clients=3, label="y").select([1, 0])
+    assert np.array_equal(part.like(table, exact=True).counts, part.counts)
+
+
+def test_subjects_with_several_labels_warn_of_a_broken_limit():
+    with pytest.warns(fs.FedSkewWarning) as caught:
+        fs.partition(Y, fs.ClassesPerClient(2), clients=5, subject=np.arange(3000) // 3)
+    assert "gave none of their label" in str(caught[-1].message)
+
+
 @pytest.mark.parametrize(
     ("options", "words"),
     [
         ({"test": 0.5, "val": 0.5}, "nothing to train on"),
         ({"order": "day"}, "Say how many"),
         ({"parts": "site"}, "must say train, val or test, not .*east"),
-        ({"parts": "site", "test": 0.2}, "leave `?test"),
+        ({"parts": "site", "order": "day", "test": 0.2}, "leave `?order"),
+        ({"shifts": [fs.Noise(1, on="val")]}, "which this split lacks"),
         ({"public": 10**6}, "leaves none"),
         ({"public": 2.5}, "whole number of rows or a share"),
         ({"unseen": 2}, r"a list of clients such as \[2\]"),

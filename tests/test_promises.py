@@ -180,7 +180,7 @@ def test_every_kept_row_is_at_one_client_or_public_and_stages_cut_the_clients(na
     assert sorted(np.concatenate([part.public, *part.values()])) == np.flatnonzero(keep).tolist()
     assert (len(part.public), part.left_out) == (2, (~keep).sum())
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", ".* have a stage without rows")
+        warnings.filterwarnings("ignore", ".* have a stage without")
         stages = part.stages(3, fs.Dirichlet(0.5))
     assert np.array_equal(sum(stage.owner + 1 for stage in stages), part.owner + 1)
     assert np.array_equal(sum(stage.counts for stage in stages), part.counts)

@@ -1,6 +1,7 @@
 """Whom a shift touches and when, and stages."""
 
 from dataclasses import dataclass, replace
+from typing import Protocol
 
 import numpy as np
 import pandas as pd
@@ -108,6 +109,26 @@ def test_stages_give_windows_of_time_and_a_drifting_mix():
     assert all(fs.measure(stage).hellinger > 0.2 for stage in part.stages(4, fs.Dirichlet(0.2)))
     with pytest.raises(fs.FedSkewError, match="Pass the table as data="):
         part.stages(2, fs.Sorted("day"))
+
+
+def test_stages_by_an_id_are_the_same_at_every_client_and_count_empty_parts():
+    month = np.arange(1200) // 100
+    part = fs.partition(np.arange(1200) % 5, clients=3, order=month, test=0.25)
+    with pytest.warns(fs.FedSkewWarning, match="3 of 3 clients have a stage without (train|test) rows"):
+        stages = part.stages(12, fs.Natural(month))
+    assert all(set(month[stage.owner >= 0]) == {number} for number, stage in enumerate(stages))
+    assert part.train.select([2]).stages(2)[0] == part.train.stages(2)[0].select([2])
+
+
+def test_a_users_shift_may_follow_a_protocol(digits):
+    class Named(Protocol):
+        def name(self): ...
+
+    class Halve(fs.Shift, Named):
+        def change_x(self, x, batch):
+            return x // 2
+
+    assert np.array_equal(federation(digits, Halve()).arrays()[0], digits[0] // 2)
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from fedskew.cli.source import SourceFlags
 from fedskew.cli.spec import parse_clients, parse_keep, parse_sizes, parse_strata, parse_value
 from fedskew.cli.summary import say
 from fedskew.core.checks import check_whole
-from fedskew.core.errors import FedSkewError
+from fedskew.core.errors import FedSkewError, warn
 from fedskew.core.files import check_target
 from fedskew.core.notes import LOG
 from fedskew.core.types import Rows
@@ -121,6 +121,8 @@ def split(
         check_target(file, force)
         if file.exists() and Path(source).exists() and file.samefile(source):
             raise FedSkewError(f"{file} is the source itself. Choose another output.")
+    if count and (stale := output.with_stem(f"{output.stem}-stage{count}")).exists():
+        warn(f"{stale} is left from another split. Delete it, and any later stages.")
     given: dict[str, Any] = {
         "scheme": scheme and parse_value(scheme, Scheme, "--scheme"),
         "sizes": sizes and parse_sizes(sizes),

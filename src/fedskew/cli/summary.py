@@ -104,6 +104,12 @@ def say_summary(part: Partition) -> None:
             f"Unseen in training: {plural(len(part.unseen), 'client')} "
             f"({joined(part.names[part.unseen].tolist(), 8)})."
         )
+    for name, drawn in part.truth.items():
+        if name.startswith("drift") and "share" in drawn:
+            say(
+                f"In round {state_of(part).round:,}, {name} has reached {np.count_nonzero(drawn['share']):,} "
+                f"of {plural(len(part), 'client')}."
+            )
     for note in part.notes:
         say(f"Note: {note}")
     say()

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from fedskew.core.errors import FedSkewError
+from fedskew.core.errors import FedSkewError, warn
 from fedskew.core.text import listed, suggest
 from fedskew.core.types import Array
+from fedskew.core.wording import either
 
 
 @dataclass(frozen=True)
@@ -19,8 +20,11 @@ class Roster:
     names: Array | None = None
     groups: Array | None = None
 
-    def find(self, given: Sequence[Any], who: str) -> Array:
-        """The numbers of some clients, in the order given. Text is a client's name, or a whole group's."""
+    def find(self, given: Sequence[Any], who: str, *, sure: bool = False) -> Array:
+        """The numbers of some clients, in the order given. Text is a client's name, or a whole group's.
+
+        `sure` says that whole numbers are known to be meant as the clients' numbers.
+        """
         wanted = np.array(given, object)
         kinds = set(map(type, given))
         if kinds == {bool}:
@@ -44,7 +48,21 @@ class Roster:
         numbers = wanted.astype(np.int64)
         if (times := np.bincount(numbers)).max() > 1:
             raise FedSkewError(f"{who} names client {times.argmax()} twice.")
+        if not sure:
+            self._warn_if_names(given, who)
         return numbers
+
+    def _warn_if_names(self, given: Sequence[Any], who: str) -> None:
+        """Warn of numbers that could as well be other clients' ids, or groups."""
+        for ids in (each for each in (self.groups, self.names) if each is not None):
+            numbers = ids.dtype.kind in "iuf" and set(map(type, given)) == {int}
+            if numbers and np.isin(given, ids).all() and not np.array_equal(ids, np.arange(self.count)):
+                names = self.names if self.names is not None else ids
+                warn(
+                    f"{who} took {listed(given, 3)} for client numbers, and so chose "
+                    f"{listed(names[list(given)], 3)}. To choose by id, give text, as in "
+                    + either(f"['{given[0]}'].", f"\"'{given[0]}'\".")
+                )
 
     def _by_name(self) -> dict[str, list[int]]:
         named: dict[str, list[int]] = {}

@@ -19,10 +19,10 @@ def deal(codes: Codes, counts: Counts, rng: Rng) -> Owner:
 
 def deal_listed(codes: Codes, totals: Counts, owners: Owner, rng: Rng) -> Owner:
     """Each row's client, given the `owners` of the first stratum's rows, then of the second's, and so on."""
-    owner, shuffled = np.empty(len(codes), np.int32), owners.copy()
-    for some in pieces(shuffled, totals[totals > 0]):
-        rng.shuffle(some)
-    owner[group_by_counting(codes, len(totals))] = shuffled
+    owner, order = np.empty(len(codes), np.int32), group_by_counting(codes, len(totals))
+    for rows in pieces(order, totals[totals > 0]):
+        rng.shuffle(rows)
+    owner[order] = owners
     return owner
 
 

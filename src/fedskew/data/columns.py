@@ -151,6 +151,13 @@ def name_or_values(by: Any, who: str) -> str | Array:
     return by if isinstance(by, str) else own_copy(by, f"values for {who}")
 
 
+def has_gaps(column: Cells) -> bool:
+    """Whether any value is missing."""
+    import pyarrow.compute as pc
+
+    return bool(pc.any(pc.is_null(to_arrow(column), nan_is_null=True)).as_py())
+
+
 def encode_with_gaps(column: Cells) -> Coded:
     """`encode` for a column in which values may be missing. Those rank last."""
     import pyarrow.compute as pc

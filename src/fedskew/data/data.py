@@ -11,10 +11,18 @@ from fedskew.core.arrays import as_objects
 from fedskew.core.errors import FedSkewError
 from fedskew.core.notes import Notes
 from fedskew.core.text import listed
-from fedskew.core.types import Array, Cells, Rows
+from fedskew.core.types import Array, Cells, Mask, Rows
 from fedskew.core.wording import either, option
 from fedskew.data.cells import decoded, holds_arrays, is_arrow, to_arrow
-from fedskew.data.columns import as_column, as_numbers, as_numpy, encode_with_gaps, flat_column, values_in
+from fedskew.data.columns import (
+    as_column,
+    as_numbers,
+    as_numpy,
+    encode_with_gaps,
+    flat_column,
+    has_gaps,
+    values_in,
+)
 from fedskew.data.infer import settle
 from fedskew.data.labels import fingerprint
 from fedskew.data.origin import Origin
@@ -28,13 +36,17 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False)
 class Data:
-    """`known` is what the user or a saved split says of the columns. The rest is settled on first need."""
+    """`known` is what the user or a saved split says of the columns. The rest is settled on first need.
+
+    Only the rows that are `kept` must have values in the columns that decide a split.
+    """
 
     table: Table
     known: Schema = field(default_factory=Schema)
     notes: Notes = field(default_factory=Notes)
     origin: Origin = field(default_factory=Origin)
     settled: bool = False
+    kept: Mask | None = None
 
     @property
     def rows(self) -> int:
@@ -113,6 +125,11 @@ class Data:
 
             if is_text(cells.type) and (remark := lookalikes(cells.unique(), name)):
                 self.notes.warn(remark)
+        if self.kept is not None and name != self.known.label and has_gaps(cells):
+            # Kept rows stand in for the others.
+            rows = np.arange(self.rows)
+            rows[~self.kept] = np.resize(rows[self.kept], int((~self.kept).sum()))
+            cells = to_arrow(cells).take(rows)
         return as_column(cells, f"values of column {name!r}")
 
     def fingerprint(self, name: str) -> str:

@@ -7,11 +7,13 @@ from inspect import signature
 from pathlib import Path
 from typing import Any, ParamSpec
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from fedskew.core.errors import FedSkewError
 from fedskew.core.files import PathLike
 from fedskew.data.arguments import names_columns, open_data, with_features
+from fedskew.data.cells import is_a
 from fedskew.federation.views import Partition
 from fedskew.partitions.indices import read_indices
 from fedskew.partitions.matching import matched
@@ -110,7 +112,8 @@ def partition(
         A column of numbers or dates, or its values. Each client's latest rows are then its test part, and
         those before them its validation part.
     parts
-        In place of `test` and `val`: a column or values that say "train", "val" or "test" for each row.
+        A column or values that say "train", "val" or "test" for each row. A part that they lack may still be
+        drawn from the training rows, with `val` or `test`.
     subject
         A column or values that name each row's patient or device. A subject's rows stay in one client and
         one part. Sizes and shares are then only nearly met, and `notes` say how nearly.
@@ -135,6 +138,8 @@ def partition(
     [250, 250, 250, 250]
     """
     assert not isinstance(scheme, Recipe), "_from_recipe has unpacked it"
+    if is_a(keep, "pandas", "Index") and not np.array_equal(getattr(data, "index", []), np.arange(len(data))):
+        raise FedSkewError("keep takes row numbers, and this index is not 0, 1, 2 and so on. Give a mask.")
     names = x if names_columns(x, data) else None
     splitting = scheme, clients, label, names, sizes, min_size, iid_share, over, within, shifts, test, seed
     recipe = Recipe(*splitting, val, min_train, order, parts, subject, keep, public, unseen)

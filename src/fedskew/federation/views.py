@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from fedskew.core.arrays import frozen
 from fedskew.core.checks import check_flag, check_whole
-from fedskew.core.errors import FedSkewError
+from fedskew.core.errors import FedSkewError, warn
 from fedskew.core.files import PathLike, atomic
 from fedskew.core.text import html_card, short
 from fedskew.core.types import Array
@@ -237,11 +237,13 @@ class Partition(Mapping[int, NDArray[np.int64]]):
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write the whole partition as .npz, or only {client: rows} if the name ends in .json."""
         plain = Path(path).suffix.lower() == ".json"
-        extras = self._state.part, self._state.public, self._state.unseen
-        if plain and (any(each is not None for each in extras) or (self.recipe and self.recipe.shifts)):
+        if plain and (self._state.part is not None or (self.recipe and self.recipe.shifts)):
             raise FedSkewError(
-                "A .json split holds only rows, and would lose the shifts and test parts, and which rows are "
-                "public and which clients unseen. Use .npz."
+                "A .json split holds only rows, and would lose the shifts and test parts. Use .npz."
+            )
+        if plain and (len(self.public) or len(self.unseen)):
+            warn(
+                "A .json split holds only the clients' rows, and not which rows are public or clients unseen."
             )
         with atomic(path, overwrite) as draft:
             if plain:

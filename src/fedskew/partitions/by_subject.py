@@ -67,7 +67,18 @@ def regroup(
         f"Kept each of {plural(count, 'subject')} at one client. The sizes {near}, and {astray:.1%} of the "
         "rows would have to move for the planned mixes."
     )
+    if scheme._limits_labels() and (beyond := _beyond(plan, owner, strata)):
+        notes.warn(
+            f"Some subjects have several labels, so {plural(beyond, 'row')} are at clients that "
+            f"{type(scheme).__name__} gave none of their label."
+        )
     return owner
+
+
+def _beyond(plan: Owner, owner: Owner, strata: Codes) -> int:
+    """The rows in cells that the plan left empty."""
+    planned, reached = np.split(joint([np.concatenate([plan, owner]), np.tile(strata, 2)]), 2)
+    return int((~np.isin(reached, planned)).sum())
 
 
 def _astray(plan: Owner, owner: Owner, strata: Codes) -> float:

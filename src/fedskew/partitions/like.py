@@ -58,6 +58,11 @@ def like_state(state: State, other: Any, exact: bool, sparse: bool) -> State:
         owner[rows] = _by_mixes(state, target, strata, rows, sparse)
         if recipe and isinstance(recipe.subject, str) and data.table.lookup(recipe.subject):
             owner[rows] = _whole(owner, rows, state, target, strata, read_subjects(data, recipe))
+            notes.keep("Each subject has one client. One that the split has too may have another there.")
+        elif recipe and recipe.subject is not None:
+            notes.warn(
+                "These rows do not name their subjects, so a subject's rows may go to several clients."
+            )
     if empty := int((tally(owner + np.int32(1), state.clients + 1)[1:] == 0).sum()):
         notes.keep(f"{plural(empty, 'client')} got no rows.")
     return replace(
@@ -99,7 +104,9 @@ def _with_known_strata(state: State, old: Coded, new: Coded, rows: Rows, column:
     if "nested" not in state.truth:
         return rows
     gone = old.values[tally(old.codes[state.owner >= 0], len(old.values)) == 0]
-    return np.asarray(rows[~np.isin(new.values, gone)[new.codes[rows]]])
+    if (out := np.isin(new.values, gone)).any():
+        notes.keep(f"Left out the rows of {listed(new.values[out])}, since no client is in that group.")
+    return np.asarray(rows[~out[new.codes[rows]]])
 
 
 def _whole(
@@ -117,7 +124,8 @@ def _rows_to_use(state: State, target: Target, exact: bool, notes: Notes) -> Row
     ours = tally(state.target.coded.codes[state.owner >= 0], len(totals))
     if totals[ours == 0].any() and not exact:
         raise FedSkewError(
-            f"No client has the labels {listed(target.coded.values[(ours == 0) & (totals > 0)])}."
+            f"No client has the labels {listed(target.coded.values[(ours == 0) & (totals > 0)])}. Drop those "
+            "rows, or let exact=True leave them out."
         )
     ours[:first] = 0
     if exact:

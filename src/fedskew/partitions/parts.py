@@ -12,7 +12,7 @@ from fedskew.core.part_names import PARTS, part_called
 from fedskew.core.streams import stream
 from fedskew.core.subjects import divided, whole_subjects
 from fedskew.core.text import listed, plural
-from fedskew.core.types import Codes, Counts, Mask, Owner
+from fedskew.core.types import Array, Codes, Counts, Mask, Owner, Rows
 from fedskew.core.wording import option
 from fedskew.data.columns import values_in
 from fedskew.data.data import Data
@@ -46,18 +46,23 @@ def cut_into_parts(
     if recipe.parts is None and not (recipe.test or recipe.val):
         return Parts()
     sizes = tally(owner + np.int32(1), clients + 1)[1:]
-    if recipe.parts is not None:
-        parts = _given(data, recipe, owner, subject)
-    else:
-        names = ("train", *["val"] * bool(recipe.val), *["test"] * bool(recipe.test))
-        parts, left, rest = Parts(names, codes := np.zeros(len(owner), np.uint8)), sizes, owner
-        # The test part comes first, so that it is the same with and without a validation part.
-        for name in names[:0:-1]:
-            share = Share(getattr(recipe, name), sizes, left, max(recipe.min_train, 1))
-            held = _held(rest, share, labels, subject, data, recipe, name)
-            codes[held] = names.index(name)
-            if name != names[1]:
-                left, rest = left - tally(rest[held], clients), np.where(held, np.int32(-1), rest)
+    given = None if recipe.parts is None else _given(data, recipe, owner, subject)
+    drawn = [name for name in ("test", "val") if getattr(recipe, name)]
+    names = tuple(name for name in PARTS if name in (*drawn, *(given.names if given else ["train"])))
+    parts, left, rest = Parts(names, codes := np.zeros(len(owner), np.uint8)), sizes, owner
+    if given is not None:
+        if twice := [name for name in drawn if name in given.names]:
+            raise FedSkewError(f"{option('parts')} marks {twice[0]} rows, so leave {option(twice[0])} out.")
+        codes[owner >= 0] = np.array(list(map(names.index, given.names)))[given.codes]
+        rest = np.where(codes == 0, owner, np.int32(-1))
+        left = tally(rest + np.int32(1), clients + 1)[1:]
+    # The test part comes first, so that it is the same with and without a validation part.
+    for name in drawn:
+        share = Share(getattr(recipe, name), sizes, left, max(recipe.min_train, 1))
+        held = _held(rest, share, labels, subject, data, recipe, name)
+        codes[held] = names.index(name)
+        if name != drawn[-1]:
+            left, rest = left - tally(rest[held], clients), np.where(held, np.int32(-1), rest)
     _report(parts, owner, sizes, subject is not None, recipe, notes)
     return parts
 
@@ -66,8 +71,7 @@ def _held(
     owner: Owner, share: Share, labels: Coded, subject: Coded | None, data: Data, recipe: Recipe, name: str
 ) -> Mask:
     if recipe.order is not None:
-        by = recipe.order if isinstance(recipe.order, str) else np.asarray(recipe.order)
-        return latest(owner, share, encode(data.numbers(by, "order"), "times").codes, subject)
+        return latest(owner, share, encode(read_order(data, recipe), "times").codes, subject)
     held = stratified(owner, share, labels, recipe.seed, name)
     if subject is None:
         return held
@@ -81,9 +85,15 @@ def _held(
     return held
 
 
-def _given(data: Data, recipe: Recipe, owner: Owner, subject: Coded | None) -> Parts:
+def read_order(data: Data, recipe: Recipe) -> Array:
+    """Each row's time."""
+    return data.numbers(recipe.order if isinstance(recipe.order, str) else np.asarray(recipe.order), "order")
+
+
+def read_parts(data: Data, recipe: Recipe, rows: Rows) -> Parts:
+    """The parts that some rows are marked with."""
     by = recipe.parts if isinstance(recipe.parts, str) else np.asarray(recipe.parts)
-    words = encode(data.values(by, "parts"), what := values_in(by, "parts"))
+    words = encode(data.values(by, "parts"), what := values_in(by, "parts")).only(rows)
     meant = [part_called(str(word)) for word in words.values[:100].tolist()]
     if None in meant or len(meant) < len(words.values):
         odd = [word for word, name in zip(words.values.tolist(), meant, strict=False) if name is None]
@@ -91,14 +101,20 @@ def _given(data: Data, recipe: Recipe, owner: Owner, subject: Coded | None) -> P
     if "train" not in meant:
         raise FedSkewError(f"None of the {what} says train.")
     names = tuple(name for name in PARTS if name in meant)
-    codes = np.array(list(map(names.index, meant)), np.uint8)[words.codes]
-    if subject is not None and len(split := divided(codes[owner >= 0], subject.codes[owner >= 0])):
+    return Parts(names, np.array(list(map(names.index, meant)), np.uint8)[words.codes])
+
+
+def _given(data: Data, recipe: Recipe, owner: Owner, subject: Coded | None) -> Parts:
+    """The parts of the clients' rows."""
+    parts = read_parts(data, recipe, rows := np.flatnonzero(owner >= 0))
+    assert parts.codes is not None
+    if subject is not None and len(split := divided(parts.codes, subject.codes[rows])):
         raise FedSkewError(
-            f"The {what} put {plural(len(split), 'subject')} in more than one part, such as "
-            f"{listed(subject.values[split], 3)}. Use {option('test')} in their place, or leave "
+            f"{option('parts')} puts {plural(len(split), 'subject')} in more than one part, such as "
+            f"{listed(subject.values[split], 3)}. Use {option('test')} in its place, or leave "
             f"{option('subject')} out."
         )
-    return Parts(names, codes)
+    return parts
 
 
 def _report(parts: Parts, owner: Owner, sizes: Counts, whole: bool, recipe: Recipe, notes: Notes) -> None:
@@ -116,7 +132,7 @@ def _report(parts: Parts, owner: Owner, sizes: Counts, whole: bool, recipe: Reci
         if empty := int((table[name] == 0).sum()):
             where = f"The {name} part is empty at {empty:,} of {plural(len(sizes), 'client')}"
             notes.warn(where + _why_empty(name, count, whole, recipe))
-        if whole and recipe.parts is None:
+        if whole and getattr(recipe, name, None):
             miss, share = (
                 np.abs(table[name] - getattr(recipe, name) * sizes).max(),
                 table[name].sum() / sizes.sum(),
@@ -128,10 +144,10 @@ def _report(parts: Parts, owner: Owner, sizes: Counts, whole: bool, recipe: Reci
 
 
 def _why_empty(name: str, count: int, whole: bool, recipe: Recipe) -> str:
-    if recipe.parts is not None:
+    if not getattr(recipe, name, None):
         return ", which have no row that is marked so. Larger or fewer clients would."
     if whole:
-        return f", which have too few subjects. Use fewer clients, or raise {option('min_size')}."
+        return f", which have too few subjects. Use fewer clients, or test on {option('unseen')} ones."
     if count == 2:
         return (
             f", for lack of a second row. With {option('min_size', 2)} or more, every client has both parts."

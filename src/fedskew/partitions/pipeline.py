@@ -26,7 +26,7 @@ from fedskew.partitions.misses import warn_of_misses
 from fedskew.partitions.parts import cut_into_parts, least_size
 from fedskew.partitions.recipe import Recipe
 from fedskew.partitions.request import lift_note, make_request, target_and_strata
-from fedskew.partitions.set_aside import set_aside
+from fedskew.partitions.set_aside import kept_rows, set_aside
 from fedskew.partitions.state import State, described_by
 from fedskew.partitions.target import Target
 from fedskew.schemes.assign import Assignment, assign
@@ -49,6 +49,7 @@ def run_recipe(data: Data, recipe: Recipe) -> State:
     data = with_role(
         data, [name for name in marks if isinstance(name, str) and data.table.lookup(name)], "id"
     )
+    data = replace(data, kept=kept_rows(data, recipe)) if recipe.keep is not None else data
     target, strata = target_and_strata(data, recipe, notes)
     subject = read_subjects(data, recipe)
     pools = set_aside(data, recipe, target, subject, notes)
@@ -59,6 +60,12 @@ def run_recipe(data: Data, recipe: Recipe) -> State:
     truth = {spelling(type(scheme).__name__): plan.truth, **plan.inner_truth}
     truth |= _draw_shifts(data, recipe, target, roster)
     parts = cut_into_parts(owner, clients, target.coded, subject, data, recipe, notes)
+    _check_on(recipe, parts.names, notes)
+    by_name = isinstance(recipe.unseen, tuple) and set(map(type, recipe.unseen)) == {str}
+    if recipe.unseen and recipe.public and plan.names is not None and not by_name:
+        notes.keep(
+            "Public rows may have an unseen client's id or group. To prevent that, name those as text."
+        )
     by = (recipe.over, recipe.within.by if recipe.within else None)
     named = (name for name in (*marks, recipe.order) if isinstance(name, str))
     deciding = map(data.table.find, [*scheme._columns(), *(n for b in by for n in strata_columns(b)), *named])
@@ -161,6 +168,15 @@ def _redeal_within(
     return [cells.codes, subclass]
 
 
+def _check_on(recipe: Recipe, parts: Sequence[str], notes: Notes) -> None:
+    for shift in map(plain, recipe.shifts):
+        if (on := shift._scope("on")) and set(on).isdisjoint(parts):
+            lacks = f"{type(shift).__name__} is on the {on[0]} part, which this split lacks"
+            if "test" not in on:
+                raise FedSkewError(f"{lacks}. Ask for one with {option(on[0])}.")
+            notes.warn(f"{lacks}. It only touches a separate test set that `like` spreads.")
+
+
 def _unseen(recipe: Recipe, roster: Roster) -> Mask | None:
     if isinstance(recipe.unseen, Sequence):
         chosen = roster.find(recipe.unseen, "unseen")
@@ -190,6 +206,9 @@ def _draw_shifts(data: Data, recipe: Recipe, target: Target, roster: Roster) -> 
         truth[name] = drawn = {label: np.array(array) for label, array in aimed.draw(setting).items()}
         if any(array.shape[:1] != (clients,) for array in drawn.values()):
             raise FedSkewError(f"{who}.draw must give arrays with one entry for each client.")
+        ours = ["chosen"] * (chosen is not None) + ["start", "end", "share"] * isinstance(given, Drift)
+        if clash := [label for label in ours if label in drawn]:
+            raise FedSkewError(f"{who}.draw gives {clash[0]!r}, a name that its truth needs here. Rename it.")
         if chosen is not None:
             drawn["chosen"] = setting.is_chosen
         if isinstance(given, Drift):

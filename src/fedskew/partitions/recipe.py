@@ -113,8 +113,8 @@ class Recipe(Value):
         if sum(shares.values()) > 1 - 1e-9:
             given = " and ".join(option(name, f"{share:g}") for name, share in shares.items())
             raise FedSkewError(f"{given} would leave nothing to train on. Give a share below 1, such as 0.2.")
-        if self.parts is not None and (rivals := [*shares, *["order"] * (self.order is not None)]):
-            raise FedSkewError(f"{option('parts')} says each row's part, so leave {option(rivals[0])} out.")
+        if self.parts is not None and self.order is not None:
+            raise FedSkewError(f"{option('parts')} says each row's part, so leave {option('order')} out.")
         if self.order is not None and not shares:
             raise FedSkewError(
                 f"{option('order')} says which rows to hold out. Say how many with {option('test')}."

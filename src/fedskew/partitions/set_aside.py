@@ -16,7 +16,9 @@ from fedskew.core.text import listed, plural
 from fedskew.core.types import Array, Mask, Rows
 from fedskew.core.wording import option
 from fedskew.data.data import Data
+from fedskew.partitions.parts import read_order, read_parts
 from fedskew.partitions.recipe import Recipe
+from fedskew.partitions.request import read_groups
 from fedskew.partitions.target import Target
 from fedskew.schemes.long_tail import LongTail
 
@@ -35,15 +37,19 @@ def set_aside(data: Data, recipe: Recipe, target: Target, subject: Coded | None,
     """Keep some rows, and take the public ones from those."""
     if recipe.keep is None and not recipe.public:
         return Pools()
-    rows = np.arange(data.rows) if recipe.keep is None else np.flatnonzero(_kept(data, recipe, target, notes))
-    if not len(rows):
-        raise FedSkewError(f"{option('keep')} leaves no rows.")
+    kept = (
+        _long_tail(recipe.keep, target, recipe.seed, notes)
+        if isinstance(recipe.keep, LongTail)
+        else data.kept
+    )
+    rows = np.arange(data.rows) if kept is None else np.flatnonzero(kept)
     if not recipe.public:
         return Pools(rows)
     count = int(recipe.public if recipe.public >= 1 else max(round(recipe.public * len(rows)), 1))
+    every, rows = rows, _may_be_public(data, recipe, rows, subject, notes)
     if count >= len(rows):
         raise FedSkewError(
-            f"{option('public', recipe.public)} leaves none of the {len(rows):,} rows to the clients."
+            f"{option('public', recipe.public)} leaves none of the {len(rows):,} rows that it may take."
         )
     codes, rng = target.coded.codes[rows], stream(recipe.seed, "public")
     public = draw_quota(codes, apportion(tally(codes, len(target.coded.values)), count), rng)
@@ -55,16 +61,49 @@ def set_aside(data: Data, recipe: Recipe, target: Target, subject: Coded | None,
             )
         if public.sum() != count:
             notes.keep(f"With whole subjects, the server has {plural(public.sum(), 'row')}, not {count:,}.")
-    return Pools(rows[~public], rows[public])
+    return Pools(np.setdiff1d(every, rows[public], assume_unique=True), rows[public])
 
 
-def _kept(data: Data, recipe: Recipe, target: Target, notes: Notes) -> Mask:
+def _may_be_public(data: Data, recipe: Recipe, rows: Rows, subject: Coded | None, notes: Notes) -> Rows:
+    """The rows that can be trained on, as far as that is known before the split."""
+    barred, by = {}, recipe.scheme._group_column()
+    if recipe.parts is not None:
+        barred["marked as held out"] = np.asarray(read_parts(data, recipe, rows).codes) != 0
+    if recipe.order is not None:
+        time = read_order(data, recipe)[rows]
+        barred["among the latest"] = time > np.quantile(time, 1 - recipe.test - recipe.val, method="higher")
+    if isinstance(recipe.unseen, tuple) and (by is not None or recipe.scheme._keeps_strata_whole()):
+        origin = read_groups(data, by) or recipe.scheme._own_strata(data)
+        assert origin is not None
+        named = np.isin(origin.values.astype(str), [one for one in recipe.unseen if isinstance(one, str)])
+        barred["of an unseen name"] = named[origin.codes[rows]]
+    if not (barred := {why: mask for why, mask in barred.items() if mask.any()}):
+        return rows
+    notes.keep(f"No public row is {' or '.join(barred)}.")
+    out = np.any(list(barred.values()), axis=0)
+    return np.asarray(
+        rows[~(out if subject is None else np.isin(subject.codes[rows], subject.codes[rows[out]]))]
+    )
+
+
+def _long_tail(tail: LongTail, target: Target, seed: int, notes: Notes) -> Mask:
+    if target.kind != "classes":
+        raise FedSkewError(f"LongTail needs one class label a row. Give {option('keep')} a mask instead.")
+    quota, first = target.coded.totals.copy(), int(target.unlabelled)
+    quota[first:] = tail._quota(quota[first:], notes)
+    return draw_quota(target.coded.codes, quota, stream(seed, "keep"))
+
+
+def kept_rows(data: Data, recipe: Recipe) -> Mask | None:
+    """The rows that `keep` names, unless they are still to be drawn."""
     if isinstance(recipe.keep, LongTail):
-        if target.kind != "classes":
-            raise FedSkewError(f"LongTail needs one class label a row. Give {option('keep')} a mask instead.")
-        quota, first = target.coded.totals.copy(), int(target.unlabelled)
-        quota[first:] = recipe.keep._quota(quota[first:], notes)
-        return draw_quota(target.coded.codes, quota, stream(recipe.seed, "keep"))
+        return None
+    if not (kept := _named_rows(data, recipe)).any():
+        raise FedSkewError(f"{option('keep')} leaves no rows.")
+    return kept
+
+
+def _named_rows(data: Data, recipe: Recipe) -> Mask:
     if isinstance(recipe.keep, str):
         marks = encode(data.values(recipe.keep, "keep"), f"values in column {recipe.keep!r}")
         meant = [_TRUTHS.get(str(mark).strip().lower()) for mark in marks.values[:100].tolist()]

@@ -77,6 +77,10 @@ class State:
         # What is cached would come back as arrays that can be written to.
         return {entry.name: getattr(self, entry.name) for entry in fields(self)}
 
+    def __setstate__(self, given: dict[str, Any]) -> None:
+        # Before there were validation parts, the parts had no names.
+        vars(self).update({} if given.get("part") is None else {"parts": ("train", "test")}, **given)
+
     @cached_property
     def shifter(self) -> Shifter:
         """The shifts, ready to apply to labels."""
@@ -127,8 +131,9 @@ class State:
 
     @property
     def client_names(self) -> Array:
-        """Each client's id if the data had ids, or else its number."""
-        return frozen(np.arange(self.clients) if self.names is None else self.names)
+        """Each client's id if the data had ids, or else its number in the split as it was made."""
+        numbers = np.arange(self.clients) if self.numbers is None else self.numbers
+        return frozen(numbers if self.names is None else self.names)
 
     @cached_property
     def counts(self) -> Counts:

@@ -117,6 +117,6 @@ def plot_samples(
         if not isinstance(images, np.ndarray):
             raise FedSkewError("plot_samples needs images, but x is a table.")
         captions = [short(names[c], 9) * (target.kind != "none") for c in codes[mine]]
-        name = f"client {k}" if state.names is None else short(part.names[k], 14)
+        name = f"client {part.names[k]}" if state.names is None else short(part.names[k], 14)
         lines[name] = list(zip(images[np.argsort(np.argsort(mine))], captions, strict=True))
     return image_grid(lines, printable(title))

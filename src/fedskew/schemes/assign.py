@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fedskew.core.arrays import tally
+from fedskew.core.arrays import group, tally
 from fedskew.core.deal import deal, deal_listed, draw_quota
 from fedskew.core.fit import fit
 from fedskew.core.occupied import Occupied
@@ -36,7 +36,12 @@ class Assignment:
             # Every client puts that share of its rows in one pool, and draws as many back.
             rng = stream(self.seed, "iid-share")
             pooled = draw_quota(owner, pooled_rows(tally(owner, self.request.clients), self.iid_share), rng)
-            owner[pooled] = rng.permutation(owner[pooled])
+            drawn = rng.permutation(owner[pooled])
+            if (groups := self.request.groups) is not None:
+                # Each group of Nested has a pool of its own.
+                each = self.request.clients // len(groups.values)
+                drawn[group(groups.codes[pooled])] = drawn[group(drawn // each)]
+            owner[pooled] = drawn
         return owner
 
     def counts(self) -> Occupied:

@@ -176,6 +176,10 @@ class Scheme(Value):
         """Whether a stratum's rows must all go to one client."""
         return False
 
+    def _limits_labels(self) -> bool:
+        """Whether it promises which labels, or how many, a client has."""
+        return False
+
     def _goes_by_position(self) -> bool:
         """Whether a stratum's place among all of them has a meaning, so that a group must see them all."""
         return type(self)._plan is Scheme._plan

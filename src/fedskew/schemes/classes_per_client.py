@@ -43,6 +43,9 @@ class ClassesPerClient(Scheme):
         if self.alpha is not None:
             check_positive("alpha", self.alpha)
 
+    def _limits_labels(self) -> bool:
+        return True
+
     def _plan(self, request: Request, rng: Rng) -> Plan:
         holders = self._holders(request.strata.totals, request.clients, rng)
         if not request.fits_table:

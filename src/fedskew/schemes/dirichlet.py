@@ -76,6 +76,12 @@ class Dirichlet(Scheme):
             check_alpha(self.alpha)
 
     def _prepared(self, request: Request, score: Callable[[Scheme], float], notes: Notes) -> Scheme:
+        if self.sampled and not request.fits_table:
+            notes.keep(
+                "Drew from a Pólya urn, since a table of clients and classes would be too large. With "
+                "uneven classes, per-client then acts as prior at alpha x classes, and meeting sizes or a "
+                "minimum softens the skew a little."
+            )
         if self.hellinger is None:
             self._say_if_milder_than_chance(request, notes)
             return self

@@ -9,7 +9,6 @@ from fedskew.core.arrays import group, pieces
 from fedskew.core.encode import Coded
 from fedskew.core.errors import FedSkewError
 from fedskew.core.fit import apportion
-from fedskew.core.streams import key
 from fedskew.core.types import Array
 from fedskew.schemes.assign import assign
 from fedskew.schemes.base import OwnerPlan, Request, Scheme
@@ -26,7 +25,7 @@ def check_inner(scheme: object, who: str) -> None:
 
 
 def inside_each(
-    groups: Coded, scheme: Scheme, request: Request, seed: int, name: Callable[[int], str]
+    groups: Coded, scheme: Scheme, request: Request, seed: Callable[[int], int], name: Callable[[int], str]
 ) -> OwnerPlan:
     """Give each row one of its group's places, which are numbered group by group.
 
@@ -44,7 +43,7 @@ def inside_each(
             if request.sizes is not None:
                 shares = request.sizes[number * each : (number + 1) * each]
                 own = replace(own, sizes=apportion(shares, len(rows), request.min_size))
-            found = assign(scheme, own, 0, key(seed, number))
+            found = assign(scheme, own, 0, seed(number))
         except FedSkewError as error:
             raise FedSkewError(f"Inside {name(number)}: {error}") from None
         owner[rows] = number * each + found.owner()

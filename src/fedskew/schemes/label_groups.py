@@ -108,6 +108,9 @@ class LabelGroups(Scheme):
         pools, block = self._layout(request)
         return pools.codes, pools.totals - pools.totals % np.bincount(block)
 
+    def _limits_labels(self) -> bool:
+        return True
+
     def _plan(self, request: Request, rng: Rng) -> Plan:
         pools, block = self._layout(request)
         request.check_table("LabelGroups", len(pools.values))

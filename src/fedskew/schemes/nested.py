@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,6 +11,7 @@ from fedskew.core.checks import check_whole
 from fedskew.core.encode import Coded
 from fedskew.core.errors import FedSkewError
 from fedskew.core.notes import Notes
+from fedskew.core.streams import key
 from fedskew.core.types import Array, Rng
 from fedskew.core.values import Unknown, spelling, value
 from fedskew.core.wording import option
@@ -76,6 +78,9 @@ class Nested(Scheme):
     def _keeps_strata_whole(self) -> bool:
         return self._inner()._keeps_strata_whole()
 
+    def _limits_labels(self) -> bool:
+        return self._inner()._limits_labels()
+
     def _needs_strata(self) -> bool:
         return self._inner()._needs_strata()
 
@@ -99,7 +104,9 @@ class Nested(Scheme):
         groups = request.groups
         assert groups is not None
         seed = int(rng.integers(2**62))
-        plan = inside_each(groups, self.scheme, request, seed, lambda g: f"the group {groups.values[g]}")
+        plan = inside_each(
+            groups, self.scheme, request, partial(key, seed), lambda g: f"the group {groups.values[g]}"
+        )
         group = np.repeat(groups.values, self.each)
         places = np.strings.zfill(np.arange(self.each).astype(str), len(str(self.each - 1)))
         names = np.strings.add(np.strings.add(group.astype(str), "/"), np.tile(places, len(groups.values)))

@@ -132,6 +132,8 @@ class Shift(Value, metaclass=OwnFieldsInOrder):
             self._set("labels", as_list(self.labels))
         if (clients := self._scope("clients")) is not None:
             self._set("clients", clients)
+        if self._scope("on") == ():
+            raise FedSkewError("on names no part. Leave it out to touch all.")
         for name in self._scope("on") or ():
             check_choice("on", name, PARTS)
         for name in SCOPE:

@@ -64,6 +64,9 @@ class SwapLabels(_Relabel):
     pairs: Sequence[Sequence[Any]]
     share: float = _Default(0.5)
 
+    def _changed(self) -> dict[str, Any]:
+        return super()._changed() | ({} if self._scope("clients") is None else {"share": self.share})
+
     def _check(self) -> None:
         if isinstance(self.share, _Default) and self._scope("clients") is not None:
             self._set("share", 1.0)

@@ -6,13 +6,20 @@ of the inherited one, ahead of all others, which changes the order of the argume
 
 import inspect
 from abc import ABCMeta
-from typing import Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 SCOPE = ("clients", "on")
+# A user's shift may also derive from a protocol, whose metaclass this one must then extend.
+if TYPE_CHECKING:
+    _Meta = ABCMeta
+else:
+    _Meta = type(Protocol)
 
 
-class OwnFieldsInOrder(ABCMeta):
+class OwnFieldsInOrder(_Meta):
     """Puts a subclass's fields in the order in which they were written, before `__init__` is made of them."""
+
+    __instancecheck__ = ABCMeta.__instancecheck__
 
     def __setattr__(cls, name: str, item: Any) -> None:
         if name == "__dataclass_fields__" and not all(item[each].metadata.get("added") for each in SCOPE):
