@@ -87,7 +87,7 @@ def demo(
         return partition(labels, scheme, clients=4, **slots).bind(x, labels)
 
     kinds = {
-        "feature-skew": build(shifts=[Rotate([0, 15, 30, 45])]),
+        "feature-skew": build(shifts=[Rotate([0, 90, 180, 270])]),
         "label-skew": build(scheme=Dirichlet(0.3, "per-client")),
         "same-label-different-features": build(
             np.where(y % 2, "odd", "even"), within=Subclasses(y, alpha=0.02)
