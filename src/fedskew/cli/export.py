@@ -7,6 +7,7 @@ import typer
 
 from fedskew.cli import options
 from fedskew.cli.source import SourceFlags
+from fedskew.cli.spec import parse_sizes
 from fedskew.cli.splits import open_split, viewed
 from fedskew.cli.summary import say
 from fedskew.exports.entry import export as write_export
@@ -20,8 +21,16 @@ def export(
     source: Annotated[str, typer.Argument(help="The data that was split.", show_default=False)],
     output: Annotated[Path, typer.Option("-o", "--output", metavar="DIR", help="The folder to make.")],
     form: Annotated[
-        str, typer.Option("--format", metavar="FORMAT", help="parquet, csv, npz or leaf.")
+        str,
+        typer.Option(
+            "--format",
+            metavar="FORMAT",
+            help="parquet, csv, npz, jsonl, leaf, imagefolder, pfllib or flbench.",
+        ),
     ] = "parquet",
+    shape: Annotated[
+        str | None, typer.Option(metavar="C,H,W", help="For pfllib: convert the images, as to 3,32,32.")
+    ] = None,
     scheduler: Annotated[
         str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask cluster.")
     ] = None,
@@ -39,13 +48,15 @@ def export(
     Examples:
       fedskew export split.npz data.csv --format csv -o clients
       fedskew export split.npz mnist --format npz -o clients
+      fedskew export split.npz photos --format pfllib --shape 3,32,32 -o PFLlib/dataset/Cifar10-photos
       fedskew export split.npz 'logs/*.parquet' -o clients --scheduler tcp://head:8786
     """
     from fedskew.exports.folder import check_folder
 
     # Opening the source may take long, so this is not left to the export.
     check_folder(output, force)
+    sides = None if shape is None else parse_sizes(shape.lower().replace("x", ","))
     part, data = open_split(split, source, flags)
     part = viewed(part, select, number)
-    write_export(part, data, output, form, overwrite=force, scheduler=scheduler)
+    write_export(part, data, output, form, overwrite=force, scheduler=scheduler, shape=sides)
     say(f"Wrote {output}: {state_of(part).headline()}.")

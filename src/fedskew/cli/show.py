@@ -7,13 +7,16 @@ import typer
 
 from fedskew.cli import options
 from fedskew.cli.source import SourceFlags
+from fedskew.cli.spec import parse_strata
 from fedskew.cli.splits import open_split, own_clients, viewed
-from fedskew.cli.summary import as_dict, say, say_json, say_summary
+from fedskew.cli.summary import as_dict, say, say_json, say_summary, scores_of
 from fedskew.core.errors import FedSkewError
 from fedskew.core.files import check_target
+from fedskew.data.data import Data
 from fedskew.entry.partition import load
 from fedskew.entry.survey import SURVEY_FILE, Request, Summary
 from fedskew.federation.views import Partition, state_of
+from fedskew.partitions.from_counts import state_from_counts
 from fedskew.partitions.matching import matched
 from fedskew.report.plots import plot_bars, plot_heatmap
 
@@ -22,17 +25,25 @@ def show(
     split: Annotated[
         Path,
         typer.Argument(
-            help="A saved split, a {client: rows} or LEAF .json file, an export, or a survey's file."
+            help="A saved split, a {client: rows} or LEAF .json file, an export, a folder of PFLlib or "
+            "FL-bench, or a survey's file."
         ),
     ],
     source: Annotated[
-        str | None, typer.Argument(help="The data, for the labels of a {client: rows} file.")
+        str | None,
+        typer.Argument(help="The data: for the feature distance, --over, or a {client: rows} file's labels."),
     ] = None,
     as_json: options.Json = False,
     plot: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Save stacked bars as .png, .svg or .pdf.")
     ] = None,
     heatmap: Annotated[bool, typer.Option("--heatmap", help="Make the plot a heatmap.")] = False,
+    over: Annotated[
+        str | None, typer.Option(metavar="SPEC", help="Also score a column or strata, as in split's --over.")
+    ] = None,
+    describe: Annotated[
+        bool, typer.Option("--describe", help="Print a paragraph for a paper's methods.")
+    ] = False,
     select: options.Select = None,
     number: options.Round = None,
     force: options.Force = False,
@@ -48,6 +59,9 @@ def show(
       fedskew show split.npz --plot split.png
       fedskew show split.npz --json
       fedskew show dict_users.json data.csv --label y
+      fedskew show split.npz data.csv --over region
+      fedskew show split.npz --describe
+      fedskew show PFLlib/dataset/MNIST --plot split.pdf
       fedskew show zurich-1.npz
     """
     if (holds := _survey_file(split)) is not None:
@@ -59,18 +73,24 @@ def show(
         from fedskew.report.canvas import image_format
 
         image_format(check_target(plot, force))
-    part = viewed(_open(split, source, flags), select, number)
-    if as_json:
-        say_json(as_dict(part))
+    if as_json and describe:
+        raise FedSkewError("Give only one of --json and --describe.")
+    part, data = _open(split, source, flags)
+    part = viewed(part, select, number)
+    if describe:
+        for line in part.describe().split("\n"):
+            say(line)
+    elif as_json:
+        say_json(as_dict(part, scores_of(part, data, over and parse_strata(over))))
     else:
-        say_summary(part)
+        say_summary(part, scores_of(part, data, over and parse_strata(over)))
         if part.recipe is None and state_of(part).target.kind == "none":
             say("For label counts, name the data and its labels: fedskew show SPLIT SOURCE --label COL")
     if plot is not None:
         from fedskew.report.canvas import save
 
         save((plot_heatmap if heatmap else plot_bars)(part), plot, force)
-        if not as_json:
+        if not (as_json or describe):
             say(f"Wrote {plot}.")
 
 
@@ -94,16 +114,25 @@ def _show_message(path: Path, holds: str, as_json: bool) -> None:
         print(message)
 
 
-def _open(split: Path, source: str | None, flags: SourceFlags) -> Partition:
+def _open(split: Path, source: str | None, flags: SourceFlags) -> tuple[Partition, Data | None]:
     if source is None and split.suffix.lower() == ".npz" and split.is_file():
-        return load(split)
+        return load(split), None
+    from fedskew.formats.label_counts import read_label_counts
     from fedskew.formats.leaf import is_leaf
     from fedskew.formats.parts import split_off_part
 
+    if (found := read_label_counts(split)) is not None:
+        if source is not None:
+            raise FedSkewError(f"{found[1]} lists only label counts, which cannot be joined with {source}.")
+        note = f"These are the label counts that {found[1]} lists, for all of a client's parts together."
+        return Partition(state_from_counts(found[0], (note,))), None
+    if split.suffix.lower() in (".pkl", ".pickle"):
+        raise FedSkewError(
+            f"{split} is a pickle, which could run code, so fedskew never reads one. If you trust it, load "
+            "it in Python, and pass its rows to fs.Partition.from_indices."
+        )
     path = Path(split_off_part(str(split))[0])
     if path.is_dir() or (path.suffix.lower() == ".json" and is_leaf(path)):
-        return own_clients(flags.open(str(split)), split)
+        return own_clients(flags.open(str(split)), split), None
     part, data = open_split(split, source, flags)
-    if data is not None:
-        matched(state_of(part), data)
-    return part
+    return part, data and matched(state_of(part), data)

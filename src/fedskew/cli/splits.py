@@ -1,13 +1,17 @@
 """Open a split on the command line, with its source: a saved one, or one made elsewhere."""
 
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
+
+import numpy as np
 
 from fedskew.cli.source import SourceFlags
 from fedskew.cli.spec import parse_clients
 from fedskew.core.arrays import group, pieces
 from fedskew.core.encode import encode
 from fedskew.core.errors import FedSkewError
+from fedskew.core.part_names import PARTS
 from fedskew.data.data import Data
 from fedskew.entry.partition import load
 from fedskew.federation.views import Partition, state_of
@@ -38,7 +42,13 @@ def own_clients(data: Data, name: object) -> Partition:
         raise FedSkewError(f"{name} is not a split, and does not have a file for each client.")
     ids = encode(data.origin.clients(), "clients")
     rows = dict(zip(ids.values.tolist(), pieces(group(ids.codes), ids.totals), strict=True))
-    return Partition.from_indices(rows, data)
+    if data.origin.part_of_rows is None:
+        return Partition.from_indices(rows, data)
+    part = data.origin.part_of_rows()
+    parted = {key: {name: some[part[some] == name] for name in PARTS} for key, some in rows.items()}
+    state = state_of(Partition.from_indices(parted, data))
+    unseen = np.isin(state.client_names.astype(str), list(map(str, data.origin.unseen)))
+    return Partition(replace(state, unseen=unseen if unseen.any() else None))
 
 
 def viewed(part: Partition, select: str | None, number: int | None) -> Partition:

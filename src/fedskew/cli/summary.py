@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,11 +12,15 @@ from rich.table import Table
 from rich.text import Text
 
 from fedskew.core.limits import fits_table
+from fedskew.core.occupied import Occupied
 from fedskew.core.part_names import PARTS
 from fedskew.core.text import joined, plural, printable, short
 from fedskew.core.values import to_plain
+from fedskew.data.data import Data
+from fedskew.federation.binding import Binding
+from fedskew.federation.measurable import Measurable
 from fedskew.federation.views import Partition, state_of
-from fedskew.metrics.measure import Measures, Scores, measure, measure_counts
+from fedskew.metrics.measure import Measures, Scores, counts_over, measure_counts
 from fedskew.shifts.base import is_known
 
 _MOST_CLIENTS = 30
@@ -49,11 +54,31 @@ def say_table(head: Sequence[str], rows: Iterable[Sequence[Any]], left: Sequence
     console.print(table)
 
 
-def _after_shifts(part: Partition) -> Measures | None:
-    shifts, state = part.recipe.shifts if part.recipe else (), state_of(part)
-    if not all(map(is_known, shifts)) or not state.shifter.changes_y:
-        return None
-    return measure_counts(state.count(state.shifted_codes()))
+@dataclass(frozen=True)
+class ShownScores:
+    """The scores of the labels, of those after their shifts, and of the strata that `over` names."""
+
+    labels: Measures
+    after_shifts: Measures | None
+    strata: Measures | None
+    over: str
+
+
+def scores_of(part: Partition, data: Data | None = None, over: Any = None) -> ShownScores:
+    """With the data, the features are scored too. Without `over`, the split's own strata are."""
+    state, known = state_of(part), all(map(is_known, part.recipe.shifts if part.recipe else ()))
+    binding = (lambda: Binding(state, data)) if data is not None and known else None
+    strata, own = None, state.strata if state.target.kind == "classes" else None
+    if over is not None:
+        strata = counts_over(Measurable(state, binding), over)
+    elif own is not None:
+        strata = Occupied.count(state.owner, state.clients, own.codes, len(own.values))
+    return ShownScores(
+        measure_counts(state.occupied, binding),
+        measure_counts(state.count(state.shifted_codes())) if known and state.shifter.changes_y else None,
+        None if strata is None else measure_counts(strata),
+        "its strata" if over is None else str(over),
+    )
 
 
 def _scores(scores: Scores | None) -> dict[str, Any] | None:
@@ -63,7 +88,7 @@ def _scores(scores: Scores | None) -> dict[str, Any] | None:
     return {**scores._floats(), **baseline, "per_client": dict(scores.per_client)}
 
 
-def as_dict(part: Partition) -> dict[str, Any]:
+def as_dict(part: Partition, scores: ShownScores) -> dict[str, Any]:
     """Everything that `show` prints, for every client."""
     recipe = to_plain(part.recipe, lambda array: {"shape": array.shape})
     state = state_of(part)
@@ -84,14 +109,15 @@ def as_dict(part: Partition) -> dict[str, Any]:
         "class_names": part.class_names,
         "counts": part.counts if dense else None,
         "sparse_counts": None if dense else {"client": cells.line, "class": cells.column, "rows": cells.rows},
-        "measures": _scores(measure(part)),
-        "measures_after_shifts": _scores(_after_shifts(part)),
+        "measures": _scores(scores.labels),
+        "measures_after_shifts": _scores(scores.after_shifts),
+        "measures_over_strata": _scores(scores.strata),
         "truth": dict(part.truth),
         "notes": part.notes,
     }
 
 
-def say_summary(part: Partition) -> None:
+def say_summary(part: Partition, scores: ShownScores) -> None:
     """The recipe, the sizes, the measures and the label counts."""
     sizes, labelled = part.sizes, state_of(part).target.kind != "none" or len(part.classes) > 1
     say(state_of(part).headline())
@@ -113,13 +139,14 @@ def say_summary(part: Partition) -> None:
     for note in part.notes:
         say(f"Note: {note}")
     say()
-    if labelled:
-        head, rows = ["measure", "this split", "IID baseline"], measure(part)._rows()
-        if (after := _after_shifts(part)) is not None:
-            head, rows = (
-                [*head, "after label shifts"],
-                [[*row, more[1]] for row, more in zip(rows, after._rows(), strict=True)],
-            )
+    head, rows = ["measure", "this split", "IID baseline"], scores.labels._rows()
+    more = [("after label shifts", scores.after_shifts, 1)]
+    more += [(f"over {short(scores.over)}", scores.strata, 1), ("its baseline", scores.strata, 2)]
+    for title, other, place in more:
+        if other is not None:
+            head, cells = [*head, title], {row[0]: row[place] for row in other._rows()}
+            rows = [[*row, cells.get(row[0], "")] for row in rows]
+    if labelled or scores.strata or rows[-1][0] == "feature_distance":
         say_table(head, rows)
         say()
     _say_clients(part, labelled)

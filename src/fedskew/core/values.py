@@ -75,7 +75,7 @@ class Value(ABC):  # noqa: B024 - its subclasses have the abstract methods
         first = {
             name: item for name, item in list(given.items())[:1] if item is not None and item is not False
         }
-        shown = (f"{name}={_typed(item)}" for name, item in (first | self._changed()).items())
+        shown = (f"{name}={typed(item)}" for name, item in (first | self._changed()).items())
         return f"{type(self).__name__}({', '.join(shown)})"
 
     def __eq__(self, other: object) -> bool:
@@ -96,7 +96,7 @@ class Unknown(Value):
     module: str | None = None
 
     def __repr__(self) -> str:
-        return f"{self.name}({', '.join(f'{key}={_typed(item)}' for key, item in self.given.items())})"
+        return f"{self.name}({', '.join(f'{key}={typed(item)}' for key, item in self.given.items())})"
 
     def error(self) -> FedSkewError:
         """What to raise when the missing class is needed."""
@@ -178,13 +178,14 @@ def _freeze(item: Any) -> Any:
     return item
 
 
-def _typed(item: Any) -> str:
+def typed(item: Any) -> str:
+    """An argument as one would type it, unless it is long."""
     if isinstance(item, np.ndarray):
         return repr(item.tolist()) if item.size <= 40 else f"<{' x '.join(map(str, item.shape))} values>"
     if isinstance(item, tuple) and len(item) > 100:
         return f"<{len(item)} values>"
     if isinstance(item, tuple):
-        return f"[{', '.join(map(_typed, item))}]"
+        return f"[{', '.join(map(typed, item))}]"
     return repr(item)
 
 

@@ -56,6 +56,15 @@ def field_names(kind: Any) -> list[str]:
     return [entry.name for entry in kind] if pa.types.is_struct(kind) else []
 
 
+def message_field(kind: Any) -> str | None:
+    """For a chat, which is a list of messages such as {"role": ..., "content": ...}, their text's field."""
+    inner, depth = innermost(kind)
+    names = field_names(inner) if depth == 1 else []
+    return next(
+        (n for n in ("content", "value", "text") if n in names and is_text(inner.field(n).type)), None
+    )
+
+
 def holds(kind: Any, wanted: Callable[[Any], bool]) -> bool:
     """Whether a type, or any type inside it, is a wanted one."""
     kind = kind.value_type if pa.types.is_dictionary(kind) else storage(kind)

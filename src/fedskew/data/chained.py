@@ -1,7 +1,8 @@
-"""One data set below another, such as a training set and a test set."""
+"""Data sets one below the other, such as a training set and a test set, or some clients'."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -19,58 +20,80 @@ from fedskew.data.schema import Column, Schema, check_class_names
 from fedskew.data.table import Table
 
 
-def chained(first: Data, second: Data) -> Data:
-    """The first one's features in both, and the labels if both have them."""
-    features = first.features("diagnose_shift")
-    by_name = first.table.named and second.table.named
-    if by_name:
-        second = with_features(second, [column.name for column in features])
-    others = second.features("diagnose_shift")
-    if len(others) != len(features) or not (by_name or (first.lone_column and second.lone_column)):
-        raise FedSkewError("One set is a table and the other is not. Pass both in the same form.")
-    table = _ChainedTable((first, second), {a.name: (a, b) for a, b in zip(features, others, strict=True)})
+def chained(sets: Sequence[Data], names: Sequence[Any] | Array, who: str, lead: int | None = None) -> Data:
+    """The features of the `lead` set, by default the largest, and the labels if all sets have them."""
+    lead = int(np.argmax([data.rows for data in sets])) if lead is None else lead
+    first, sets = sets[lead], list(sets)
+    features, columns = first.features(who), []
+    for place, (name, data) in enumerate(zip(names, sets, strict=True)):
+        by_name = first.table.named and data.table.named
+        try:
+            if by_name and place != lead:
+                sets[place] = data = with_features(data, [column.name for column in features])
+            columns.append(data.features(who))
+        except FedSkewError as error:
+            raise FedSkewError(f"In {_called(name)}: {error}") from None
+        if len(columns[-1]) != len(features) or not (by_name or (first.lone_column and data.lone_column)):
+            raise FedSkewError("One set is a table and another is not. Pass all in the same form.")
+    table = _ChainedTable(sets, names, {each[lead].name: each for each in zip(*columns, strict=True)}, lead)
     said = first.known.by_name
     known = Schema(tuple(Column(c.name, "feature", said.get(c.name, Column("")).kind) for c in features))
-    data = Data(table, known, Notes([*first.notes, *second.notes]))
-    if first.label is None or second.label is None:
+    data = Data(table, known, Notes(note for each in sets for note in each.notes))
+    if first.label is None or any(each.label is None for each in sets):
         return data
-    check_class_names(first.label, second.label, "The two sets")
-    labels = ArrayTable(
-        {"label": _joined_labels(first.labels(), second.labels())}, label="label", named=False
-    )
-    joined = Joined(table, labels)
+    joined = Joined(table, ArrayTable({"label": joined_labels(sets, names)}, label="label", named=False))
     label = replace(first.label, name=str(joined.label), reading=None)
     return replace(data, table=joined, known=Schema((*known.columns, label)))
 
 
-def _joined_labels(first: Cells, second: Cells) -> Array:
-    a, b = as_numpy(first), as_numpy(second)
-    if a.shape[1:] != b.shape[1:] or (a.dtype.kind in "biuf") != (b.dtype.kind in "biuf"):
-        raise FedSkewError(
-            f"The two sets write labels differently: {listed(a[:1])} and {listed(b[:1])}. Make them alike."
-        )
-    return np.concatenate([a, b])
+def _called(name: Any) -> str:
+    return str(name) if str(name).startswith("the ") else f"client {name}"
+
+
+def joined_labels(sets: Sequence[Data], names: Sequence[Any] | Array) -> Array:
+    """All sets' labels, which must be written alike."""
+    columns = []
+    for name, data in zip(names, sets, strict=True):
+        if data.label is None or sets[0].label is None:
+            raise FedSkewError(f"There are no labels at {_called(name)}. Give labels for all, or for none.")
+        both = f"{_called(names[0])} and {_called(name)}"
+        check_class_names(sets[0].label, data.label, both[0].upper() + both[1:])
+        columns.append(as_numpy(data.labels()))
+        a, b = columns[0], columns[-1]
+        if a.shape[1:] != b.shape[1:] or (a.dtype.kind in "biuf") != (b.dtype.kind in "biuf"):
+            raise FedSkewError(
+                f"In {both}, the sets write labels differently: {listed(a[:1])} and {listed(b[:1])}. Make "
+                "them alike."
+            )
+    return np.concatenate(columns)
 
 
 class _ChainedTable(Table):
-    """`columns` has each column as each of the two sets has it."""
+    """`columns` has each column as each of the sets has it."""
 
-    def __init__(self, sets: tuple[Data, Data], columns: Mapping[str, tuple[Column, Column]]) -> None:
-        self._sets, self._columns = sets, columns
+    def __init__(
+        self,
+        sets: Sequence[Data],
+        names: Sequence[Any] | Array,
+        columns: Mapping[str, Sequence[Column]],
+        lead: int,
+    ) -> None:
+        self._sets, self._columns, self._lead = sets, columns, lead
         self._merged: dict[str, Cells] = {}
-        self.names, self.named = list(columns), sets[0].table.named
-        for a, b in columns.values():
-            if a.is_array != b.is_array:
-                raise FedSkewError(
-                    f"{a.name!r} is of the kind {a.kind} in one set, and {b.kind} in the other."
-                )
-            if a.is_array and not (a.encoded or b.encoded):
-                shapes = [self._arrays(side, a.name, np.arange(1)).shape[1:] for side in (0, 1)]
-                if shapes[0] != shapes[1]:
+        self.names, self.named = list(columns), sets[lead].table.named
+        for name, each in columns.items():
+            for side, (a, b) in enumerate((each[lead], column) for column in each):
+                if a.is_array != b.is_array:
                     raise FedSkewError(
-                        f"A training row has the shape {shapes[0]}, but a test row {shapes[1]}. Make them "
-                        "alike."
+                        f"{name!r} is of the kind {a.kind} in one set, and {b.kind} in another."
                     )
+                if a.is_array and not (a.encoded or b.encoded):
+                    shapes = [self._arrays(place, name, np.arange(1)).shape[1:] for place in (lead, side)]
+                    if shapes[0] != shapes[1]:
+                        raise FedSkewError(
+                            f"A row of {_called(names[lead])} has the shape {shapes[0]}, but one of "
+                            f"{_called(names[side])} {shapes[1]}. Make them alike."
+                        )
 
     def __len__(self) -> int:
         return sum(data.rows for data in self._sets)
@@ -89,7 +112,7 @@ class _ChainedTable(Table):
             parts = []
             for data, column in zip(self._sets, self._columns[name], strict=True):
                 cells = (
-                    data.values(column.name, "diagnose_shift")
+                    data.values(column.name, "A comparison")
                     if data.table.untyped
                     else data.table.column(column.name)
                 )
@@ -105,16 +128,15 @@ class _ChainedTable(Table):
     def declared(self, name: str) -> Column:
         from fedskew.data.metadata import column_of_type
 
-        first = self._columns[name][0]
+        first = self._columns[name][self._lead]
         if first.is_array or (first.kind == "category" and first.reading is None):
             return replace(first, shape=None)
         return column_of_type(name, self.column(name).type)
 
     def take(self, rows: Rows, names: Sequence[str]) -> dict[str, Cells]:
-        cut = self._sets[0].rows
-        sides = [
-            (side, some) for side, some in enumerate((rows[rows < cut], rows[rows >= cut] - cut)) if len(some)
-        ]
+        starts = np.cumsum([0, *(data.rows for data in self._sets[:-1])])
+        each = enumerate(np.split(rows, np.searchsorted(rows, starts[1:])))
+        sides = [(side, some - starts[side]) for side, some in each if len(some)]
         return {
             name: concat([self._arrays(side, name, some) for side, some in sides])
             if self._columns[name][0].is_array

@@ -29,7 +29,7 @@ def may_hold_images(kind: Any) -> bool:
     return is_bytes(kind) or sorted(field_names(kind)) == ["bytes", "path"]
 
 
-def _files(cells: Cells) -> list[bytes | str | None]:
+def image_files(cells: Cells) -> list[bytes | str | None]:
     """Each image's content, or else its path."""
     if not field_names(cells.type):
         return list(cells.to_pylist())
@@ -45,7 +45,7 @@ def open_image(file: bytes | str) -> Image.Image:
 def starts_with_image(cells: Cells) -> bool:
     """Whether the first cell that is not missing is an image."""
     try:
-        with open_image(_files(cells.drop_null()[:1])[0] or b""):
+        with open_image(image_files(cells.drop_null()[:1])[0] or b""):
             return True
     except (IndexError, OSError, ValueError, Image.DecompressionBombError):
         return False
@@ -76,7 +76,7 @@ def decode_images(cells: Cells, column: Column) -> Array:
                 return pixels(image, "RGB")
             return pixels(ImageOps.exif_transpose(image) or image, column.mode)
 
-    return stack([None if file is None else decode(file) for file in _files(cells)])
+    return stack([None if file is None else decode(file) for file in image_files(cells)])
 
 
 def encode_images(images: Iterable[Array], kind: Any) -> Cells:

@@ -92,7 +92,7 @@ def _looked_at(column: Column, cells: Cells, table: Table, alone: bool) -> Colum
     import pyarrow as pa
     import pyarrow.compute as pc
 
-    from fedskew.data.arrow_types import innermost, is_tensor, is_text
+    from fedskew.data.arrow_types import innermost, is_tensor, is_text, message_field
     from fedskew.data.images import may_hold_images, starts_with_image
     from fedskew.data.metadata import column_of_type
     from fedskew.data.spelling import read_text
@@ -112,6 +112,8 @@ def _looked_at(column: Column, cells: Cells, table: Table, alone: bool) -> Colum
             whole=not pa.types.is_floating(innermost(cells.type)[0]),
         )
     inner, depth = innermost(cells.type)
+    if message_field(cells.type) is not None:
+        return replace(column, kind="text")
     if not is_text(inner):
         return replace(column, kind=column_of_type(column.name, cells.type).kind)
     if depth:

@@ -9,7 +9,7 @@ from typing import Any
 import pyarrow as pa
 
 from fedskew.core.files import reading
-from fedskew.data.arrow_types import innermost, is_number, is_tensor, is_text, storage
+from fedskew.data.arrow_types import innermost, is_number, is_tensor, is_text, message_field, storage
 from fedskew.data.images import may_hold_images
 from fedskew.data.schema import Column, Kind
 from fedskew.data.sparse import is_sparse_type
@@ -63,6 +63,11 @@ def column_of_type(name: str, kind: Any) -> Column:
         return Column(
             name, kind="image" if depth > 1 else "vector", shifted=True, whole=pa.types.is_integer(inner)
         )
-    if (is_text(inner) and storage(kind) == kind) or is_tensor(kind) or may_hold_images(kind):
+    if (
+        (is_text(inner) and storage(kind) == kind)
+        or is_tensor(kind)
+        or may_hold_images(kind)
+        or message_field(kind)
+    ):
         return Column(name)
     return Column(name, kind="other" if pa.types.is_nested(storage(kind)) else "category")

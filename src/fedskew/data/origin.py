@@ -1,8 +1,9 @@
 """Where data on disk came from."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from fedskew.core.errors import FedSkewError
 from fedskew.core.types import Array
@@ -12,12 +13,16 @@ from fedskew.core.types import Array
 class Origin:
     """The source's `format`, and each file's size and time when it was opened.
 
-    `clients` gives each row's client, if the rows came in a file or an entry for each.
+    `clients` gives each row's client, if the rows came in a file or an entry for each. `parts` are those
+    of the source that were read, if it has several. `part_of_rows` and `unseen` are known of an export.
     """
 
     format: str | None = None
     stamps: Mapping[Path, tuple[int, int]] = field(default_factory=dict)
     clients: Callable[[], Array] | None = None
+    parts: tuple[str, ...] = ()
+    part_of_rows: Callable[[], Array] | None = None
+    unseen: Sequence[Any] = ()
 
     @classmethod
     def of(cls, paths: Iterable[Path], format: str | None = None) -> "Origin":

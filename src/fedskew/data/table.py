@@ -106,6 +106,10 @@ class Table(ABC):
         """The table whose records an export writes."""
         return self
 
+    def originals(self) -> Cells | None:
+        """Each row as the JSON text that it was read from, if it was."""
+        return None
+
     def stored_labels(self) -> Cells | None:
         """Labels that the container keeps beside those that it hands out, if they differ."""
         return None

@@ -9,9 +9,10 @@ from fedskew.core.checks import check_whole
 from fedskew.core.encode import Coded, encode
 from fedskew.core.errors import FedSkewError
 from fedskew.data.arguments import open_data, open_pair, unwrapped, with_role
-from fedskew.data.chained import chained
+from fedskew.data.chained import chained, joined_labels
 from fedskew.data.columns import flat_column
 from fedskew.data.data import Data
+from fedskew.data.per_client import at_client, by_client, holds_clients, open_clients
 from fedskew.federation.binding import Binding
 from fedskew.federation.views import Federation, Partition, binding_of
 from fedskew.report.diagnosis import Diagnosis, put_into_words
@@ -36,7 +37,8 @@ def diagnose(
     ----------
     x
         Images, embeddings, texts, sparse rows, a table of any of these, or what `read` gave. Or a
-        `Federation`, alone. With None, only P(y) is tested.
+        `Federation`, alone. Or a list or dictionary of clients, each a pair (x, y), a table or a dataset.
+        With None, only P(y) is tested.
     y
         Class labels or a numeric target, or the name of x's label column. With None, only P(x) is tested.
     client
@@ -77,6 +79,9 @@ def diagnose(
             subject = _one_a_row(subject, "subject", binding.data.rows).only(binding.rows).codes
         if numeric is None:
             numeric = {"numbers": True, "classes": False}.get(binding.state.target.kind)
+    elif client is None and not isinstance(x, Partition) and holds_clients(x):
+        data, clients, subject = _from_clients(x, y, ignore, subject)
+        ignore = ()
     else:
         data, clients = _with_clients(x, y, client)
     if 1 < len(clients.values) == data.rows:
@@ -117,7 +122,40 @@ def diagnose_shift(
         subjects = encode(np.concatenate([ids.values.astype(str)[ids.codes] for ids in both]), "subjects")
     sides = np.repeat(np.arange(2, dtype=np.uint8), [first.rows, second.rows])
     clients = Coded(np.array(["the training set", "the test set"]), sides)
-    return _diagnosis(chained(first, second), clients, subjects, numeric, seed, progress, shift=True)
+    return _diagnosis(
+        chained([first, second], clients.values, "diagnose_shift", 0),
+        clients,
+        subjects,
+        numeric,
+        seed,
+        progress,
+        shift=True,
+    )
+
+
+def _from_clients(given: Any, label: Any, ignore: Sequence[str], subject: Any) -> tuple[Data, Coded, Any]:
+    """The data of a list or dictionary of clients, each row's client, and its subject."""
+    if not all(each is None or isinstance(each, str) for each in (label, subject)):
+        raise FedSkewError(
+            "Say which client each row belongs to: diagnose(x, y, client). With a list of clients, give each "
+            "as a pair (x, y), or name the label's and the subject's columns."
+        )
+    sets, clients = open_clients(by_client(given), label)
+    subjects = []
+    for place, name in enumerate(clients.values):
+        with at_client(name):
+            sets[place], own = _with_subjects(_without(sets[place], ignore), subject)
+            if own is not None:
+                # Each client counts its own subjects.
+                subjects.append(encode(own, "subjects").codes.astype(np.int64) * len(sets) + place)
+    if any(data.label is not None for data in sets):
+        joined_labels(sets, clients.values)
+    names = clients.values[clients.codes]
+    return (
+        chained(sets, clients.values, "diagnose"),
+        encode(names, "clients"),
+        np.concatenate(subjects) if subjects else None,
+    )
 
 
 def _own_subjects(binding: Binding) -> Any:

@@ -1,15 +1,20 @@
 """export()."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from fedskew.core.checks import check_choice
+from fedskew.core.checks import check_choice, check_whole
+from fedskew.core.errors import FedSkewError
 from fedskew.core.files import PathLike
 from fedskew.core.wording import option
 from fedskew.entry.read import read
 from fedskew.federation.views import Partition, state_of
 from fedskew.partitions.matching import matched
+from fedskew.shifts.base import as_list
+
+_LONGEST_SIDE = 4096
 
 
 def export(
@@ -22,6 +27,7 @@ def export(
     scheduler: str | None = None,
     progress: bool | None = None,
     round: int | None = None,
+    shape: Sequence[int] | None = None,
 ) -> None:
     """Write each client's parts to files, with its shifts applied.
 
@@ -33,8 +39,9 @@ def export(
         What was split: a source's name, what `read` gave, a table, a dataset, or a pair of arrays (x, y).
     folder : str or path
         The folder to make. It appears only once it is complete.
-    format : "parquet", "csv", "npz" or "leaf"
-        Only Parquet holds every type of column.
+    format : str
+        "parquet", "csv", "npz", "jsonl", "leaf", "imagefolder", "pfllib" or "flbench". Only Parquet holds
+        every type of column.
     overwrite : bool
         Replace an earlier export. A folder that holds anything else is never replaced.
     scheduler : str, optional
@@ -43,6 +50,8 @@ def export(
         Show a progress bar. By default only in a terminal.
     round : int, optional
         Write the rows as they are in this round of a `Drift`. By default the partition's own, which is 0.
+    shape : (channels, height, width), optional
+        For "pfllib": convert the images to this shape, after the shifts. They may then differ in size.
 
     Raises
     ------
@@ -67,6 +76,13 @@ def export(
     state, form, target = state_of(part).at(round), str(format).lower(), Path(folder)
     check_choice(option("format").rstrip("="), form, sorted(WRITERS))
     check_folder(target, overwrite)
+    if shape is not None:
+        shape = tuple(check_whole("shape", side) for side in as_list(shape))
+        if form != "pfllib" or len(shape) != 3 or shape[0] not in (1, 3) or max(shape) > _LONGEST_SIDE:
+            raise FedSkewError(
+                f"{option('shape')} is for the format pfllib. It is 1 or 3 channels, a height and a width of "
+                f"up to {_LONGEST_SIDE:,}, such as 3,32,32."
+            )
     if scheduler is None:
         workers = local_workers()
     else:
@@ -76,4 +92,4 @@ def export(
     data = read(data) if isinstance(data, str | os.PathLike) else data
     opened = matched(state, *data if isinstance(data, tuple) and len(data) == 2 else [data], strict=True)
     with progress_bar("Exporting", progress) as advance:
-        run_export(state, opened, form, target, overwrite, workers, advance)
+        run_export(state, opened, form, shape, target, overwrite, workers, advance)

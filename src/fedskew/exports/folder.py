@@ -8,6 +8,7 @@ from pathlib import Path
 from fedskew.core.errors import FedSkewError
 from fedskew.core.files import sibling
 from fedskew.core.wording import force
+from fedskew.formats.class_folders import OWN_FILE
 from fedskew.formats.manifest import MANIFEST, listed_files, read_manifest
 
 
@@ -28,13 +29,19 @@ def check_folder(folder: Path, overwrite: bool, name: Path | None = None) -> Non
         raise FedSkewError(
             f"{name or folder} already exists. Choose another name, or replace the export with {force()}."
         )
-    ours = {MANIFEST, ".DS_Store", *listed_files(manifest)}
+    ours = {MANIFEST, ".DS_Store", *listed_files(manifest), *manifest.get("other_files", ())}
     found = (path.relative_to(folder).as_posix() for path in folder.rglob("*") if not path.is_dir())
-    if other := next((name for name in found if name not in ours), None):
+    if other := next((name for name in found if name not in ours and not _is_our_image(name, ours)), None):
         raise FedSkewError(
             f"{name or folder} holds {other}, which is not part of the export and would be lost. Move it "
             "away first."
         )
+
+
+def _is_our_image(name: str, listed: set[str]) -> bool:
+    """In a folder of images, the manifest lists only each part's folder."""
+    part, *_, file = name.rsplit("/", 2) if name.count("/") > 1 else ("", "")
+    return part in listed and bool(OWN_FILE.fullmatch(file))
 
 
 @contextmanager

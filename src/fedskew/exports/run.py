@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -18,7 +19,8 @@ from fedskew.data.table import Records
 from fedskew.exports.folder import staged
 from fedskew.exports.records import open_records
 from fedskew.exports.tasks import Gather, Output, Scatter, Scattered, add_categories, gather, scatter
-from fedskew.formats.base import Writer
+from fedskew.federation.reader import Reader
+from fedskew.formats.base import Layout, Writer
 from fedskew.formats.manifest import build_manifest, listed_files, write_manifest
 from fedskew.formats.registry import WRITERS
 from fedskew.partitions.state import State
@@ -32,6 +34,7 @@ def run_export(
     state: State,
     data: Data,
     form: str,
+    shape: tuple[int, ...] | None,
     folder: Path,
     overwrite: bool,
     pool: AbstractContextManager[Workers],
@@ -41,7 +44,29 @@ def run_export(
     writer = WRITERS[form]
     # A text table is in memory, so settling its schema costs little.
     manifest = build_manifest(state, form, data.schema if data.table.untyped else data.known)
-    records, reader, layout = open_records(state, data, writer)
+    records, reader, layout = open_records(state, data, writer, shape)
+    side_files = writer.side_files(state) if writer.side_files else {}
+    manifest |= {"other_files": list(side_files)} if side_files else {}
+    with staged(folder.resolve(), overwrite) as draft:
+        if writer.write is not None:
+            _write_rows(state, data, manifest, records, reader, layout, draft, pool, advance)
+        for name, content in side_files.items():
+            (draft / name).write_bytes(content)
+        write_manifest(draft, manifest)
+
+
+def _write_rows(
+    state: State,
+    data: Data,
+    manifest: dict[str, Any],
+    records: Records,
+    reader: Reader,
+    layout: Layout,
+    draft: Path,
+    pool: AbstractContextManager[Workers],
+    advance: Callable[[float], None],
+) -> None:
+    writer = WRITERS[manifest["format"]]
     slots = [(c["client"], str(c["name"]), *each) for c in manifest["clients"] for each in c["rows"].items()]
     slots += [(-1, "server", "public", manifest["public"]["rows"])] if "public" in manifest else []
     sizes = np.array([rows for *_, rows in slots])
@@ -51,52 +76,50 @@ def run_export(
     # Buckets are planned on the mean row. Those that turn out heavier are written in several tasks.
     buckets = runs_within(sizes * records.row_bytes, BUCKET_BYTES, _BUCKET_FILES)
     starts = np.array([*(bucket.start for bucket in buckets), len(sizes)])
-    with staged(folder.resolve(), overwrite) as draft:
-        files = zip(slots, listed_files(manifest), strict=True)
-        outputs = [
-            Output(number, int(client), name, part, draft / file)
-            for number, ((client, name, part, _), file) in enumerate(files)
-        ]
-        scratch = draft / "scratch"
-        scratch.mkdir()
-        batches: list[dict[Path, list[int]]] = [defaultdict(list) for _ in buckets]
-        seen = Scattered(np.zeros(len(sizes)))
-        with pool as workers:
-            try:
-                for task, found in workers.run(scatter, _scatters(state, records, starts, scratch, writer)):
-                    if not task.path.exists():
-                        raise FedSkewError(
-                            f"The workers do not share {folder.parent} with this machine. Export to a "
-                            "shared disk."
-                        )
-                    for number, bucket in enumerate(found.buckets):
-                        batches[bucket][task.path].append(number)
-                    _add_up(seen, found, data.notes)
-                    advance(len(task.slots) / data.rows / 2)
-            except FedSkewError:
-                # A file that is being rewritten looks damaged.
-                data.origin.check_unchanged()
-                raise
+    files = zip(slots, listed_files(manifest), strict=True)
+    outputs = [
+        Output(number, int(client), name, part, draft / file)
+        for number, ((client, name, part, _), file) in enumerate(files)
+    ]
+    scratch = draft / "scratch"
+    scratch.mkdir()
+    batches: list[dict[Path, list[int]]] = [defaultdict(list) for _ in buckets]
+    seen = Scattered(np.zeros(len(sizes)))
+    with pool as workers:
+        try:
+            for task, found in workers.run(scatter, _scatters(state, records, starts, scratch, writer)):
+                if not task.path.exists():
+                    raise FedSkewError(
+                        f"The workers do not share {draft.parent} with this machine. Export to a shared disk."
+                    )
+                for number, bucket in enumerate(found.buckets):
+                    batches[bucket][task.path].append(number)
+                _add_up(seen, found, data.notes)
+                advance(len(task.slots) / data.rows / 2)
+        except FedSkewError:
+            # A file that is being rewritten looks damaged.
             data.origin.check_unchanged()
-            gathers = (
-                Gather(
-                    outputs[bucket][run],
-                    list(where.items()),
-                    seen.categories,
-                    readers,
-                    layout,
-                    writer,
-                    scratch,
-                )
-                for bucket, where in zip(buckets, batches, strict=True)
-                for run in runs_within(seen.slot_bytes[bucket], 1.5 * BUCKET_BYTES)
+            raise
+        data.origin.check_unchanged()
+        gathers = (
+            Gather(
+                outputs[bucket][run],
+                list(where.items()),
+                seen.categories,
+                readers,
+                int(state.target.unlabelled),
+                layout,
+                writer,
+                scratch,
             )
-            for done, written in workers.run(gather, gathers):
-                if written != sum(sizes[output.slot] for output in done.outputs):
-                    raise RuntimeError("A task wrote another number of rows than its clients have.")
-                advance(len(done.outputs) / len(outputs) / 2)
-        shutil.rmtree(scratch)
-        write_manifest(draft, manifest)
+            for bucket, where in zip(buckets, batches, strict=True)
+            for run in runs_within(seen.slot_bytes[bucket], 1.5 * BUCKET_BYTES)
+        )
+        for done, written in workers.run(gather, gathers):
+            if written != sum(sizes[output.slot] for output in done.outputs):
+                raise RuntimeError("A task wrote another number of rows than its clients have.")
+            advance(len(done.outputs) / len(outputs) / 2)
+    shutil.rmtree(scratch)
 
 
 def _add_up(seen: Scattered, found: Scattered, notes: Notes) -> None:

@@ -7,6 +7,7 @@ clients there are.
 """
 
 import os
+import shutil
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -30,7 +31,7 @@ from fedskew.data.arrow_types import (
     without_views,
 )
 from fedskew.federation.reader import Reader
-from fedskew.formats.base import Layout, Writer
+from fedskew.formats.base import RANK, ROW, Layout, Writer
 
 # Scratch files have these columns in front of the source's own.
 _OWN = ("slot", "row", "code")
@@ -140,13 +141,14 @@ class Output:
 class Gather:
     """`batches` lists each scratch file with the numbers of its batches that may hold these outputs' rows.
 
-    `readers` has one for each part that gets the shifts.
+    `readers` has one for each part that gets the shifts. `first_class` is 1 if the code 0 means no label.
     """
 
     outputs: Sequence[Output]
     batches: Sequence[tuple[Path, Sequence[int]]]
     categories: Mapping[str, Cells]
     readers: Mapping[str, Reader]
+    first_class: int
     layout: Layout
     writer: Writer
     scratch: Path
@@ -155,21 +157,29 @@ class Gather:
 def gather(task: Gather) -> int:
     """Write the files, and give the number of rows written."""
     written, schema = 0, task.layout.schema
+    assert task.writer.write is not None
 
     def finished(output: Output, pieces: Iterable[Any]) -> Iterator[Any]:
         nonlocal written
         for piece in pieces:
             written += len(piece)
             table = pa.table(piece.columns[len(_OWN) :], names=schema.names)
+            rows, codes = piece["row"].to_numpy(), piece["code"].to_numpy()
             if reader := task.readers.get(output.part):
-                table = reader.records(
-                    output.client, piece["row"].to_numpy(), piece["code"].to_numpy(), table
-                )
+                table = reader.records(output.client, rows, codes, table)
             columns = [
                 _restored(entry, cells, task.categories)
                 for entry, cells in zip(schema, table.columns, strict=True)
             ]
-            yield pa.Table.from_arrays(columns, schema=schema)
+            table = pa.Table.from_arrays(columns, schema=schema)
+            if task.writer.numbered and len(rows):
+                if reader:
+                    labels = reader.shifter.labels(output.client, rows, reader.values[codes])
+                    codes = np.searchsorted(reader.values, labels)
+                ranks = codes.astype(np.int64) - task.first_class
+                yield table.append_column(ROW, [rows]).append_column(RANK, [ranks])
+            elif not task.writer.numbered:
+                yield table
 
     for output, pieces in zip(task.outputs, _by_slot(task), strict=True):
         draft = sibling(task.scratch / str(output.slot), "partial")
@@ -178,6 +188,9 @@ def gather(task: Gather) -> int:
         except (pa.ArrowNotImplementedError, pa.ArrowInvalid, pa.ArrowTypeError) as error:
             raise FedSkewError(f"This format cannot hold one of the columns' types: {error}") from None
         output.path.parent.mkdir(exist_ok=True)
+        if output.path.is_dir():
+            # A task runs again if its worker is lost.
+            shutil.rmtree(output.path)
         os.replace(draft, output.path)
     return written
 

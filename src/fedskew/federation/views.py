@@ -48,6 +48,7 @@ class Partition(Mapping[int, NDArray[np.int64]]):
     ) -> "Partition":
         """A split made elsewhere. Overlaps and rows out of range are errors; rows not named are left out.
 
+        A client's rows may come in parts, as {"train": rows, "val": rows, "test": rows}.
         `labels` is anything that `partition` takes as data, or None. Keys other than 0 to K - 1 are kept
         as `names`.
 
@@ -110,6 +111,12 @@ class Partition(Mapping[int, NDArray[np.int64]]):
     def sparse_counts(self) -> Any:
         """`counts` as a SciPy sparse array, also past 100 million clients x classes."""
         return self._state.occupied.sparse()
+
+    @cached_property
+    def strata(self) -> Array | None:
+        """Each row's stratum by `over`, or else its subclass by `within`. None if the split used neither."""
+        strata = self._state.strata
+        return None if strata is None else frozen(strata.values[strata.codes])
 
     @property
     def names(self) -> Array:
@@ -233,6 +240,22 @@ class Partition(Mapping[int, NDArray[np.int64]]):
         partition was made from are an error.
         """
         return Federation(self, matched(self._state, x, y))
+
+    def describe(self) -> str:
+        """A paragraph for a paper's methods, with the defaults spelled out, and the references that it cites.
+
+        Returns
+        -------
+        str
+
+        Examples
+        --------
+        >>> "(McMahan et al., 2017)" in fs.partition([0, 1] * 50, fs.Shards(2), clients=5).describe()
+        True
+        """
+        from fedskew.partitions.methods import describe
+
+        return describe(self._state)
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write the whole partition as .npz, or only {client: rows} if the name ends in .json."""

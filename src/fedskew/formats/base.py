@@ -14,8 +14,13 @@ from fedskew.core.text import listed
 from fedskew.core.types import Cells
 from fedskew.core.wording import option
 from fedskew.data.cells import decoded
+from fedskew.data.data import Data
 from fedskew.data.schema import Column, check_class_names
 from fedskew.data.table import Table, check_names
+from fedskew.partitions.state import State
+
+# Columns that an export adds for a writer that asks: a row's number, its class's rank, and its own text.
+ROW, RANK, ORIGINAL = "\0row", "\0rank", "\0original"
 
 
 @dataclass(frozen=True)
@@ -81,13 +86,25 @@ class Content:
 
 @dataclass(frozen=True)
 class Layout:
-    """What a writer needs to know of the records. `columns` are the features that hold arrays."""
+    """What a writer needs to know of the records.
+
+    `columns` are the features that hold arrays, and `shifted` names the columns that a shift may change.
+    `shape` is what images should have, and they are made so if it `converts`. The rest is for a writer's
+    own `prepare` to fill in.
+    """
 
     schema: Any
     label: str | None
     columns: Mapping[str, Column]
     index: Sequence[str]
     source_format: str | None
+    shifted: Sequence[str] = ()
+    shape: tuple[int, ...] | None = None
+    converts: bool = True
+    features: Sequence[Column] = ()
+    black_white: tuple[float, float] | None = None
+    classes: Sequence[str] = ()
+    digits: int = 0
 
     @property
     def x(self) -> str | None:
@@ -128,6 +145,17 @@ def cannot_hold(title: str, name: str, why: str) -> FedSkewError:
     return FedSkewError(f"{title} cannot hold column {name!r}, {why}. Use {option('format', 'parquet')}.")
 
 
+def need_classes(state: State, title: str) -> None:
+    """Fail unless every exported row has one class."""
+    target, rows = state.target, state.owner >= 0
+    if target.kind != "classes":
+        raise FedSkewError(f"{title} needs one class label a row. Name their column with {option('label')}.")
+    if state.public is not None:
+        rows[state.public] = True
+    if target.unlabelled and (target.coded.codes[rows] == 0).any():
+        raise FedSkewError(f"{title} has no place for unlabelled rows. Leave them out with {option('keep')}.")
+
+
 def single_values(cells: Cells, name: str, title: str) -> Cells:
     """Cells of one number, date or text each, without a dictionary. Any others are refused."""
     from fedskew.data.arrow_types import is_bytes, storage, without_dictionaries
@@ -146,18 +174,32 @@ class Writer:
     ----------
     write
         Takes the path, the client's name, its tables and the layout. It must be a module's function.
+        None for a format that holds no rows.
     path
-        The file's place in the export, with {client} and {part}.
+        The file's place in the export, with {part}, and {client} or its bare {number}.
     decodes
         Whether it needs `Layout.columns`, as opposed to storing any Arrow type as it is.
     is_text
         Whether cells are written as text, so that a text table's keep their very spelling.
+    numbered, originals
+        Whether its tables get the columns ROW and RANK; and ORIGINAL, if the source is JSON.
+    as_stored
+        Whether a folder's images reach it as their files, and not as pixels.
+    prepare
+        Refuses a split or data that the format cannot hold, and completes the layout.
+    side_files
+        The names and contents of the files that stand beside the clients'.
     """
 
-    write: Callable[[Path, str, Iterable[Any], Layout], None]
+    write: Callable[[Path, str, Iterable[Any], Layout], None] | None
     path: str
     decodes: bool = True
     is_text: bool = False
+    numbered: bool = False
+    originals: bool = False
+    as_stored: bool = False
+    prepare: Callable[[State, Data, Layout], Layout] | None = None
+    side_files: Callable[[State], Mapping[str, bytes]] | None = None
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,8 @@ import pyarrow as pa
 
 from fedskew.core.errors import FedSkewError
 from fedskew.core.files import reading
-from fedskew.formats.base import Content, Files, Format, stacked
-from fedskew.formats.json_lines import parse_lines
+from fedskew.formats.base import Content, Files, Format
+from fedskew.formats.json_lines import as_records, lines_of, parse_lines, records_table
 from fedskew.formats.parts import Steps
 
 # What Hugging Face's save_to_disk and the like put beside the data.
@@ -21,9 +21,12 @@ def _select(folder: Path, files: list[Steps]) -> list[Steps]:
     return [steps for steps in files if steps[-1] not in _SETTINGS] or files
 
 
-def _table(path: Path, files: Files) -> Any:
-    content = files.text(path)
-    if re.match(rb"\s*\{[^\n]*\}\s*\n\s*\{", content):
+def _is_lines(content: bytes) -> bool:
+    return bool(re.match(rb"\s*\{[^\n]*\}\s*\n\s*\{", content))
+
+
+def _table(path: Path, content: bytes) -> Any:
+    if _is_lines(content):
         return parse_lines(content, path)
     with reading(path, "a JSON array of records, with one type a key"):
         records = json.loads(content)
@@ -32,11 +35,21 @@ def _table(path: Path, files: Files) -> Any:
                 f'{path} is neither an array of records, as in [{{"x": 1, "y": 0}}], nor in '
                 "LEAF's layout, with `users` and `user_data`."
             )
-        return pa.Table.from_struct_array(pa.array(records))
+        try:
+            return pa.Table.from_struct_array(pa.array(records))
+        except (pa.ArrowInvalid, pa.ArrowTypeError):
+            return records_table(records)
+
+
+def _texts(content: bytes) -> Any:
+    if _is_lines(content):
+        return lines_of(content)
+    return pa.array([json.dumps(each, ensure_ascii=False) for each in json.loads(content)], pa.large_string())
 
 
 def _read(files: Files) -> Content:
-    return stacked([_table(path, files) for path in files.paths], "JSON")
+    tables = [_table(path, files.text(path)) for path in files.paths]
+    return as_records(tables, lambda: [_texts(files.text(path)) for path in files.paths], "JSON")
 
 
 FORMAT = Format("json", "JSON records", r"\.json(\.gz)?", 6, _read, select=_select, options=("encoding",))

@@ -25,7 +25,7 @@ def read_manifest(folder: Path) -> dict[str, Any] | None:
     if content["fedskew_export"] != MANIFEST_VERSION:
         raise FedSkewError(f"{folder} was exported by a newer fedskew. Upgrade fedskew.")
     with reading(folder / MANIFEST, "a manifest"):
-        files = list(map(Path, listed_files(content)))
+        files = list(map(Path, [*listed_files(content), *content.get("other_files", ())]))
         if content["format"] not in WRITERS or not all("name" in client for client in content["clients"]):
             raise ValueError("it lacks the format or a client's name")
         if (
@@ -46,22 +46,19 @@ def listed_files(manifest: dict[str, Any]) -> list[str]:
 def build_manifest(state: State, form: str, schema: Schema) -> dict[str, Any]:
     """What an export of this split holds. Paths hold the clients' numbers, never their names."""
     sizes = {part: state.only(part).sizes.tolist() for part in state.parts}
-    clients, digits = [], len(str(state.clients - 1))
+    writer, clients, digits = WRITERS[form], [], len(str(state.clients - 1))
     for k, name in enumerate(state.client_names.tolist()):
-        files = {
-            part: WRITERS[form].path.format(client=f"client_{k:0{digits}d}", part=part) for part in sizes
-        }
+        places = {"client": f"client_{k:0{digits}d}", "number": k}
+        files = {part: writer.path.format(**places, part=part) for part in sizes if writer.write}
         clients.append(
             {"client": k, "name": name, "rows": {part: sizes[part][k] for part in sizes}, "files": files}
         )
     more: dict[str, Any] = {"round": state.round} if state.round else {}
     if state.unseen is not None:
         more["unseen"] = np.flatnonzero(state.unseen).tolist()
-    if state.public is not None:
-        more["public"] = {
-            "rows": len(state.public),
-            "file": WRITERS[form].path.format(client="server", part="public"),
-        }
+    if state.public is not None and writer.write:
+        file = writer.path.format(client="server", number="server", part="public")
+        more["public"] = {"rows": len(state.public), "file": file}
     return {
         "fedskew_export": MANIFEST_VERSION,
         "written_by": f"fedskew {__version__}",

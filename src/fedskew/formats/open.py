@@ -91,9 +91,11 @@ def _chosen(
         files = kept
     by_part, inside = files_by_part(files, form.parts_in_names), ["train"]
     present, chosen = [key for key in by_part if key is not None], [(steps, steps) for steps in files]
+    wanted: list[str] = []
     parts_inside = form.parts_inside if len(present) < 2 else None
     if parts_inside and (found_inside := parts_inside([folder.joinpath(*steps) for steps in files])):
-        inside = wanted_parts(name, found_inside, None if part == BY_PATH else part, notes)
+        inside = wanted = wanted_parts(name, found_inside, None if part == BY_PATH else part, notes)
+        present = list(found_inside)
     elif part != BY_PATH:
         wanted = wanted_parts(name, present, part, notes)
         chosen = [pair for key in wanted for pair in by_part[key]] if present else chosen
@@ -108,6 +110,7 @@ def _chosen(
     # A file's client is the first step of its path.
     clients = [rest[0] if len(rest) > 1 else Path(rest[0].removesuffix(".gz")).stem for rest in found.steps]
     data = _read(form, found, clients)
+    data = replace(data, origin=replace(data.origin, parts=tuple(wanted))) if len(present) > 1 else data
     if data.origin.clients is not None and len(paths) > 1:
         notes.tell(f"Read {len(paths):,} {form.title} files as one table: {named(found.steps)}. {OVERRULE}")
         warn_of_copies(paths, notes)
@@ -118,19 +121,29 @@ def _export(
     folder: Path, manifest: Mapping[str, Any], part: str | None, options: Options, notes: Notes
 ) -> Data:
     """An export's manifest lists its files. All parts count unless one is asked for."""
-    entries = [(side, c["name"], file) for c in manifest["clients"] for side, file in c["files"].items()]
+    if (form := manifest["format"]) in ("pfllib", "flbench"):
+        raise FedSkewError(f"{folder} is an export of pickles, which fedskew never reads. Use its source.")
+    entries = [(side, c, file) for c in manifest["clients"] for side, file in c["files"].items()]
     if part not in (None, "all", BY_PATH):
         wanted = wanted_parts(folder, {side for side, _, _ in entries}, part, notes)
         entries = [entry for entry in entries if entry[0] in wanted]
-    files = Files(
-        [folder / file for _, _, file in entries],
-        [Path(f).parts for _, _, f in entries],
-        [0] * len(entries),
-        ["train"],
-        options,
-        notes,
-    )
-    data = _read(FORMATS[manifest["format"]], files, [client for _, client, _ in entries])
+    names = [client["name"] for _, client, _ in entries]
+    if form == "imagefolder":
+        inside = [list_folder(folder / file) for _, _, file in entries]
+        lengths, steps = list(map(len, inside)), [each for some in inside for each in some]
+        runs = np.repeat(np.arange(len(entries)), lengths).tolist()
+        paths = [folder.joinpath(entries[run][2], *each) for run, each in zip(runs, steps, strict=True)]
+        data = _read(FORMATS["images"], Files(paths, steps, runs, ["train"], options, notes), ())
+        data = replace(data, origin=replace(data.origin, clients=partial(np.repeat, names, lengths)))
+        manifest = {**manifest, "other_columns": ()}
+    else:
+        paths, steps = [folder / file for _, _, file in entries], [Path(file).parts for _, _, file in entries]
+        data = _read(FORMATS[form], Files(paths, steps, [0] * len(entries), ["train"], options, notes), names)
+        lengths = [client.get("rows", {}).get(side, 0) for side, client, _ in entries]
+    if sum(lengths) == data.rows:
+        sides = partial(np.repeat, [side for side, _, _ in entries], lengths)
+        unseen = [c["name"] for c in manifest["clients"] if c.get("client") in manifest.get("unseen", ())]
+        data = replace(data, origin=replace(data.origin, part_of_rows=sides, unseen=unseen))
     data = data if data.known.label else with_label(data, manifest["label"])
     if others := [name for name in manifest.get("other_columns", ()) if data.table.lookup(name)]:
         notes.tell(f"Left out {listed(others)}, as when the data was split. {option('x')} overrules that.")

@@ -4,6 +4,7 @@ import re
 from importlib import import_module
 from pathlib import Path
 
+from fedskew.formats import class_folders, flbench, pfllib
 from fedskew.formats.base import Format
 
 # A file is of the first format whose ending it has, and that claims it.
@@ -26,6 +27,7 @@ FORMATS: dict[str, Format] = {
     form.name: form for form in (import_module(f"fedskew.formats.{name}").FORMAT for name in _MODULES)
 }
 WRITERS = {name: form.writer for name, form in FORMATS.items() if form.writer is not None}
+WRITERS |= {"pfllib": pfllib.WRITER, "flbench": flbench.WRITER, "imagefolder": class_folders.WRITER}
 _ENDINGS = [(re.compile(f"(?:{form.ending})$"), form) for form in FORMATS.values()]
 
 

@@ -1,16 +1,25 @@
 """How far the clients' label mixes and sizes are from even."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from fedskew.core import distances
+from fedskew.core.errors import FedSkewError, warn
 from fedskew.core.occupied import Occupied
 from fedskew.core.streams import stream
 from fedskew.core.text import html_card
 from fedskew.core.types import Array
-from fedskew.federation.views import Federation, Partition, state_of
+from fedskew.core.wording import either, option
+from fedskew.data.adapters.arrays import ArrayTable
+from fedskew.data.data import Data
+from fedskew.federation.binding import Binding
+from fedskew.federation.measurable import Measurable, measurable
+from fedskew.schemes.strata import Strata, StrataLike, as_strata, find_strata
 
 _BASELINE_WORK = 2_000_000
 
@@ -41,12 +50,44 @@ class Scores:
     size_gini: float
     labels_per_client: float
     per_client: Mapping[str, Array] = field(repr=False)
+    _features: "_Features | None" = field(default=None, repr=False, kw_only=True)
+
+    @property
+    def feature_distance(self) -> float | None:
+        """How far each client's features are from everyone's, from 0 to 1. None without features.
+
+        It is the size-weighted mean of the maximum mean discrepancy, over sqrt(2). It is worked out on first
+        use, from a sample of the rows.
+        """
+        return None if self._features is None else self._features.both[not isinstance(self, Measures)]
 
     def _floats(self) -> dict[str, float]:
-        return {f.name: getattr(self, f.name) for f in fields(Scores) if f.repr}
+        floats = {f.name: getattr(self, f.name) for f in fields(Scores) if f.repr}
+        with suppress(FedSkewError):
+            floats |= {} if self.feature_distance is None else {"feature_distance": self.feature_distance}
+        return floats
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({', '.join(f'{k}={v:.3f}' for k, v in self._floats().items())})"
+
+
+class _Features:
+    """A federation's feature distance and its baseline, which cost far more than the other scores."""
+
+    def __init__(self, binding: Callable[[], Binding]) -> None:
+        self._binding = binding
+
+    @cached_property
+    def both(self) -> tuple[float, float]:
+        from fedskew.metrics.features import feature_distances
+
+        return feature_distances(self._binding())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # The data stays behind.
+        with suppress(FedSkewError):
+            return object.__new__, (_Features,), {"both": self.both}
+        return type(None), ()
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -66,28 +107,79 @@ class Measures(Scores):
         return html_card("Skew", ["measure", "this split", "IID baseline"], self._rows(), [])
 
 
-def label_counts(split: Partition | Federation) -> Occupied:
-    """The clients x classes table. A federation's is counted after the label shifts."""
-    state = state_of(split)
-    return state.count(state.shifted_codes()) if isinstance(split, Federation) else state.occupied
+def label_counts(split: Measurable) -> Occupied:
+    """The clients x classes table. With the features, it is counted after the label shifts."""
+    state = split.state
+    return state.occupied if split.binding is None else state.count(state.shifted_codes())
 
 
-def measure(split: Partition | Federation) -> Measures:
-    """Measure label skew and quantity skew. For a federation, the labels count after its shifts.
+def measure(split: Any, *, over: StrataLike | None = None, label: str | None = None) -> Measures:
+    """Measure the skew of the labels or of any other column, of the sizes and of the features.
 
     Small clients look skewed by chance alone, so read every score beside its `baseline`.
+
+    Parameters
+    ----------
+    split
+        A `Partition`, or a `Federation`, whose labels count after its shifts. Or clients x classes counts, as
+        an array, a sparse matrix, a data frame or {client: {label: rows}}. Or a list or dictionary of
+        clients, each its labels, a pair (x, y), a table or a dataset.
+    over : optional
+        What to score in place of the labels: one value a row, such as `part.strata`, or a column, `Bins` or
+        `Clusters` of a federation's data before its shifts.
+    label : str, optional
+        The label column, where the clients are tables.
+
+    Returns
+    -------
+    Measures
+
+    Raises
+    ------
+    FedSkewError
+        If `over` needs data that a partition lacks, or if numbers could be counts as well as labels.
 
     Examples
     --------
     >>> m = fs.measure(fs.partition([0, 1] * 500, fs.ClassesPerClient(1), clients=2))
     >>> m.total_variation, m.labels_per_client, m.baseline.total_variation < 0.05
     (0.5, 1.0, True)
+    >>> fs.measure(np.array([[30, 10], [10, 30]])).total_variation
+    0.25
     """
-    return measure_counts(label_counts(split))
+    given = measurable(split, label)
+    if (
+        given.state.target.kind == "none"
+        and given.binding
+        and over is None
+        and not hasattr(split, "partition")
+    ):
+        warn(f"These clients have no labels to score. Give pairs (x, y), or name a {option('label')} column.")
+    counts = label_counts(given) if over is None else counts_over(given, over)
+    return measure_counts(counts, given.binding)
 
 
-def measure_counts(counts: Occupied) -> Measures:
-    """Measure a clients x classes table."""
+def counts_over(split: Measurable, over: StrataLike) -> Occupied:
+    """The clients x strata table."""
+    state, over = split.state, as_strata(over, "over")
+    own = state.recipe.over if state.recipe and state.strata else None
+    if isinstance(over, str | Strata) and type(own) is type(over) and own == over:
+        strata = state.strata
+    elif isinstance(over, str | Strata) and split.binding is None:
+        raise FedSkewError(
+            f"{option('over', over)} needs the data, which a partition does not hold. "
+            + either("Pass part.bind(table), or the values themselves.", "Name the source too.")
+        )
+    else:
+        by_values = Data(ArrayTable({"owner": state.owner}, named=False))
+        data = split.binding().data if split.binding and isinstance(over, str | Strata) else by_values
+        strata = find_strata(over, data, stream(state.recipe.seed if state.recipe else 0, "over"), "over")
+    assert strata is not None
+    return Occupied.count(state.owner, state.clients, strata.codes, len(strata.values))
+
+
+def measure_counts(counts: Occupied, binding: Callable[[], Binding] | None = None) -> Measures:
+    """Measure a clients x classes table, and the features if something gives them."""
     sizes, totals = counts.sizes, counts.totals
     rng = stream(0, "baseline")
     owner = np.repeat(np.arange(len(sizes), dtype=np.int32), sizes)
@@ -98,7 +190,9 @@ def measure_counts(counts: Occupied) -> Measures:
         rng.shuffle(codes)
         draws.append(_per_client(Occupied.count(owner, len(sizes), codes, len(totals))))
     iid = {name: np.mean([draw[name] for draw in draws], axis=0) for name in draws[0]}
-    return Measures(**vars(_scores(_per_client(counts), sizes)), baseline=_scores(iid, sizes))
+    features = binding and _Features(binding)
+    own, baseline = (replace(_scores(each, sizes), _features=features) for each in (_per_client(counts), iid))
+    return Measures(**vars(own), baseline=baseline)
 
 
 def _per_client(counts: Occupied) -> dict[str, Array]:

@@ -26,13 +26,17 @@ def read_numbers(data: Data, column: Column, rows: Rows) -> Cells:
 
 
 def read_texts(data: Data, column: Column, rows: Rows) -> Array:
-    """Some texts. A list of strings counts as one."""
+    """Some texts. A list of strings counts as one, and so does a chat."""
     import pyarrow as pa
     import pyarrow.compute as pc
 
-    from fedskew.data.arrow_types import is_list, plain_values
+    from fedskew.data.arrow_types import is_list, message_field, one_array, plain_values
 
     cells = plain_values(to_arrow(data.take(rows, [column])[column.name]))
+    if (field := message_field(cells.type)) is not None:
+        ends = np.append(0, np.cumsum(pc.list_value_length(cells).fill_null(0)))
+        texts = one_array(pc.struct_field(pc.list_flatten(cells), field)).fill_null("")
+        cells = pa.LargeListArray.from_arrays(ends.astype(np.int64), texts)
     cells = (
         pc.binary_join(cells.cast(pa.list_(pa.string())), " ")
         if is_list(cells.type)

@@ -8,7 +8,8 @@ from fedskew.core.errors import FedSkewError
 from fedskew.core.types import Array
 
 
-def _channels_last(image: Array) -> Array:
+def channels_last(image: Array) -> Array:
+    """An image as height x width x channels."""
     if image.ndim == 2:
         return image[:, :, None]
     return np.moveaxis(image, 0, 2) if image.shape[0] <= 4 < image.shape[2] else image
@@ -20,7 +21,7 @@ def resized(image: Array, like: Array) -> Array:
         return image
     if {image.ndim, like.ndim} - {2, 3}:
         raise FedSkewError(f"Rows of x have the shapes {like.shape} and {image.shape}. Give them one shape.")
-    own, wanted = _channels_last(image), _channels_last(like)
+    own, wanted = channels_last(image), channels_last(like)
     if own.shape[2] != wanted.shape[2]:
         colours = own[:, :, : 3 if own.shape[2] > 2 else 1]
         grey = colours.mean(axis=2, keepdims=True).astype(own.dtype)

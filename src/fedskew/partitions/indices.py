@@ -12,7 +12,8 @@ from fedskew.core.errors import FedSkewError
 from fedskew.core.files import read_json
 from fedskew.core.limits import MAX_ROWS, check_size
 from fedskew.core.notes import Notes
-from fedskew.core.text import plural
+from fedskew.core.part_names import PARTS, part_called
+from fedskew.core.text import listed, plural
 from fedskew.core.types import Array, Rows
 from fedskew.data.arguments import open_data
 from fedskew.data.columns import flat_column
@@ -34,9 +35,10 @@ def state_from_indices(mapping: Mapping[Any, Any] | Sequence[Any], labels: Any, 
     # JSON turns the keys 0, 1, 10 into text, which would sort as 0, 1, 10, 2.
     counted = all(isinstance(key, str) and re.fullmatch(r"0|[1-9][0-9]{0,17}", key) for key in keys)
     names = encode(flat_column(list(map(int, keys)) if counted else keys, "client names"), "client names")
-    lists = [_rows(key, given[key]) for key in keys]
-    rows = np.concatenate(lists)
-    clients = np.repeat(names.codes.astype(np.int32), [len(part) for part in lists])
+    pieces = [(place, *each) for place, key in enumerate(keys) for each in _by_part(key, given[key]).items()]
+    places, part_names, lists = zip(*pieces, strict=True)
+    rows, lengths = np.concatenate(lists), list(map(len, lists))
+    clients = np.repeat(names.codes[list(places)].astype(np.int32), lengths)
     data = None if labels is None else open_data(labels, label)
     length = _implied_length(rows) if data is None else data.rows
     check_size(length, len(keys))
@@ -49,6 +51,10 @@ def state_from_indices(mapping: Mapping[Any, Any] | Sequence[Any], labels: Any, 
     if (twice := np.bincount(rows) > 1).any():
         first = int(twice.argmax())
         a, b = names.values[clients[rows == first][:2]]
+        if a == b and len(set(part_names)) > 1:
+            raise FedSkewError(
+                f"Client {a} has row {first:,} twice. A row can be in one part only, and once."
+            )
         raise FedSkewError(
             f"{int(twice.sum()):,} rows are given out more than once, so the clients overlap: row {first:,} "
             f"goes to client {a} and to client {b}. Each row can have one client."
@@ -58,9 +64,29 @@ def state_from_indices(mapping: Mapping[Any, Any] | Sequence[Any], labels: Any, 
     target = no_target(length) if data is None else read_target(data, notes)
     numbered = np.array_equal(names.values, np.arange(len(keys)))
     schema = Schema() if data is None else described_by(data)
+    used = {"train", *(name for name, count in zip(part_names, lengths, strict=True) if count)}
+    parts, codes = tuple(name for name in PARTS if name in used), np.zeros(length, np.uint8)
+    codes[rows] = np.repeat([parts.index(name) if name in used else 0 for name in part_names], lengths)
     return State(
-        owner, len(keys), target, names=None if numbered else names.values, schema=schema, notes=tuple(notes)
+        owner,
+        len(keys),
+        target,
+        part=codes if len(parts) > 1 else None,
+        parts=parts,
+        names=None if numbered else names.values,
+        schema=schema,
+        notes=tuple(notes),
     )
+
+
+def _by_part(client: Any, given: Any) -> dict[str, Array]:
+    """One client's rows, which are all training rows unless they come as {part: rows}."""
+    if not isinstance(given, Mapping) or not given:
+        return {"train": _rows(client, given or [] if isinstance(given, Mapping) else given)}
+    found = {name: _rows(client, given[key]) for key in given if (name := part_called(str(key)))}
+    if len(found) < len(given):
+        raise FedSkewError(f"The parts of client {client} must be train, val and test, not {listed(given)}.")
+    return found
 
 
 def _implied_length(rows: Rows) -> int:
@@ -90,6 +116,6 @@ def read_indices(path: Path) -> Any:
     """A plain {client: rows} file."""
     content = read_json(path)
     lists = content.values() if isinstance(content, dict) else content
-    if not isinstance(content, dict | list) or not all(isinstance(rows, list) for rows in lists):
+    if not isinstance(content, dict | list) or not all(isinstance(rows, list | dict) for rows in lists):
         raise FedSkewError(f'{path} is not a split. It should look like {{"0": [4, 7], "1": [0, 2]}}.')
     return content

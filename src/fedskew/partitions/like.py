@@ -39,6 +39,7 @@ def like_state(state: State, other: Any, exact: bool, sparse: bool) -> State:
     scheme = recipe.scheme if recipe and isinstance(recipe.scheme, Scheme) else Scheme()
     groups, strata = scheme._group_column(), None
     ids, over = scheme._id_column(), groups if groups is not None else recipe.over if recipe else None
+    state = state if groups is None else replace(state, strata=state.groups)
     if ids is not None and groups is None and data.table.named and state.names is not None:
         owner, read = _by_ids(state, state.names, data, ids), [ids]
         notes.keep(f"Spread like another split, by the ids in {ids!r}.")
@@ -76,7 +77,8 @@ def like_state(state: State, other: Any, exact: bool, sparse: bool) -> State:
         fingerprints={data.table.find(name): data.fingerprint(data.table.find(name)) for name in read},
         feature_marks={},
         order=data.table.order,
-        strata=strata,
+        strata=strata if groups is None else None,
+        groups=None if groups is None else strata,
         shift_seed=key(state.shift_seed, "like"),
         notes=tuple(notes),
     )

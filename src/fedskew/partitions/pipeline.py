@@ -53,8 +53,13 @@ def run_recipe(data: Data, recipe: Recipe) -> State:
     target, strata = target_and_strata(data, recipe, notes)
     subject = read_subjects(data, recipe)
     pools = set_aside(data, recipe, target, subject, notes)
+    subclasses, rng = None, stream(recipe.seed, "subclasses")
+    if recipe.within is not None:
+        subclasses = find_strata(recipe.within.by, data, rng, "Subclasses", target.coded)
     with _at_least(recipe, notes) as lifted:
-        owner, assignment, scheme = _deal(data, lifted, target, strata, subject, pools.clients, notes)
+        owner, assignment, scheme = _deal(
+            data, lifted, target, strata, subclasses, subject, pools.clients, notes
+        )
     recipe, plan, clients = replace(recipe, scheme=scheme), assignment.plan, assignment.request.clients
     roster = Roster(clients, plan.names, None if assignment.request.groups is None else plan.truth["group"])
     truth = {spelling(type(scheme).__name__): plan.truth, **plan.inner_truth}
@@ -69,8 +74,7 @@ def run_recipe(data: Data, recipe: Recipe) -> State:
     by = (recipe.over, recipe.within.by if recipe.within else None)
     named = (name for name in (*marks, recipe.order) if isinstance(name, str))
     deciding = map(data.table.find, [*scheme._columns(), *(n for b in by for n in strata_columns(b)), *named])
-    if isinstance(groups := scheme._group_column(), str):
-        strata = encode(data.values(groups, "Nested"), "groups")
+    groups = scheme._group_column()
     state = State(
         owner=owner,
         clients=clients,
@@ -88,7 +92,8 @@ def run_recipe(data: Data, recipe: Recipe) -> State:
         if any(isinstance(b, Strata) and b._reads_features() for b in by)
         else {},
         order=data.table.order,
-        strata=strata if isinstance(groups, str) or isinstance(recipe.over, str) else None,
+        strata=strata if recipe.over is not None else subclasses and _with_labels(subclasses, target),
+        groups=encode(data.values(groups, "Nested"), "groups") if isinstance(groups, str) else None,
         shift_seed=key(recipe.seed, "rows"),
         notes=tuple(notes),
     )
@@ -116,6 +121,7 @@ def _deal(
     recipe: Recipe,
     target: Target,
     strata: Coded,
+    subclasses: Coded | None,
     subject: Coded | None,
     pool: Rows | None,
     notes: Notes,
@@ -129,7 +135,7 @@ def _deal(
     if assignment.plan.lifted:
         notes.keep(lift_note(assignment.plan.lifted, recipe))
     warn_of_misses(owner, request, recipe, notes)
-    cells = None if recipe.within is None else _redeal_within(owner, rows, data, recipe, target, request)
+    cells = subclasses and _redeal_within(owner, rows, subclasses, recipe, target, request)
     if subject is not None:
         finer = joint(cells) if cells else None
         owner = regroup(owner, request, Coded(subject.values, subject.codes[rows]), finer, recipe, notes)
@@ -145,16 +151,14 @@ def _skew(request: Request, recipe: Recipe, scheme: Scheme) -> float:
 
 
 def _redeal_within(
-    owner: Owner, rows: Rows | slice, data: Data, recipe: Recipe, target: Target, request: Request
+    owner: Owner, rows: Rows | slice, subclasses: Coded, recipe: Recipe, target: Target, request: Request
 ) -> list[Codes]:
     """Rows move only inside a label and a stratum, so that both tables of counts stay as they are.
 
     Gives each row's cell and subclass, if any moved.
     """
     assert recipe.within is not None
-    subclass = find_strata(
-        recipe.within.by, data, stream(recipe.seed, "subclasses"), "Subclasses", target.coded
-    ).codes[rows]
+    subclass = subclasses.codes[rows]
     groups = [] if request.groups is None else [request.groups.codes]
     cells = encode(joint([*groups, target.coded.codes[rows], request.strata.codes]), "cells")
     if recipe.scheme._places_rows() or not recipe.within._redeal(
@@ -166,6 +170,15 @@ def _redeal_within(
         )
         return []
     return [cells.codes, subclass]
+
+
+def _with_labels(subclasses: Coded, target: Target) -> Coded:
+    """Subclasses under names such as "7/0", since clusters are numbered anew inside each label."""
+    width, labels = len(subclasses.values), target.coded
+    pairs = encode(labels.codes.astype(np.int64) * width + subclasses.codes.astype(np.int64), "subclasses")
+    label, inner = labels.values[pairs.values // width], subclasses.values[pairs.values % width]
+    named = encode(np.strings.add(np.strings.add(label.astype(str), "/"), inner.astype(str)), "subclasses")
+    return Coded(named.values, named.codes[pairs.codes])
 
 
 def _check_on(recipe: Recipe, parts: Sequence[str], notes: Notes) -> None:

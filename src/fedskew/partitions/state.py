@@ -48,8 +48,8 @@ class State:
         A mark of the first rows of some features, if those decided it.
     order
         A mark of the rows' order, if they were a shuffled or filtered view of other data.
-    strata
-        What the scheme spread, if that was a column.
+    strata, groups
+        What `over` gave, or else the subclasses of `within`; and the groups of `Nested`.
     """
 
     owner: Owner
@@ -72,6 +72,7 @@ class State:
     unseen: Mask | None = None
     numbers: Array | None = None
     round: int = 0
+    groups: Coded | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         # What is cached would come back as arrays that can be written to.

@@ -40,6 +40,8 @@ def write_split(state: State, path: Path) -> None:
         "test": state.part == state.parts.index("test") if "test" in state.parts else None,
         "strata": state.strata and state.strata.values,
         "strata_codes": state.strata and state.strata.codes,
+        "groups": state.groups and state.groups.values,
+        "groups_codes": state.groups and state.groups.codes,
         "client_names": state.names,
         "bin_edges": target.edges,
         "public": state.public,
@@ -122,11 +124,13 @@ def _upgrade(arrays: dict[str, Array], meta: dict[str, Any]) -> None:
 def _state(arrays: Mapping[str, Array], meta: Mapping[str, Any]) -> State:
     owner, clients, part = arrays["owner"], meta["clients"], arrays.get("part")
     labels = Coded(arrays["classes"], arrays["label_codes"])
-    strata = Coded(arrays["strata"], arrays["strata_codes"]) if "strata" in arrays else None
+    strata, groups = (
+        Coded(arrays[n], arrays[f"{n}_codes"]) if n in arrays else None for n in ("strata", "groups")
+    )
     check_size(len(owner), clients)
     if owner.dtype.kind != "i" or owner.ndim != 1 or owner.min() < -1 or owner.max() >= clients:
         raise ValueError("it names a client that it does not have")
-    for coded in (labels, strata, None if part is None else Coded(np.array(meta["parts"]), part)):
+    for coded in (labels, strata, groups, None if part is None else Coded(np.array(meta["parts"]), part)):
         if coded and (coded.codes.dtype.kind != "u" or coded.codes.shape != owner.shape):
             raise ValueError("its arrays differ in length or have the wrong types")
         if coded and coded.codes.max() >= len(coded.values):
@@ -162,6 +166,7 @@ def _state(arrays: Mapping[str, Array], meta: Mapping[str, Any]) -> State:
         feature_marks=dict(meta["feature_marks"]),
         order=meta["order"],
         strata=strata,
+        groups=groups,
         shift_seed=meta["shift_seed"],
         notes=tuple(meta["notes"]),
     )

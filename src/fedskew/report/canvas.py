@@ -1,18 +1,23 @@
-"""Figures that need no pyplot and no screen, and text that is never read as mathematics."""
+"""Figures that need no pyplot and no screen, and text from data that is never read as mathematics."""
 
 import io
+import textwrap
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from matplotlib import colormaps
+from matplotlib import colormaps, rc_context
+from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
+from matplotlib.mathtext import MathTextParser
 
+from fedskew.core.checks import check_number
 from fedskew.core.errors import FedSkewError
 from fedskew.core.files import PathLike, atomic
-from fedskew.core.text import listed, short
+from fedskew.core.text import listed, printable, short
 from fedskew.core.types import Array
 
 LEGEND_CLASSES = 20
@@ -21,6 +26,13 @@ LEGEND_CLASSES = 20
 class Picture(Figure):
     """A figure that shows itself in a notebook, whether or not pyplot was ever imported."""
 
+    def savefig(self, fname: Any, *args: Any, **kwargs: Any) -> None:
+        """Save with TrueType fonts, since publishers refuse Matplotlib's usual Type 3."""
+        # PdfPages embeds its fonts later, by the settings of then.
+        fonts = {} if type(fname).__name__ == "PdfPages" else {"pdf.fonttype": 42, "ps.fonttype": 42}
+        with rc_context(fonts):  # type: ignore[arg-type]
+            super().savefig(fname, *args, **kwargs)
+
     def _repr_png_(self) -> bytes:
         return png(self)
 
@@ -28,6 +40,41 @@ class Picture(Figure):
 def new_figure(width: float, height: float) -> Figure:
     """An empty figure, in inches."""
     return Picture(figsize=(width, height), dpi=110, layout="constrained")
+
+
+def axes_for(
+    given: Any, figsize: Any, usual: tuple[float, float], count: int = 1, across: int = 1
+) -> list[Axes]:
+    """The caller's axes, or as many in a new figure of the caller's size or the usual one."""
+    if given is not None:
+        found = list(np.ravel(given))
+        if figsize is not None or len(found) != count or not all(isinstance(a, Axes) for a in found):
+            raise FedSkewError(f"ax must be {count} of Matplotlib's Axes, and figsize is then left out.")
+        return found
+    if figsize is not None and np.shape(figsize) != (2,):
+        raise FedSkewError(f"figsize is a width and a height in inches, such as (6, 3), not {figsize!r}.")
+    figure = new_figure(
+        *(check_number("figsize", side, 0.5, 100) for side in (usual if figsize is None else figsize))
+    )
+    return [figure.add_subplot(-(-count // across), across, place + 1) for place in range(count)]
+
+
+def figure_of(axes: Axes) -> Figure:
+    """The whole figure, also of axes in a subfigure."""
+    return axes.figure.figure
+
+
+def set_title(axes: Axes, title: object, width: int, *, by_caller: bool) -> None:
+    """A title of lines that are `width` long. Only the caller's own may hold mathematics."""
+    lines = list(map(printable, str(title).split("\n")))
+    if by_caller and any(line.count("$") > 1 for line in lines):
+        with suppress(ValueError):
+            for line in lines:
+                MathTextParser("path").parse(line)
+            axes.set_title("\n".join(lines), fontsize=10, parse_math=True)
+            return
+    wrapped = (textwrap.fill(line, width, max_lines=3) for line in lines)
+    axes.set_title("\n".join(wrapped), fontsize=10, parse_math=False, usetex=False)
 
 
 def png(figure: Figure) -> bytes:

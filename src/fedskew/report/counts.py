@@ -8,14 +8,13 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import ListedColormap, Normalize, PowerNorm
-from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from matplotlib.ticker import PercentFormatter
 
 from fedskew.core.occupied import Occupied
 from fedskew.core.text import short
 from fedskew.core.types import Array
-from fedskew.report.canvas import LEGEND_CLASSES, class_colours, label_ticks, spread
+from fedskew.report.canvas import LEGEND_CLASSES, class_colours, figure_of, label_ticks, spread
 
 _NAMED_CLIENTS = 40
 _MOST_CLIENTS = 300
@@ -48,10 +47,8 @@ def arrange(counts: Occupied, clients: Sequence[Any], classes: Sequence[str]) ->
         order = np.lexsort((-most / np.maximum(counts.sizes, 1), commonest % max(len(classes), 1)))
         shown = order[spread(count, _MOST_CLIENTS)]
         caption = f"{f'{len(shown)} of ' * (len(shown) < count)}{count:,} clients, by commonest label"
-    cells, table = (
-        counts.sparse()[shown].tocoo(),
-        np.zeros((len(shown), len(classes[::band])), counts.rows.dtype),
-    )
+    cells = counts.sparse()[shown].tocoo()
+    table = np.zeros((len(shown), len(classes[::band])), counts.rows.dtype)
     np.add.at(table, (cells.row, cells.col // band), cells.data)
     bands = f"; {band:,} neighbouring labels are drawn as one" * (band > 1)
     return ShownCounts(
@@ -90,20 +87,25 @@ def draw_bars(axes: Axes, counts: ShownCounts, colours: Array, shares: bool, tic
     _client_axis(axes, counts, ticks)
 
 
-def draw_key(figure: Figure, classes: Sequence[str], in_bands: bool = False) -> None:
-    """A legend of the classes, or a colour scale if there are many."""
-    colours = class_colours(len(classes))
+def draw_key(
+    panels: Sequence[Axes], classes: Sequence[str], in_bands: bool = False, own_figure: bool = True
+) -> None:
+    """A legend, or a colour scale for many classes. In a caller's figure, it belongs to the last axes."""
+    colours, figure = class_colours(len(classes)), figure_of(panels[0])
     if len(classes) <= LEGEND_CLASSES:
-        handles = [Patch(color=colour) for colour in colours]
-        legend = figure.legend(
-            handles,
+        height = figure.get_figheight() if own_figure else panels[-1].bbox.height / figure.dpi
+        beside: dict[str, Any] = {"loc": "center left", "bbox_to_anchor": (1, 0.5)}
+        legend = (figure if own_figure else panels[-1]).legend(
+            [Patch(color=colour) for colour in colours],
             ["."] * len(classes),
             title="label",
-            loc="outside right center",
             frameon=False,
             fontsize=9,
-            ncols=1 + (len(classes) > 4.8 * figure.get_figheight()),
+            handlelength=2 if figure.get_figwidth() > 7 else 1,
+            columnspacing=0.8,
+            ncols=-(-len(classes) // max(int(5.2 * (height - 0.35)), 3)),
             reverse=True,
+            **({"loc": "outside right center"} if own_figure else beside),
         )
         for text, name in zip(legend.get_texts(), reversed(classes), strict=True):
             text.set(text=short(name, 18), parse_math=False, usetex=False)
@@ -111,7 +113,7 @@ def draw_key(figure: Figure, classes: Sequence[str], in_bands: bool = False) -> 
         scale = ScalarMappable(Normalize(-0.5, len(classes) - 0.5), ListedColormap(colours))
         bar = figure.colorbar(
             scale,
-            ax=figure.axes,
+            ax=list(panels),
             label="label" if in_bands else f"{len(classes):,} labels",
             fraction=0.03,
             pad=0.02,
@@ -119,7 +121,7 @@ def draw_key(figure: Figure, classes: Sequence[str], in_bands: bool = False) -> 
         label_ticks(bar.ax.yaxis, classes, 10, upright=True)
 
 
-def draw_heatmap(figure: Figure, axes: Axes, counts: ShownCounts, shares: bool) -> None:
+def draw_heatmap(axes: Axes, counts: ShownCounts, shares: bool, ticks: int) -> None:
     """Clients across, classes up."""
     table = (_shares(counts.table) if shares else counts.table).T
     norm = PowerNorm(0.5, 0, max(table.max(), 1e-9))
@@ -132,7 +134,7 @@ def draw_heatmap(figure: Figure, axes: Axes, counts: ShownCounts, shares: bool) 
         interpolation="nearest" if len(table) <= 300 else "antialiased",
     )
     label = "share of the client's rows" if shares else "rows"
-    figure.colorbar(
+    axes.figure.colorbar(
         image,
         ax=axes,
         label=label,
@@ -140,10 +142,10 @@ def draw_heatmap(figure: Figure, axes: Axes, counts: ShownCounts, shares: bool) 
         fraction=0.03,
         pad=0.02,
     )
-    if table.shape[0] <= 15 and table.shape[1] <= 20:
+    if table.shape[0] <= 15 and table.shape[1] <= min(ticks, 20):
         for c, k in np.argwhere(table > 0):
             text, dark = f"{table[c, k]:.0%}" if shares else f"{table[c, k]}", table[c, k] > 0.4 * table.max()
             axes.text(k, c, text, ha="center", va="center", fontsize=7, color="white" if dark else "black")
     axes.set_ylabel("label")
     label_ticks(axes.yaxis, counts.classes, 20, upright=True)
-    _client_axis(axes, counts, 25)
+    _client_axis(axes, counts, ticks)

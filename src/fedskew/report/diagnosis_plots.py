@@ -72,5 +72,5 @@ def _labels(details: Details, counts: Counts) -> Figure:
     figure = new_figure(9, 3.6)
     for axes, shares in zip(figure.subplots(1, 2), (False, True), strict=True):
         draw_bars(axes, arranged, class_colours(len(arranged.classes)), shares, ticks=10)
-    draw_key(figure, arranged.classes)
+    draw_key(figure.axes, arranged.classes)
     return figure

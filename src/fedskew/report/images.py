@@ -1,13 +1,14 @@
 """A grid of sample images."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
 
 from fedskew.core.errors import FedSkewError
 from fedskew.core.types import Array
-from fedskew.report.canvas import new_figure
+from fedskew.report.canvas import axes_for, figure_of, set_title
 
 
 def _channels_last(image: Array) -> Array:
@@ -20,15 +21,14 @@ def _channels_last(image: Array) -> Array:
     return image if image.ndim == 2 else image[..., :3] if image.shape[2] >= 3 else image[..., 0]
 
 
-def image_grid(lines: Mapping[str, Sequence[tuple[Array, str]]], title: str) -> Figure:
+def image_grid(lines: Mapping[str, Sequence[tuple[Array, str]]], title: str, ax: Any, figsize: Any) -> Figure:
     """Lines of captioned images. All share one scale of brightness, so that they can be compared."""
     images = [image for line in lines.values() for image, _ in line]
     if not images:
         raise FedSkewError("These clients have no rows to show.")
     low, high = min(float(np.nanmin(i)) for i in images), max(float(np.nanmax(i)) for i in images)
     across = max(map(len, lines.values()))
-    figure = new_figure(0.62 * across + 1.1, 0.78 * len(lines) + 0.4 * bool(title))
-    axes = figure.subplots()
+    (axes,) = axes_for(ax, figsize, (0.62 * across + 1.1, 0.78 * len(lines) + 0.4 * bool(title)))
     for down, line in enumerate(lines.values()):
         for place, (image, caption) in enumerate(line):
             pixels = (_channels_last(image) - np.float64(low)) / ((high - low) or 1)
@@ -41,5 +41,5 @@ def image_grid(lines: Mapping[str, Sequence[tuple[Array, str]]], title: str) -> 
     axes.set_yticks(1.25 * np.arange(len(lines)) + 0.46, list(lines), parse_math=False, fontsize=9)
     axes.tick_params(length=0)
     axes.spines[:].set_visible(False)
-    axes.set_title(title, fontsize=10, parse_math=False)
-    return figure
+    set_title(axes, title, 200, by_caller=True)
+    return figure_of(axes)

@@ -1,0 +1,272 @@
+"""A split in words, for the methods of a paper."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from fedskew.core.distances import by_size, from_global_mix
+from fedskew.core.text import joined, plural
+from fedskew.core.values import Value, typed
+from fedskew.core.version import __version__
+from fedskew.partitions.recipe import Recipe
+from fedskew.partitions.state import State
+from fedskew.schemes.classes_per_client import ClassesPerClient
+from fedskew.schemes.dirichlet import Dirichlet
+from fedskew.schemes.iid import IID
+from fedskew.schemes.label_groups import LabelGroups
+from fedskew.schemes.long_tail import LongTail
+from fedskew.schemes.natural import Natural
+from fedskew.schemes.nested import Nested
+from fedskew.schemes.shards import Shards
+from fedskew.schemes.sizes import DirichletSizes, Equal, LogNormal, PowerLaw
+from fedskew.schemes.sorted import Sorted
+from fedskew.schemes.strata import Bins, Clusters, RarestLabel
+from fedskew.schemes.weights import Weights
+from fedskew.shifts.base import is_known
+from fedskew.shifts.drift import Drift
+from fedskew.shifts.features import Noise, Rescale
+from fedskew.shifts.images import Blur, Color, Rotate
+from fedskew.shifts.labels import LabelNoise, PermuteLabels, SwapLabels
+
+_REFERENCES = {
+    "Acar et al., 2021": "Federated Learning Based on Dynamic Regularization, ICLR",
+    "Cui et al., 2019": "Class-Balanced Loss Based on Effective Number of Samples, CVPR",
+    "Hsu et al., 2019": "Measuring the Effects of Non-Identical Data Distribution for Federated Visual "
+    "Classification, arXiv:1909.06335",
+    "Li et al., 2020": "Federated Optimization in Heterogeneous Networks, MLSys",
+    "Li et al., 2022": "Federated Learning on Non-IID Data Silos: An Experimental Study, ICDE",
+    "McMahan et al., 2017": "Communication-Efficient Learning of Deep Networks from Decentralized "
+    "Data, AISTATS",
+    "Yurochkin et al., 2019": "Bayesian Nonparametric Federated Learning of Neural Networks, ICML",
+}
+_DIRICHLET = {
+    "per-class": "each {unit} was spread over the clients by a draw from Dir({alpha}) (Yurochkin et "
+    "al., 2019)",
+    "capped": "each {unit} in turn was spread by a draw from Dir({alpha}) over the clients that did not yet "
+    "hold an even share of the rows (Li et al., 2022)",
+    "per-client": "each client's mix of {units} was drawn from Dir({alpha}) (Acar et al., 2021)",
+    "prior": "each client's mix of {units} was drawn from Dir({alpha} p), where p is the overall mix (Hsu "
+    "et al., 2019)",
+}
+
+
+def describe(state: State) -> str:
+    """One paragraph, and then the references that it cites."""
+    text = " ".join(sentence[0].upper() + sentence[1:] + "." for sentence in _sentences(state))
+    cited = [f"{who}. {title}." for who, title in _REFERENCES.items() if who in text]
+    return "\n".join([text, *([""] if cited else []), *cited])
+
+
+def _sentences(state: State) -> Iterator[str]:
+    recipe, sizes, target = state.recipe, state.sizes, state.target
+    classes = f" of {plural(len(target.values), 'class')}" * (target.kind == "classes")
+    data = f"{plural(int(sizes.sum()), 'row')}{classes} over {plural(state.clients, 'client')}"
+    if recipe is None:
+        yield f"the federation has {data}"
+    else:
+        yield f"we split {data} with fedskew {__version__} and the seed {recipe.seed}"
+        if "synthetic" in state.truth:
+            yield f"the data is {state.notes[0].partition('. ')[0]} (Li et al., 2020)"
+        yield from _set_aside(state, recipe)
+        yield from _spread(recipe)
+        yield from (note.rstrip(".") for note in state.notes if note.startswith(_RESULT_NOTES))
+        yield from _parts(state, recipe)
+        yield from map(_shift, recipe.shifts)
+    yield f"the clients have {sizes.min():,} to {sizes.max():,} rows, with a median of {np.median(sizes):,g}"
+    if target.kind == "classes":
+        score = by_size(from_global_mix(state.occupied)["hellinger"], sizes)
+        before = " before any shift" * bool(recipe and recipe.shifts)
+        yield (
+            f"the size-weighted mean Hellinger distance of their label mixes from the overall "
+            f"one{before} is {score:.2f}"
+        )
+
+
+# The notes that say how the rows came to differ from what the recipe alone would give.
+_RESULT_NOTES = (
+    "Lifted",
+    "Selected",
+    "Stage",
+    "Spread like",
+    "The sizes could not",
+    "Drew from",
+    "No public",
+)
+
+
+def _column(given: Any) -> str:
+    return f"the column {given!r}" if isinstance(given, str) else "given values"
+
+
+def _set_aside(state: State, recipe: Recipe) -> Iterator[str]:
+    if isinstance(recipe.keep, LongTail):
+        yield (
+            f"the classes were first thinned out exponentially, to a ratio of {recipe.keep.ratio:g} between "
+            "the first and the last (Cui et al., 2019)"
+        )
+    if state.public is not None:
+        yield f"the server got {plural(len(state.public), 'row')} of its own, stratified by label"
+    if state.left_out:
+        yield f"of the data's {len(state.owner):,} rows, {state.left_out:,} are not used"
+
+
+def _strata(over: Any) -> str:
+    match over:
+        case Clusters():
+            return f"{over.n} k-means clusters of the features' first 32 principal components"
+        case Bins():
+            return f"{over.n} quantile bins of {'the target' if over.by is None else _column(over.by)}"
+        case RarestLabel():
+            return "each row's rarest label"
+    return _column(over)
+
+
+def _spread(recipe: Recipe) -> Iterator[str]:
+    if recipe.over is not None:
+        yield f"the rows were sorted into strata by {_strata(recipe.over)}"
+    yield _scheme(recipe.scheme, *(("class", "classes") if recipe.over is None else ("stratum", "strata")))
+    match recipe.sizes:
+        case Equal():
+            yield "the clients' sizes were to be equal"
+        case LogNormal(sigma=sigma):
+            yield f"the clients' sizes were drawn from a log-normal distribution with sigma = {sigma:g}"
+        case DirichletSizes(alpha=alpha):
+            yield f"the clients' shares of the rows were drawn from Dir({alpha:g}) (Li et al., 2022)"
+        case PowerLaw(exponent=exponent):
+            yield f"the clients' sizes follow a power law of their rank, with the exponent {exponent:g}"
+        case tuple():
+            yield f"the clients' sizes were given as {typed(recipe.sizes)}"
+    least = [f"{plural(recipe.min_size, 'row')}"] * (recipe.min_size > 0)
+    if least := least + [plural(recipe.min_train, "training row")] * (recipe.min_train > 0):
+        yield f"every client had to have at least {joined(least)}, and no draw was repeated"
+    if recipe.iid_share:
+        yield f"then {100 * recipe.iid_share:g}% of each client's rows were pooled and dealt again at random"
+    if recipe.within is not None:
+        yield (
+            f"inside each class, a client's mix of subclasses ({_strata(recipe.within.by)}) was drawn from "
+            f"Dir({recipe.within.alpha:g})"
+        )
+
+
+def _scheme(scheme: Value, unit: str, units: str) -> str:
+    match scheme:
+        case Dirichlet():
+            counts = (
+                "each row was drawn from those shares"
+                if scheme.sampled
+                else "the shares were rounded to rows"
+            )
+            return (
+                _DIRICHLET[scheme.variant].format(alpha=f"{scheme.alpha:g}", unit=unit, units=units)
+                + f", and {counts}"
+            )
+        case IID():
+            return (
+                "the rows were dealt at random"
+                + f", with the same mix of {units} for all" * scheme.stratified
+            )
+        case Shards():
+            return (
+                f"the rows were sorted by {unit} and cut into shards, of which each client got "
+                f"{scheme.per_client} at random (McMahan et al., 2017)"
+            )
+        case ClassesPerClient():
+            how = "evenly" if scheme.alpha is None else f"by a draw from Dir({scheme.alpha:g})"
+            return (
+                f"each client got {scheme.k} of the {units}, each shared {how} among its holders (Li "
+                f"et al., 2022)"
+            )
+        case LabelGroups():
+            return (
+                f"the {units} formed groups ({typed(scheme.groups)}), each of which went to its own "
+                f"block of clients"
+            )
+        case Natural():
+            return f"all rows with one id, by {_column(scheme.by)}, went to one client"
+        case Sorted():
+            return (
+                f"the rows were sorted by {_column(scheme.by)}, with a strictness of "
+                f"{scheme.strictness:g}, and cut"
+            )
+        case Weights():
+            return f"each {unit} was shared out by the weights {typed(scheme.matrix)}"
+        case Nested():
+            inner = _scheme(scheme.scheme, unit, units)
+            return (
+                f"each group, by {_column(scheme.by)}, got {plural(scheme.each, 'client')}. Inside a "
+                f"group, {inner}"
+            )
+    return f"the rows were spread by {scheme!r}"
+
+
+def _parts(state: State, recipe: Recipe) -> Iterator[str]:
+    if recipe.subject is not None:
+        yield f"each subject's rows, by {_column(recipe.subject)}, stayed at one client and in one part"
+    if recipe.parts is not None:
+        yield f"the rows' parts were taken from {_column(recipe.parts)}"
+    uses = {"testing": recipe.test, "validation": recipe.val}
+    if held := [f"{100 * share:g}% for {use}" for use, share in uses.items() if share]:
+        how = "stratified by label" if recipe.order is None else f"the latest by {_column(recipe.order)}"
+        yield f"of each client's rows, we held out {joined(held)}, {how}"
+    if state.unseen is not None and state.unseen.any():
+        names = state.client_names[state.unseen].tolist()
+        yield f"we kept {plural(len(names), 'client')} out of training ({joined(names, 10)})"
+
+
+def _levels(levels: Any, chosen: bool) -> str:
+    if np.ndim(levels):
+        each = [f"{level:g}" for level in levels]
+        return each[0] if len(each) == 1 else f"{joined(each, 20)} for the clients in turn"
+    return f"{levels:g}" if chosen else f"from 0 at the first client, rising evenly to {levels:g} at the last"
+
+
+def _shift(shift: Any) -> str:
+    if isinstance(shift, Drift):
+        when = f"from round {shift.start} on"
+        if shift.end not in (None, shift.start):
+            when = (
+                f"for a share of the rows that grows linearly from round {shift.start} to round {shift.end}"
+            )
+        late = f" and {shift.stagger:g} rounds later at each next client" * bool(shift.stagger)
+        return f"{when}{late}, {_shift(shift.shift)}"
+    if not is_known(shift) or type(shift).__module__.partition(".")[0] != "fedskew":
+        return f"the rows were changed by {shift!r}"
+    scope = [
+        f"{words} {joined(given, 10)}"
+        for words, given in (("the clients", shift._scope("clients")), ("the labels", shift.labels))
+        if given is not None
+    ] + [f"the {joined(on)} rows" for on in [shift._scope("on")] if on]
+    return _change(shift, shift._scope("clients") is not None) + f", only for {'; '.join(scope)}" * bool(
+        scope
+    )
+
+
+def _change(shift: Any, chosen: bool) -> str:
+    columns = f" in the columns {joined(shift.columns, 10)}" if getattr(shift, "columns", None) else ""
+    match shift:
+        case Rotate():
+            return f"images were turned anticlockwise (degrees: {_levels(shift.angles, chosen)})"
+        case Blur():
+            return f"images got a Gaussian blur (sigma in pixels: {_levels(shift.sigma, chosen)})"
+        case Color():
+            return (
+                f"each client's images got their own brightness, contrast and tint, by factors within "
+                f"{shift.brightness:g}, {shift.contrast:g} and {shift.tint:g} of 1"
+            )
+        case Noise():
+            return f"the features{columns} got Gaussian noise (sigma: {_levels(shift.sigma, chosen)})"
+        case Rescale():
+            return (
+                f"each client's features{columns} got log-normal gains (sigma: {shift.gain:g}) and normal "
+                f"offsets (sigma: {shift.offset:g})"
+            )
+        case SwapLabels():
+            pairs = "; ".join(f"{a} and {b}" for a, b in shift.pairs)
+            return f"at {100 * shift.share:g}% of the clients, labels were swapped ({pairs})"
+        case PermuteLabels():
+            return f"the clients formed {shift.groups} groups, of which all but one permuted the labels"
+        case LabelNoise():
+            to = "the next class" if shift.to == "next" else "any other class"
+            return f"labels were replaced by {to} (rate: {_levels(shift.rate, chosen)})"
+    return f"the rows were changed by {shift!r}"
