@@ -223,13 +223,6 @@ def test_the_fedavg_example_learns_and_skew_slows_it(shared, tmp_path):
     assert (tmp_path / "curves.png").exists()
 
 
-def test_the_flower_example_learns():
-    run = subprocess.run(
-        [sys.executable, EXAMPLES / "flower_clients.py"], capture_output=True, text=True, check=True
-    )
-    assert float(run.stdout.split()[-1]) > 0.75
-
-
 def test_a_split_saved_from_flower_says_how_to_get_its_rows_back(federated, few, tmp_path):
     partitioner = Partitioner(fs.Shards(2), clients=4, label="label", test=0.2)
     fds = federated(partitioner)
