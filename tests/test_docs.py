@@ -39,6 +39,12 @@ def test_the_worked_example_on_the_heart_table(page, shared, tmp_path, monkeypat
     check_examples(example, tmp_path / "example.md")
 
 
+def test_the_readme_quotes_the_worked_example():
+    (quoted,) = re.findall(r"^```text\n\$ (.*?)^```", PAGES[0].read_text("utf-8"), re.DOTALL | re.MULTILINE)
+    (example,) = WORKED_EXAMPLE.findall((ROOT / "docs" / "diagnosis.md").read_text("utf-8"))
+    assert [line for line in quoted.splitlines() if line not in example] == ["…", "…"]
+
+
 @pytest.mark.parametrize("name", sorted(set(fs.__all__) - {"__version__"}))
 def test_a_public_name_is_documented_and_its_examples_hold(name):
     assert any(re.search(rf"\b{name}\b", page.read_text("utf-8")) for page in PAGES)

@@ -228,7 +228,7 @@ def _shift(shift: Any) -> str:
             when = (
                 f"for a share of the rows that grows linearly from round {shift.start} to round {shift.end}"
             )
-        late = f" and {shift.stagger:g} rounds later at each next client" * bool(shift.stagger)
+        late = f", with client k delayed by {shift.stagger:g} k" * bool(shift.stagger)
         return f"{when}{late}, {_shift(shift.shift)}"
     if not is_known(shift) or type(shift).__module__.partition(".")[0] != "fedskew":
         return f"the rows were changed by {shift!r}"
@@ -237,9 +237,9 @@ def _shift(shift: Any) -> str:
         for words, given in (("the clients", shift._scope("clients")), ("the labels", shift.labels))
         if given is not None
     ] + [f"the {joined(on)} rows" for on in [shift._scope("on")] if on]
-    return _change(shift, shift._scope("clients") is not None) + f", only for {'; '.join(scope)}" * bool(
-        scope
-    )
+    return _change(
+        shift, shift._scope("clients") is not None
+    ) + f", only for {', and for '.join(scope)}" * bool(scope)
 
 
 def _change(shift: Any, chosen: bool) -> str:
