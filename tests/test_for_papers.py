@@ -4,6 +4,7 @@ import io
 import json
 import pickle
 from collections import Counter
+from dataclasses import asdict
 
 import numpy as np
 import pandas as pd
@@ -19,7 +20,7 @@ import fedskew as fs
 
 FORMS = {
     "array": lambda part, x, y: np.array(part.counts),
-    "lists of counts": lambda part, x, y: part.counts.tolist(),
+    "value_counts": lambda part, x, y: [pd.Series(y[rows]).value_counts() for rows in part.values()],
     "sparse": lambda part, x, y: csr_array(part.counts),
     "crosstab": lambda part, x, y: pd.crosstab(part.owner, y),
     "counters": lambda part, x, y: {k: Counter(y[rows].tolist()) for k, rows in part.items()},
@@ -45,13 +46,16 @@ def test_counts_and_lists_of_clients_score_as_their_partition(digits, form):
 @pytest.mark.parametrize(
     ("given", "words"),
     [
-        ({0: range(50), 1: range(50, 90)}, "look like row numbers"),
-        ([[0, 1] * 20, [1, 1] * 20], "labels or its counts"),
-        ([np.array([40, 10]), np.array([10, 40])], "labels or its counts"),
+        ({0: range(50), 1: range(50, 90)}, "its row numbers"),
+        ([[0, 1] * 20, [1, 1] * 20], "labels, its counts"),
+        ([np.array([40, 10]), np.array([10, 40])], "labels, its counts"),
         (np.array([[0.5, 0.5], [0.1, 0.9]]), "Multiply shares"),
         (np.arange(10), "a row for each client"),
         (np.full((2, 2), 4e8), "add up to"),
-        (pd.DataFrame({"site": ["a"], "cat": [3]}), "its index"),
+        (pd.DataFrame({"name": ["a"], "cat": [3]}), "its index"),
+        (pd.DataFrame({"client": [0, 1], "cat": [3, 4]}), "'client' looks like none"),
+        (pd.crosstab([0, 1], [0, 1], margins=True), "'All' looks like none"),
+        ([[0] * 20, [1] * 20], "labels, its counts"),
         ([np.array([0, 1, 1]), np.array(["a", "b"])], "client 0 and client 1"),
     ],
 )
@@ -112,6 +116,7 @@ def test_the_feature_distance_sees_turned_images_and_not_iid_ones(digits):
     assert plain.feature_distance == pytest.approx(plain.baseline.feature_distance, rel=0.2)
     assert turned.feature_distance > 5 * turned.baseline.feature_distance
     assert "feature_distance" in repr(turned)
+    assert not any(name.startswith("_") for name in (*vars(turned), *asdict(turned)))
     assert pickle.loads(pickle.dumps(turned)).baseline.feature_distance == turned.baseline.feature_distance
 
 
@@ -149,6 +154,16 @@ def test_the_description_spells_out_defaults_and_cites(shell):
     )
     assert all(words in paragraph for words in wanted)
     assert [line.split()[0] for line in references.splitlines()] == ["Cui", "Yurochkin"]
+
+
+def test_only_a_whole_split_is_described(tmp_path):
+    y = np.arange(500) % 5
+    part = fs.partition(y, clients=4, test=0.2, keep=y < 2)
+    assert "200 rows of 2 classes" in part.at(3).describe()
+    part.stages(2)[0].save(tmp_path / "stage.npz")
+    for view in (part.train, part.select([1]), part.like(y[y < 2]), fs.load(tmp_path / "stage.npz")):
+        with pytest.raises(fs.FedSkewError, match="whole split"):
+            view.describe()
 
 
 def test_plots_draw_into_the_callers_axes_or_size(digits):

@@ -82,6 +82,15 @@ def test_photos_of_any_size_go_to_pfllib_and_are_shown(photos, shell):
     assert "never reads" in shell.error("diagnose", "out")
 
 
+def test_images_of_mixed_depths_each_keep_their_white(tmp_path):
+    for row, white in enumerate([np.uint16(65535), np.uint8(255)] * 10):
+        (folder := tmp_path / "in" / "ab"[row % 2]).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(np.full((9, 9), white)).save(folder / f"{row}.png")
+    data = fs.read(tmp_path / "in")
+    fs.export(fs.partition(data, clients=1, test=0.5), data, tmp_path / "out", "pfllib", shape=(1, 28, 28))
+    np.testing.assert_allclose(pfllib(tmp_path / "out", "train", 0)[0], 1, atol=1e-4)
+
+
 def test_a_table_of_numbers_goes_to_pfllib_as_it_is(table, shell):
     table.to_csv("t.csv", index=False)
     shell("split", "t.csv", "--label", "y", "--clients", 2, "--test", 0.2, "-o", "split.npz")
@@ -157,6 +166,9 @@ def test_an_image_folder_keeps_its_files_and_reads_back(photos, shell):
     assert (shown["counts"], shown["test_sizes"]) == (fed.partition.counts.tolist(), [6, 6, 6])
     assert shown["unseen"] == [2]
     shell(*words)
+    (added := Path("out/client_0/test/cat/2024.jpg")).write_bytes(files[0].read_bytes())
+    assert "more images" in shell.error(*words)
+    added.unlink()
     Path("out/client_0/test/cat/notes.txt").write_text("mine")
     assert "would be lost" in shell.error(*words)
 
@@ -210,6 +222,13 @@ def test_a_table_becomes_strict_json_lines(table, tmp_path):
     text = (tmp_path / "out/client_0/train.jsonl").read_text()
     back = pd.DataFrame(json.loads(line, parse_constant=pytest.fail) for line in text.splitlines())
     pd.testing.assert_frame_equal(back, table.assign(day="2024-02-01T00:00:00"), check_dtype=False)
+    assert len(fs.read(tmp_path / "out")) == 300
+
+
+def test_json_lines_with_an_empty_part_read_back(table, tmp_path):
+    with pytest.warns(fs.FedSkewWarning, match="test part is empty"):
+        part = fs.partition(table, sizes=[1, 299], label="y", test=0.2)
+    fs.export(part, table, tmp_path / "out", "jsonl")
     assert len(fs.read(tmp_path / "out")) == 300
 
 

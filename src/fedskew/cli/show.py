@@ -73,8 +73,8 @@ def show(
         from fedskew.report.canvas import image_format
 
         image_format(check_target(plot, force))
-    if as_json and describe:
-        raise FedSkewError("Give only one of --json and --describe.")
+    if describe and (as_json or over):
+        raise FedSkewError("--describe goes with neither --json nor --over.")
     part, data = _open(split, source, flags)
     part = viewed(part, select, number)
     if describe:

@@ -64,6 +64,12 @@ class Occupied:
         kept, shape = self.column >= first, (self.shape[0], self.shape[1] - first)
         return Occupied(self.line[kept], self.column[kept] - first, self.rows[kept], shape) if first else self
 
+    def pairs(self) -> list[list[list[int]]]:
+        """Each line's cells, as [column, rows]."""
+        return [
+            each.tolist() for each in np.split(np.column_stack([self.column, self.rows]), self.starts[1:-1])
+        ]
+
     def sparse(self) -> Any:
         """The table as a SciPy array of compressed rows."""
         from scipy.sparse import csr_array

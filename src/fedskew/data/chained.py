@@ -24,11 +24,12 @@ def chained(sets: Sequence[Data], names: Sequence[Any] | Array, who: str, lead: 
     """The features of the `lead` set, by default the largest, and the labels if all sets have them."""
     lead = int(np.argmax([data.rows for data in sets])) if lead is None else lead
     first, sets = sets[lead], list(sets)
-    features, columns = first.features(who), []
+    features, columns, lacking = first.features(who), [], set[str]()
     for place, (name, data) in enumerate(zip(names, sets, strict=True)):
         by_name = first.table.named and data.table.named
         try:
             if by_name and place != lead:
+                lacking.update(each for each in data.table.names if not first.table.lookup(each))
                 sets[place] = data = with_features(data, [column.name for column in features])
             columns.append(data.features(who))
         except FedSkewError as error:
@@ -39,6 +40,10 @@ def chained(sets: Sequence[Data], names: Sequence[Any] | Array, who: str, lead: 
     said = first.known.by_name
     known = Schema(tuple(Column(c.name, "feature", said.get(c.name, Column("")).kind) for c in features))
     data = Data(table, known, Notes(note for each in sets for note in each.notes))
+    if lacking := lacking - {str(each.known.label) for each in sets}:
+        data.notes.tell(
+            f"Left out {listed(sorted(lacking))}, since {_called(names[lead])} has no such column."
+        )
     if first.label is None or any(each.label is None for each in sets):
         return data
     joined = Joined(table, ArrayTable({"label": joined_labels(sets, names)}, label="label", named=False))

@@ -151,19 +151,16 @@ def name_or_values(by: Any, who: str) -> str | Array:
     return by if isinstance(by, str) else own_copy(by, f"values for {who}")
 
 
-def has_gaps(column: Cells) -> bool:
-    """Whether any value is missing."""
+def gaps_in(column: Cells) -> Array:
+    """Which values are missing."""
     import pyarrow.compute as pc
 
-    return bool(pc.any(pc.is_null(to_arrow(column), nan_is_null=True)).as_py())
+    return np.asarray(pc.is_null(to_arrow(column), nan_is_null=True))
 
 
 def encode_with_gaps(column: Cells) -> Coded:
     """`encode` for a column in which values may be missing. Those rank last."""
-    import pyarrow.compute as pc
-
-    cells = to_arrow(column)
-    gaps = np.asarray(pc.is_null(cells, nan_is_null=True))
+    cells, gaps = to_arrow(column), gaps_in(column)
     if not gaps.any():
         return encode(column, "values")
     codes = np.full(len(gaps), len(gaps))

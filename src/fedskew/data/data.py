@@ -20,7 +20,7 @@ from fedskew.data.columns import (
     as_numpy,
     encode_with_gaps,
     flat_column,
-    has_gaps,
+    gaps_in,
     values_in,
 )
 from fedskew.data.infer import settle
@@ -125,10 +125,10 @@ class Data:
 
             if is_text(cells.type) and (remark := lookalikes(cells.unique(), name)):
                 self.notes.warn(remark)
-        if self.kept is not None and name != self.known.label and has_gaps(cells):
-            # Kept rows stand in for the others.
+        if self.kept is not None and name != self.known.label and (out := gaps_in(cells) & ~self.kept).any():
+            # Kept rows stand in for the gaps.
             rows = np.arange(self.rows)
-            rows[~self.kept] = np.resize(rows[self.kept], int((~self.kept).sum()))
+            rows[out] = np.resize(rows[self.kept], int(out.sum()))
             cells = to_arrow(cells).take(rows)
         return as_column(cells, f"values of column {name!r}")
 

@@ -78,7 +78,12 @@ def export(
     check_folder(target, overwrite)
     if shape is not None:
         shape = tuple(check_whole("shape", side) for side in as_list(shape))
-        if form != "pfllib" or len(shape) != 3 or shape[0] not in (1, 3) or max(shape) > _LONGEST_SIDE:
+        if (
+            not WRITERS[form].converts
+            or len(shape) != 3
+            or shape[0] not in (1, 3)
+            or max(shape) > _LONGEST_SIDE
+        ):
             raise FedSkewError(
                 f"{option('shape')} is for the format pfllib. It is 1 or 3 channels, a height and a width of "
                 f"up to {_LONGEST_SIDE:,}, such as 3,32,32."

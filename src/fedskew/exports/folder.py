@@ -4,6 +4,7 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 from fedskew.core.errors import FedSkewError
 from fedskew.core.files import sibling
@@ -30,12 +31,22 @@ def check_folder(folder: Path, overwrite: bool, name: Path | None = None) -> Non
             f"{name or folder} already exists. Choose another name, or replace the export with {force()}."
         )
     ours = {MANIFEST, ".DS_Store", *listed_files(manifest), *manifest.get("other_files", ())}
+    _check_no_images_added(folder, manifest, name or folder)
     found = (path.relative_to(folder).as_posix() for path in folder.rglob("*") if not path.is_dir())
     if other := next((name for name in found if name not in ours and not _is_our_image(name, ours)), None):
         raise FedSkewError(
             f"{name or folder} holds {other}, which is not part of the export and would be lost. Move it "
             "away first."
         )
+
+
+def _check_no_images_added(folder: Path, manifest: dict[str, Any], name: Path) -> None:
+    rows = [count for client in manifest["clients"] for count in client.get("rows", {}).values()]
+    for part, most in zip(
+        listed_files(manifest), [*rows, manifest.get("public", {}).get("rows")], strict=False
+    ):
+        if sum(bool(OWN_FILE.fullmatch(path.name)) for path in (folder / part).glob("*/*")) > (most or 0):
+            raise FedSkewError(f"{name} has more images in {part} than were exported, which would be lost.")
 
 
 def _is_our_image(name: str, listed: set[str]) -> bool:

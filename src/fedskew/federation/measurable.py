@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fedskew.core.errors import FedSkewError
+from fedskew.core.errors import FedSkewError, warn
 from fedskew.core.notes import Notes
 from fedskew.data.arguments import open_data
 from fedskew.data.chained import chained, joined_labels
@@ -27,19 +27,26 @@ class Measurable(NamedTuple):
 
 def measurable(given: Any, label: str | None = None) -> Measurable:
     """Sort out what a user has passed. `label` names the label column of clients that are tables."""
+    if label is not None and not holds_clients(given):
+        raise FedSkewError(
+            "label names a column of clients that come as a list of tables. For one table, measure "
+            "fs.partition(table, fs.Natural(column), label=label). For a split, over= scores another column."
+        )
     if isinstance(given, Federation):
         return Measurable(state_of(given), lambda: binding_of(given))
     if isinstance(given, Partition):
         return Measurable(state_of(given))
     if not isinstance(given, Mapping | list | tuple):
         return Measurable(state_from_counts(given))
-    entries = by_client(given)
+    # What pandas' value_counts gives has that name.
+    entries = {k: dict(e) if getattr(e, "name", "") == "count" else e for k, e in by_client(given).items()}
     if all(isinstance(each, Mapping) and all(map(np.isscalar, each.values())) for each in entries.values()):
         return Measurable(state_from_counts(entries))
-    if not (whole := holds_clients(entries)) and _are_counts(given, list(entries.values())):
-        return Measurable(state_from_counts(given))
+    if not (whole := holds_clients(entries)):
+        _check_labels(list(entries.values()))
     sets, clients = open_clients(entries, label)
     if all(data.label is None for data in sets):
+        warn("These clients have no labels. Give each as a pair (x, y), or name their column in measure.")
         target = no_target(len(clients.codes))
     else:
         target = read_target(open_data(joined_labels(sets, clients.values)), Notes())
@@ -50,25 +57,20 @@ def measurable(given: Any, label: str | None = None) -> Measurable:
     return Measurable(state, cache(lambda: Binding(state, chained(sets, clients.values, "measure"))))
 
 
-def _are_counts(given: Any, entries: list[Any]) -> bool:
-    """Lists of whole numbers may be counts, labels or row numbers. A doubtful case is refused."""
+def _check_labels(entries: list[Any]) -> None:
+    """Refuse whole numbers that could as well be each client's counts or row numbers."""
     if any(np.isscalar(each) for each in entries):
         raise FedSkewError("Pass a partition, a table of counts, or a list with an entry for each client.")
     arrays = [np.asarray(list(each) if isinstance(each, set) else each) for each in entries]
     if any(a.ndim != 1 or a.dtype.kind not in "iuf" or (a % 1 != 0).any() or (a < 0).any() for a in arrays):
-        return False
+        return
     every, length = np.concatenate(arrays), len(arrays[0])
-    distinct, alike = len(np.unique(every)), all(len(a) == length for a in arrays)
-    if distinct == len(every) > 20 or isinstance(entries[0], set):
+    # Labels seldom pass a client's number of rows, and counts mostly pass the number of classes.
+    plain, alike = isinstance(entries[0], list | tuple), all(len(a) == length for a in arrays)
+    rows = len(np.unique(every)) == len(every) > 20 or isinstance(entries[0], set)
+    if rows or (alike and (plain or every.max(initial=0) >= length)):
         raise FedSkewError(
-            "No number comes twice, so these look like row numbers. Pass fs.Partition.from_indices(rows, "
-            "labels), or a table of counts as one NumPy array."
+            "These numbers may be each client's labels, its counts or its row numbers. Pass counts as one "
+            "NumPy array of clients x classes, labels as [collections.Counter(labels), ...], and row numbers "
+            "as fs.Partition.from_indices(rows, labels)."
         )
-    as_table = alike and not isinstance(given, Mapping) and all(isinstance(e, list | tuple) for e in entries)
-    # Labels repeat inside a client, and counts pass the number of classes.
-    if alike and (4 * distinct <= length and length > 20 if as_table else every.max() >= length):
-        raise FedSkewError(
-            "These may be each client's labels or its counts. Pass counts as one NumPy array of clients x "
-            "classes, and labels as {client: collections.Counter(labels)}."
-        )
-    return as_table

@@ -115,7 +115,11 @@ class Partition(Mapping[int, NDArray[np.int64]]):
     @cached_property
     def strata(self) -> Array | None:
         """Each row's stratum by `over`, or else its subclass by `within`. None if the split used neither."""
-        strata = self._state.strata
+        strata, recipe = self._state.strata, self.recipe
+        if strata is None and recipe and (recipe.over is not None or recipe.within):
+            raise FedSkewError(
+                "This split was saved without its strata, or made by like. Run its recipe again."
+            )
         return None if strata is None else frozen(strata.values[strata.codes])
 
     @property

@@ -89,8 +89,7 @@ class Layout:
     """What a writer needs to know of the records.
 
     `columns` are the features that hold arrays, and `shifted` names the columns that a shift may change.
-    `shape` is what images should have, and they are made so if it `converts`. The rest is for a writer's
-    own `prepare` to fill in.
+    `shape` is what the user wants images converted to. `own` is what the writer's `prepare` has found out.
     """
 
     schema: Any
@@ -100,11 +99,7 @@ class Layout:
     source_format: str | None
     shifted: Sequence[str] = ()
     shape: tuple[int, ...] | None = None
-    converts: bool = True
-    features: Sequence[Column] = ()
-    black_white: tuple[float, float] | None = None
-    classes: Sequence[str] = ()
-    digits: int = 0
+    own: Any = None
 
     @property
     def x(self) -> str | None:
@@ -187,6 +182,10 @@ class Writer:
         Whether a folder's images reach it as their files, and not as pixels.
     prepare
         Refuses a split or data that the format cannot hold, and completes the layout.
+    read_as
+        The format as which an export is read back, if not its own. Empty if it is never read.
+    converts
+        Whether it heeds `Layout.shape`.
     side_files
         The names and contents of the files that stand beside the clients'.
     """
@@ -198,6 +197,8 @@ class Writer:
     numbered: bool = False
     originals: bool = False
     as_stored: bool = False
+    read_as: str | None = None
+    converts: bool = False
     prepare: Callable[[State, Data, Layout], Layout] | None = None
     side_files: Callable[[State], Mapping[str, bytes]] | None = None
 

@@ -41,7 +41,7 @@ def _prepare(state: State, data: Data, layout: Layout) -> Layout:
         raise FedSkewError(f"{_TITLE} needs one column of images, and this data has {len(images)}.")
     if others := [name for name in layout.schema.names if name not in (images[0].name, layout.label)]:
         data.notes.tell(f"{_TITLE} has no place for {listed(others)}. A file's name is its row's number.")
-    return replace(layout, features=images, classes=_folder_names(state), digits=len(str(data.rows - 1)))
+    return replace(layout, own=(images[0], _folder_names(state), len(str(data.rows - 1))))
 
 
 def _folder_names(state: State) -> list[str]:
@@ -69,8 +69,8 @@ def _png(image: Array, name: str) -> bytes:
 
 
 def _write(path: Path, client: str, tables: Iterable[Any], layout: Layout) -> None:
-    (column,) = layout.features
-    for name in layout.classes:
+    column, folders, digits = layout.own
+    for name in folders:
         (path / name).mkdir(parents=True)
     for table in tables:
         cells = table[column.name]
@@ -87,7 +87,7 @@ def _write(path: Path, client: str, tables: Iterable[Any], layout: Layout) -> No
                 ending = _ENDINGS.get(open_image(content).format or "")
             if ending is None:
                 content, ending = _png(decoded(cells[place : place + 1], column)[0], column.name), "png"
-            (path / layout.classes[rank] / f"{row:0{layout.digits}d}.{ending}").write_bytes(content)
+            (path / folders[rank] / f"{row:0{digits}d}.{ending}").write_bytes(content)
 
 
-WRITER = Writer(_write, "{client}/{part}", numbered=True, as_stored=True, prepare=_prepare)
+WRITER = Writer(_write, "{client}/{part}", numbered=True, as_stored=True, read_as="images", prepare=_prepare)

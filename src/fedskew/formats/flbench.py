@@ -22,6 +22,15 @@ def _prepare(state: State, data: Data, layout: Layout) -> Layout:
             f"without them, or use {option('format', 'pfllib')}."
         )
     need_classes(state, "FL-bench")
+    if data.table.order is not None:
+        raise FedSkewError(
+            "This dataset has been shuffled or filtered, so FL-bench would find other rows under these "
+            f"numbers. Split it in its own order, and filter with {option('keep')}."
+        )
+    if state.unseen is not None and state.unseen.all():
+        raise FedSkewError(
+            "All these clients are unseen, so FL-bench would train on none. Export the whole split."
+        )
     if data.origin.parts not in ((), ("train",), ("train", "test")):
         raise FedSkewError(
             "FL-bench's row numbers address its training set followed by its test set, and this source "
@@ -64,9 +73,11 @@ def _files(state: State) -> dict[str, bytes]:
         "super_class": False,
         "monitor_window_name_suffix": f"fedskew-{state.clients}clients",
     }
-    cells = state.occupied
-    pairs = np.split(np.column_stack([cells.column, cells.rows]), cells.starts[1:-1])
-    stats = {k: {"x": int(each[:, 1].sum()), "y": dict(each.tolist())} for k, each in enumerate(pairs)}
+    labels = state.target.values.tolist()
+    stats = {
+        k: {"x": sum(rows for _, rows in pairs), "y": {str(labels[c]): rows for c, rows in pairs}}
+        for k, pairs in enumerate(state.occupied.pairs())
+    }
     return {
         "partition.pkl": pickle.dumps(partition, protocol=4),
         "args.json": json.dumps(args, indent=1).encode(),
@@ -74,4 +85,4 @@ def _files(state: State) -> dict[str, bytes]:
     }
 
 
-WRITER = Writer(None, "", decodes=False, as_stored=True, prepare=_prepare, side_files=_files)
+WRITER = Writer(None, "", decodes=False, as_stored=True, read_as="", prepare=_prepare, side_files=_files)

@@ -18,11 +18,21 @@ def read_label_counts(path: Path) -> tuple[dict[int, dict[Any, int]], str] | Non
         content = read_json(file)
         with reading(file, "the label counts of PFLlib or FL-bench"):
             if COUNTS_KEY in content:
-                return dict(enumerate(map(dict, content[COUNTS_KEY]))), "PFLlib"
+                return dict(enumerate(map(dict, content[COUNTS_KEY]))), f"PFLlib's {file.name}"
+            _check_same_split(file, sum(map(str.isdecimal, content)))
             return {
                 int(key): _of_client(each, file) for key, each in content.items() if key.isdecimal()
-            }, "FL-bench"
+            }, f"FL-bench's {file.name}"
     return None
+
+
+def _check_same_split(stats: Path, clients: int) -> None:
+    """Someone may have copied another split's partition.pkl and args.json here."""
+    args = stats.with_name("args.json")
+    if args.is_file() and (said := read_json(args).get("client_num", clients)) != clients:
+        raise FedSkewError(
+            f"{stats} has {clients:,} clients, and {args} {said}. They are of different splits."
+        )
 
 
 def _mentions_counts(file: Path) -> bool:

@@ -27,7 +27,7 @@ from fedskew.formats.downloads import REMOTES, fetch
 from fedskew.formats.listing import OVERRULE, choose_format, known_formats, list_folder, named, warn_of_copies
 from fedskew.formats.manifest import read_manifest
 from fedskew.formats.parts import BY_PATH, Steps, files_by_part, split_off_part, wanted_parts
-from fedskew.formats.registry import FORMATS, format_of
+from fedskew.formats.registry import FORMATS, WRITERS, format_of
 
 
 def open_source(source: PathLike, options: Options, part: str | None = None) -> Data:
@@ -121,14 +121,15 @@ def _export(
     folder: Path, manifest: Mapping[str, Any], part: str | None, options: Options, notes: Notes
 ) -> Data:
     """An export's manifest lists its files. All parts count unless one is asked for."""
-    if (form := manifest["format"]) in ("pfllib", "flbench"):
+    if (form := WRITERS[manifest["format"]].read_as) == "":
         raise FedSkewError(f"{folder} is an export of pickles, which fedskew never reads. Use its source.")
     entries = [(side, c, file) for c in manifest["clients"] for side, file in c["files"].items()]
     if part not in (None, "all", BY_PATH):
         wanted = wanted_parts(folder, {side for side, _, _ in entries}, part, notes)
         entries = [entry for entry in entries if entry[0] in wanted]
+    entries = [entry for entry in entries if entry[1].get("rows", {}).get(entry[0]) != 0] or entries
     names = [client["name"] for _, client, _ in entries]
-    if form == "imagefolder":
+    if form == "images":
         inside = [list_folder(folder / file) for _, _, file in entries]
         lengths, steps = list(map(len, inside)), [each for some in inside for each in some]
         runs = np.repeat(np.arange(len(entries)), lengths).tolist()
@@ -138,7 +139,11 @@ def _export(
         manifest = {**manifest, "other_columns": ()}
     else:
         paths, steps = [folder / file for _, _, file in entries], [Path(file).parts for _, _, file in entries]
-        data = _read(FORMATS[form], Files(paths, steps, [0] * len(entries), ["train"], options, notes), names)
+        data = _read(
+            FORMATS[form or manifest["format"]],
+            Files(paths, steps, [0] * len(entries), ["train"], options, notes),
+            names,
+        )
         lengths = [client.get("rows", {}).get(side, 0) for side, client, _ in entries]
     if sum(lengths) == data.rows:
         sides = partial(np.repeat, [side for side, _, _ in entries], lengths)

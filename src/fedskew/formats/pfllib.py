@@ -4,7 +4,7 @@ import json
 import pickle
 import zipfile
 from collections.abc import Iterable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -29,7 +29,18 @@ CONFIG, COUNTS_KEY = "config.json", "Size of samples for labels in clients"
 # PFLlib picks its CNN by a word in the data set's name, and drops a last batch that is not full.
 _NAME_FOR = {(1, 28, 28): "'MNIST'", (3, 32, 32): "'Cifar10'", (3, 64, 64): "none of the names that it knows"}
 _BATCH = 10
+_WHITE = {np.dtype(np.uint8): 255, np.dtype(np.uint16): 65535}
 _IMAGES_AT_ONCE = 256
+
+
+@dataclass(frozen=True)
+class _Images:
+    """A column of images, and the values that become -1 and 1, unless an image's type says so."""
+
+    column: Column
+    shape: tuple[int, ...]
+    low: float
+    high: float
 
 
 def _prepare(state: State, data: Data, layout: Layout) -> Layout:
@@ -53,11 +64,12 @@ def _prepare(state: State, data: Data, layout: Layout) -> Layout:
             + either("part.select(part.seen).", "--select seen.")
         )
     features, run = data.features("PFLlib"), f"-nc {state.clients} -ncl {len(state.target.values)}"
+    own: _Images | tuple[Column, ...] = features
     if len(features) == 1 and features[0].kind == "image":
-        layout = _for_images(data, features[0], layout)
-        shape = " x ".join(map(str, layout.shape or ()))
-        if layout.shape in _NAME_FOR:
-            run += f", and with {_NAME_FOR[layout.shape]} in the folder's name"
+        own = _images(data, features[0], layout.shape)
+        shape = " x ".join(map(str, own.shape))
+        if own.shape in _NAME_FOR:
+            run += f", and with {_NAME_FOR[own.shape]} in the folder's name"
         else:
             data.notes.warn(
                 f"PFLlib's CNN takes images of 1 x 28 x 28, 3 x 32 x 32 or 3 x 64 x 64, and these are "
@@ -71,19 +83,16 @@ def _prepare(state: State, data: Data, layout: Layout) -> Layout:
             f"leave them out with {option('ignore')}."
         )
     data.notes.tell(f"Run PFLlib with {run}.")
-    return replace(layout, features=features)
+    return replace(layout, own=own)
 
 
-def _for_images(data: Data, column: Column, layout: Layout) -> Layout:
-    """The layout with the images' shape, and the values that become -1 and 1."""
-
+def _images(data: Data, column: Column, shape: tuple[int, ...] | None) -> _Images:
     def images(rows: slice) -> Array:
         return np.asarray(decoded(data.take(np.arange(rows.start, rows.stop), [column])[column.name], column))
 
     first = images(slice(0, 1))[0]
-    if first.dtype in (np.uint8, np.uint16):
-        low, high = 0.0, float(np.iinfo(first.dtype).max)
-    else:
+    low, high = 0.0, 255.0
+    if first.dtype not in _WHITE:
         batches = map(images, chunks(data.rows, _IMAGES_AT_ONCE))
         flat = (np.concatenate([image.ravel() for image in batch]) for batch in batches)
         ends = np.array([(values.min(), values.max()) for values in flat], float)
@@ -92,35 +101,35 @@ def _for_images(data: Data, column: Column, layout: Layout) -> Layout:
         low, high = next((pair for pair in usual if pair[0] <= low and high <= pair[1]), (low, high))
         data.notes.tell(f"Scaled the images' values from {low:g} to {high:g} into -1 to 1.")
     height, width, channels = channels_last(first).shape
-    own = {"shape": (channels, height, width), "converts": False} if layout.shape is None else {}
-    return replace(layout, black_white=(low, high if high > low else low + 1), **own)  # type: ignore[arg-type]
+    return _Images(column, shape or (channels, height, width), low, high if high > low else low + 1)
 
 
-def _pixels(images: Array, layout: Layout) -> Array:
-    """A batch, channels first, from -1 to 1."""
-    assert layout.shape is not None
-    assert layout.black_white is not None
-    (low, high), (channels, height, width) = layout.black_white, layout.shape
-
-    def fitted(image: Array) -> Array:
-        image = channels_last(image)
-        if image.shape != (height, width, channels) and not layout.converts:
+def _pixels(image: Array, images: _Images, converts: bool) -> Array:
+    """An image, channels first, from -1 to 1."""
+    (channels, height, width), image = images.shape, channels_last(image)
+    low, high = (0, _WHITE[image.dtype]) if image.dtype in _WHITE else (images.low, images.high)
+    if image.shape != (height, width, channels):
+        if not converts:
             raise FedSkewError(
                 "PFLlib needs images of one size, and these differ. To convert them, give "
                 + either("shape=(3, 32, 32).", "--shape 3,32,32.")
             )
-        return np.moveaxis(resized(image, np.empty((height, width, channels), image.dtype)), 2, 0)
-
-    return (np.array(list(map(fitted, images)), np.float32) - low) / np.float32((high - low) / 2) - 1
+        # Resizing overshoots at edges.
+        image = resized(image, np.empty((height, width, channels), image.dtype)).clip(
+            image.min(), image.max()
+        )
+    return (np.moveaxis(image, 2, 0).astype(np.float32) - low) / np.float32((high - low) / 2) - 1
 
 
 def _x(table: Any, layout: Layout) -> Array:
-    if layout.black_white is not None:
-        (column,) = layout.features
-        return _pixels(decoded(table[column.name], column), layout)
+    if isinstance(own := layout.own, _Images):
+        images = decoded(table[own.column.name], own.column)
+        if any(image is None for image in images):
+            raise FedSkewError("PFLlib cannot train on missing images. Drop those rows.")
+        return np.array([_pixels(image, own, layout.shape is not None) for image in images])
     blocks = [
         decoded(table[c.name], c) if c.is_array else c.typed(table[c.name]).cast(pa.float64()).to_numpy()
-        for c in layout.features
+        for c in own
     ]
     if any(not is_sparse(block) and block.dtype == object for block in blocks):
         raise FedSkewError("PFLlib needs vectors of one length, and these differ or are missing.")
@@ -157,14 +166,13 @@ def _write(path: Path, client: str, tables: Iterable[Any], layout: Layout) -> No
 
 def _config(state: State) -> dict[str, bytes]:
     cells: Occupied = state.count(state.shifted_codes())
-    pairs = np.split(np.column_stack([cells.column, cells.rows]), cells.starts[1:-1])
     config = {
         "num_clients": state.clients,
         "num_classes": cells.shape[1],
         "non_iid": None,
         "balance": bool(np.ptp(state.sizes) <= 1),
         "partition": "fedskew",
-        COUNTS_KEY: [each.tolist() for each in pairs],
+        COUNTS_KEY: cells.pairs(),
         "alpha": None,
         "batch_size": _BATCH,
     }
@@ -172,5 +180,12 @@ def _config(state: State) -> dict[str, bytes]:
 
 
 WRITER = Writer(
-    _write, "{part}/{number}.npz", numbered=True, as_stored=True, prepare=_prepare, side_files=_config
+    _write,
+    "{part}/{number}.npz",
+    numbered=True,
+    as_stored=True,
+    read_as="",
+    converts=True,
+    prepare=_prepare,
+    side_files=_config,
 )

@@ -2,14 +2,14 @@
 
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from fedskew.core import distances
-from fedskew.core.errors import FedSkewError, warn
+from fedskew.core.errors import FedSkewError
 from fedskew.core.occupied import Occupied
 from fedskew.core.streams import stream
 from fedskew.core.text import html_card
@@ -19,13 +19,29 @@ from fedskew.data.adapters.arrays import ArrayTable
 from fedskew.data.data import Data
 from fedskew.federation.binding import Binding
 from fedskew.federation.measurable import Measurable, measurable
+from fedskew.federation.views import Partition
 from fedskew.schemes.strata import Strata, StrataLike, as_strata, find_strata
 
 _BASELINE_WORK = 2_000_000
 
 
+class _WithFeatures:
+    """Holds the way to the data outside the fields, so that `vars` and `asdict` give only scores."""
+
+    __slots__ = ("_features",)
+    _features: "_Features"
+
+    def __getstate__(self) -> dict[str, Any]:
+        known = getattr(self, "_features", None)
+        return {**vars(self), "_features": known if known and "both" in vars(known) else None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        for name, item in state.items():
+            object.__setattr__(self, name, item)
+
+
 @dataclass(frozen=True, eq=False, repr=False)
-class Scores:
+class Scores(_WithFeatures):
     """Distances from each client's label mix to the global one, as size-weighted means from 0 to 1.
 
     Attributes
@@ -50,7 +66,6 @@ class Scores:
     size_gini: float
     labels_per_client: float
     per_client: Mapping[str, Array] = field(repr=False)
-    _features: "_Features | None" = field(default=None, repr=False, kw_only=True)
 
     @property
     def feature_distance(self) -> float | None:
@@ -59,11 +74,12 @@ class Scores:
         It is the size-weighted mean of the maximum mean discrepancy, over sqrt(2). It is worked out on first
         use, from a sample of the rows.
         """
-        return None if self._features is None else self._features.both[not isinstance(self, Measures)]
+        features = getattr(self, "_features", None)
+        return None if features is None else float(features.both[not isinstance(self, Measures)])
 
     def _floats(self) -> dict[str, float]:
         floats = {f.name: getattr(self, f.name) for f in fields(Scores) if f.repr}
-        with suppress(FedSkewError):
+        with suppress(FedSkewError, OSError):
             floats |= {} if self.feature_distance is None else {"feature_distance": self.feature_distance}
         return floats
 
@@ -83,11 +99,9 @@ class _Features:
 
         return feature_distances(self._binding())
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __getstate__(self) -> dict[str, Any]:
         # The data stays behind.
-        with suppress(FedSkewError):
-            return object.__new__, (_Features,), {"both": self.both}
-        return type(None), ()
+        return {"both": self.both}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -148,13 +162,8 @@ def measure(split: Any, *, over: StrataLike | None = None, label: str | None = N
     0.25
     """
     given = measurable(split, label)
-    if (
-        given.state.target.kind == "none"
-        and given.binding
-        and over is None
-        and not hasattr(split, "partition")
-    ):
-        warn(f"These clients have no labels to score. Give pairs (x, y), or name a {option('label')} column.")
+    if over is not None and given.binding is None and not isinstance(split, Partition):
+        raise FedSkewError("over needs a partition, a federation or tables. Counts and labels have no more.")
     counts = label_counts(given) if over is None else counts_over(given, over)
     return measure_counts(counts, given.binding)
 
@@ -190,9 +199,11 @@ def measure_counts(counts: Occupied, binding: Callable[[], Binding] | None = Non
         rng.shuffle(codes)
         draws.append(_per_client(Occupied.count(owner, len(sizes), codes, len(totals))))
     iid = {name: np.mean([draw[name] for draw in draws], axis=0) for name in draws[0]}
+    measures = Measures(**vars(_scores(_per_client(counts), sizes)), baseline=_scores(iid, sizes))
     features = binding and _Features(binding)
-    own, baseline = (replace(_scores(each, sizes), _features=features) for each in (_per_client(counts), iid))
-    return Measures(**vars(own), baseline=baseline)
+    for scores in (measures, measures.baseline):
+        object.__setattr__(scores, "_features", features)
+    return measures
 
 
 def _per_client(counts: Occupied) -> dict[str, Array]:

@@ -11,12 +11,14 @@ from fedskew.core.errors import FedSkewError
 from fedskew.core.types import Array
 from fedskew.data.cells import is_a
 from fedskew.data.columns import flat_column
+from fedskew.data.infer import ID_NAME
 from fedskew.data.sparse import is_sparse
 from fedskew.partitions.state import State
 from fedskew.partitions.target import Target
 
 # The IID baseline deals the rows, so each of them takes memory.
 _MOST_ROWS = 500_000_000
+_NO_CLASSES = ("client", "site", "partition", "all", "total", "sum")
 
 
 def state_from_counts(table: Any, notes: tuple[str, ...] = ()) -> State:
@@ -33,6 +35,13 @@ def state_from_counts(table: Any, notes: tuple[str, ...] = ()) -> State:
     else:
         if is_a(table, "pandas", "DataFrame"):
             names, classes = np.array(table.index.tolist()), np.array(table.columns.tolist())
+            if odd := [
+                c for c in table.columns if ID_NAME.fullmatch(str(c)) or str(c).lower() in _NO_CLASSES
+            ]:
+                raise FedSkewError(
+                    f"A table of counts has a column for each class, and {odd[0]!r} looks like none. Make "
+                    "the clients' names its index, and leave totals out."
+                )
         if np.ndim(table := table if is_sparse(table) else _counts(table)) != 2:
             raise FedSkewError(
                 "A table of counts has a row for each client and a column for each class. To measure a "

@@ -74,6 +74,7 @@ def like_state(state: State, other: Any, exact: bool, sparse: bool) -> State:
         parts=("train",),
         taken_as="test",
         public=None,
+        derived=True,
         fingerprints={data.table.find(name): data.fingerprint(data.table.find(name)) for name in read},
         feature_marks={},
         order=data.table.order,

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from fedskew.core.distances import by_size, from_global_mix
+from fedskew.core.errors import FedSkewError
 from fedskew.core.text import joined, plural
 from fedskew.core.values import Value, typed
 from fedskew.core.version import __version__
@@ -53,6 +54,8 @@ _DIRICHLET = {
 
 def describe(state: State) -> str:
     """One paragraph, and then the references that it cites."""
+    if (recipe := state.recipe) and (state.derived or (recipe.test and state.part is None)):
+        raise FedSkewError("This was made from another split, whose recipe it has. Describe the whole split.")
     text = " ".join(sentence[0].upper() + sentence[1:] + "." for sentence in _sentences(state))
     cited = [f"{who}. {title}." for who, title in _REFERENCES.items() if who in text]
     return "\n".join([text, *([""] if cited else []), *cited])
@@ -60,7 +63,9 @@ def describe(state: State) -> str:
 
 def _sentences(state: State) -> Iterator[str]:
     recipe, sizes, target = state.recipe, state.sizes, state.target
-    classes = f" of {plural(len(target.values), 'class')}" * (target.kind == "classes")
+    classes = f" of {plural(int(np.count_nonzero(state.occupied.totals)), 'class')}" * (
+        target.kind == "classes"
+    )
     data = f"{plural(int(sizes.sum()), 'row')}{classes} over {plural(state.clients, 'client')}"
     if recipe is None:
         yield f"the federation has {data}"
@@ -84,15 +89,16 @@ def _sentences(state: State) -> Iterator[str]:
 
 
 # The notes that say how the rows came to differ from what the recipe alone would give.
-_RESULT_NOTES = (
-    "Lifted",
-    "Selected",
-    "Stage",
-    "Spread like",
-    "The sizes could not",
-    "Drew from",
-    "No public",
-)
+_RESULT_NOTES = ("Lifted", "The sizes could not", "Drew from", "No public", "Kept each of")
+
+
+def _drawn(state: State) -> str:
+    by = {"classes": "label", "numbers": "bins of the target", "sets": "each row's rarest label"}
+    return (
+        f"stratified by {by.get(state.target.kind, 'stratum')}"
+        if len(state.target.values) > 1
+        else "at random"
+    )
 
 
 def _column(given: Any) -> str:
@@ -106,7 +112,7 @@ def _set_aside(state: State, recipe: Recipe) -> Iterator[str]:
             "the first and the last (Cui et al., 2019)"
         )
     if state.public is not None:
-        yield f"the server got {plural(len(state.public), 'row')} of its own, stratified by label"
+        yield f"the server got {plural(len(state.public), 'row')} of its own, {_drawn(state)}"
     if state.left_out:
         yield f"of the data's {len(state.owner):,} rows, {state.left_out:,} are not used"
 
@@ -207,7 +213,7 @@ def _parts(state: State, recipe: Recipe) -> Iterator[str]:
         yield f"the rows' parts were taken from {_column(recipe.parts)}"
     uses = {"testing": recipe.test, "validation": recipe.val}
     if held := [f"{100 * share:g}% for {use}" for use, share in uses.items() if share]:
-        how = "stratified by label" if recipe.order is None else f"the latest by {_column(recipe.order)}"
+        how = _drawn(state) if recipe.order is None else f"the latest by {_column(recipe.order)}"
         yield f"of each client's rows, we held out {joined(held)}, {how}"
     if state.unseen is not None and state.unseen.any():
         names = state.client_names[state.unseen].tolist()

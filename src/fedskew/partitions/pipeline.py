@@ -32,7 +32,7 @@ from fedskew.partitions.target import Target
 from fedskew.schemes.assign import Assignment, assign
 from fedskew.schemes.base import Request, Scheme
 from fedskew.schemes.strata import Strata, find_strata, strata_columns
-from fedskew.shifts.base import Setting, Shift, changes, check_methods, plain
+from fedskew.shifts.base import Setting, Shift, as_list, changes, check_methods, plain
 from fedskew.shifts.drift import Drift
 from fedskew.shifts.shifter import blocks_of, matrix_columns, truth_names
 
@@ -66,8 +66,13 @@ def run_recipe(data: Data, recipe: Recipe) -> State:
     truth |= _draw_shifts(data, recipe, target, roster)
     parts = cut_into_parts(owner, clients, target.coded, subject, data, recipe, notes)
     _check_on(recipe, parts.names, notes)
-    by_name = isinstance(recipe.unseen, tuple) and set(map(type, recipe.unseen)) == {str}
-    if recipe.unseen and recipe.public and plan.names is not None and not by_name:
+    origins = plan.names if roster.groups is None else roster.groups
+    if (
+        recipe.unseen
+        and recipe.public
+        and origins is not None
+        and not set(as_list(recipe.unseen)) <= set(origins.astype(str))
+    ):
         notes.keep(
             "Public rows may have an unseen client's id or group. To prevent that, name those as text."
         )
@@ -177,7 +182,8 @@ def _with_labels(subclasses: Coded, target: Target) -> Coded:
     width, labels = len(subclasses.values), target.coded
     pairs = encode(labels.codes.astype(np.int64) * width + subclasses.codes.astype(np.int64), "subclasses")
     label, inner = labels.values[pairs.values // width], subclasses.values[pairs.values % width]
-    named = encode(np.strings.add(np.strings.add(label.astype(str), "/"), inner.astype(str)), "subclasses")
+    names = np.array(list(map("{}/{}".format, label.tolist(), inner.tolist())))
+    named = encode(names, "subclasses")
     return Coded(named.values, named.codes[pairs.codes])
 
 

@@ -71,7 +71,9 @@ def _may_be_public(data: Data, recipe: Recipe, rows: Rows, subject: Coded | None
         barred["marked as held out"] = np.asarray(read_parts(data, recipe, rows).codes) != 0
     if recipe.order is not None:
         time = read_order(data, recipe)[rows]
-        barred["among the latest"] = time > np.quantile(time, 1 - recipe.test - recipe.val, method="higher")
+        barred["among the latest of all rows"] = time > np.quantile(
+            time, 1 - recipe.test - recipe.val, method="higher"
+        )
     if isinstance(recipe.unseen, tuple) and (by is not None or recipe.scheme._keeps_strata_whole()):
         origin = read_groups(data, by) or recipe.scheme._own_strata(data)
         assert origin is not None

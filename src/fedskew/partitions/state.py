@@ -38,6 +38,8 @@ class State:
         The server's rows, and a mask of the clients that do not train, if there are any.
     numbers
         The numbers that selected clients had when they were split, on which their random values rest.
+    derived
+        Whether it was made from another split, so that its recipe does not tell all.
     round
         When the rows are read.
     schema
@@ -73,6 +75,7 @@ class State:
     numbers: Array | None = None
     round: int = 0
     groups: Coded | None = None
+    derived: bool = False
 
     def __getstate__(self) -> dict[str, Any]:
         # What is cached would come back as arrays that can be written to.
@@ -173,8 +176,9 @@ class State:
         """The same clients with the rows of one part."""
         mine = part in self.parts and (self.part is None or self.part == self.parts.index(part))
         taken_as = self.taken_as if self.part is None else part
+        derived = self.derived or self.part is not None or part != "train"
         owner = np.where(mine, self.owner, np.int32(-1))
-        return replace(self, owner=owner, part=None, parts=("train",), taken_as=taken_as)
+        return replace(self, owner=owner, part=None, parts=("train",), taken_as=taken_as, derived=derived)
 
     def at(self, number: int | None) -> "State":
         """The same split, read in a round. None leaves the round as it is."""

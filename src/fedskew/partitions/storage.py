@@ -71,6 +71,7 @@ def write_split(state: State, path: Path) -> None:
         "needs": _needs(state),
         "taken_as": state.taken_as,
         "round": state.round,
+        "derived": state.derived,
         "recipe": to_plain(state.recipe, store),
         "truth": {name: {key: store(a) for key, a in drawn.items()} for name, drawn in state.truth.items()},
         "shift_seed": state.shift_seed,
@@ -155,6 +156,7 @@ def _state(arrays: Mapping[str, Array], meta: Mapping[str, Any]) -> State:
         public=public,
         unseen=unseen,
         numbers=numbers,
+        derived=meta.get("derived", any(note.startswith("Spread like") for note in meta["notes"])),
         round=int(meta.get("round", 0)),
         names=arrays.get("client_names"),
         truth={

@@ -33,6 +33,7 @@ def selected(state: State, clients: Sequence[Any]) -> State:
         state,
         owner=renumbered[state.owner],
         clients=len(chosen),
+        derived=True,
         names=None if state.names is None else state.names[chosen],
         numbers=chosen if state.numbers is None else state.numbers[chosen],
         unseen=None if state.unseen is None else state.unseen[chosen],
@@ -73,6 +74,7 @@ def staged(state: State, count: int, scheme: Scheme, data: Data | None) -> list[
         replace(
             state,
             owner=np.where(stage == number, state.owner, np.int32(-1)),
+            derived=True,
             notes=(*notes, f"Stage {number} of the stages 0 to {count - 1}, cut by {scheme!r}."),
         )
         for number in range(count)
