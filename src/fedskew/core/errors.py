@@ -5,11 +5,39 @@ import warnings
 
 
 class FedSkewError(ValueError):
-    """Something in the data or the arguments is wrong. The message names the way out."""
+    """The error that fedskew raises when something is wrong with the data or the arguments.
+
+    It is a `ValueError`. Its message says what is wrong, and usually what to do about it.
+
+    Examples
+    --------
+    >>> import fedskew as fs
+    >>> try:
+    ...     fs.partition([0, 1, 0], clients=5)
+    ... except fs.FedSkewError as error:
+    ...     print(error)
+    5 clients with at least 1 row each need 5 rows, but there are 3. Use fewer clients.
+    """
 
 
 class FedSkewWarning(UserWarning):
-    """The call worked, but not quite as asked."""
+    """The warning that fedskew gives when a call worked, but not quite as you asked.
+
+    It is a `UserWarning`. To stop at every such case, call
+    `warnings.simplefilter("error", fs.FedSkewWarning)`.
+
+    Examples
+    --------
+    Ten rows of a class cannot be thinned out by a factor of 100:
+
+    >>> import fedskew as fs
+    >>> import warnings
+    >>> with warnings.catch_warnings(record=True) as caught:
+    ...     warnings.simplefilter("always", fs.FedSkewWarning)
+    ...     part = fs.partition([0, 1] * 10, clients=1, keep=fs.LongTail(100))
+    >>> print(caught[0].message)
+    LongTail(ratio=100) would empty the last classes. They keep a row, for a ratio of 10.
+    """
 
 
 def warn(message: str) -> None:

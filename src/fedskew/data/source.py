@@ -12,15 +12,19 @@ from fedskew.data.data import Data
 
 
 class Source:
-    """Data that `read` has opened. Pass it wherever fedskew takes a table.
+    """Data that `read` has opened. You can pass it wherever fedskew takes a table.
 
-    Nothing is read until it is needed, so a source may be larger than memory.
+    `len(source)` is its number of rows. The rows of a Parquet source are read only when they are needed, so
+    such a source may be larger than memory.
 
     Examples
     --------
+    >>> import fedskew as fs
     >>> digits = fs.read("digits")
-    >>> len(digits), digits.x.shape, digits.y[:3].tolist(), digits.schema
-    (1797, (1797, 8, 8), [0, 1, 2], {'x': ('feature', 'image'), 'label': ('label', None)})
+    >>> len(digits), digits.x.shape, digits.y[:3].tolist()
+    (1797, (1797, 8, 8), [0, 1, 2])
+    >>> digits.schema
+    {'x': ('feature', 'image'), 'label': ('label', None)}
     """
 
     def __init__(self, data: Data) -> None:
@@ -31,18 +35,21 @@ class Source:
 
     @cached_property
     def x(self) -> Any:
-        """All features: an array if they are one image or vector column, or else a table. None if none."""
+        """The features of all rows, read into memory, or None if there are no features.
+
+        They come as an array if they are one column of images or vectors, and otherwise as a table.
+        """
         return self._data.as_x(np.arange(len(self)), {}) if self._data.schema.features else None
 
     @cached_property
     def y(self) -> Array | None:
-        """All labels, or None if there is no label column."""
+        """The labels of all rows, or None if there is no label column."""
         labels = self._data.labels()
         return None if labels is None else np.array(as_numpy(labels))
 
     @property
     def schema(self) -> dict[str, tuple[str | None, str | None]]:
-        """What each column is taken for, as (role, kind). Only features have a kind."""
+        """Each column's role and kind, such as `("feature", "number")`. Only features have a kind."""
         columns = (self._data.schema.by_name[name] for name in self._data.table.names)
         return {c.name: (c.role, c.kind if c.role == "feature" else None) for c in columns}
 

@@ -29,40 +29,67 @@ def diagnose(
     subject: Any = None,
     progress: bool | None = None,
 ) -> Diagnosis:
-    """Find which kinds of non-IID data a federation has, how much they matter, and how to train on it.
+    """Find out how the clients' data differs, how much that matters, and how to train on it.
 
-    Large federations are subsampled, and the result's `notes` say so.
+    A large federation is diagnosed on a random sample of its rows, and the result's `notes` then say so. If
+    the rows cannot be brought together in one place, use a `Survey`.
 
     Parameters
     ----------
-    x
-        Images, embeddings, texts, sparse rows, a table of any of these, or what `read` gave. Or a
-        `Federation`, alone. Or a list or dictionary of clients, each a pair (x, y), a table or a dataset.
-        With None, only P(y) is tested.
-    y
-        Class labels or a numeric target, or the name of x's label column. With None, only P(x) is tested.
-    client
-        Each row's client, or the name of x's client column. A source with a file for each client
-        needs none.
+    x : Federation, array-like, table, Source, list, dict or None
+        The features of all rows: images, embeddings, texts, sparse rows, a table of any of these, or what
+        `read` returned. You can also pass a `Federation` on its own, or a list or dictionary of clients, each
+        a pair `(x, y)`, a table or a dataset. With None, only the labels are compared.
+    y : array-like or str, optional
+        The class labels or a numeric target, or the name of that column in `x`. If there are no labels, only
+        the features are compared.
+    client : array-like or str, optional
+        Each row's client, or the name of that column in `x`. Leave it out if `x` already says who has which
+        rows, as a federation or a folder with a file for each client does.
     seed : int
-        Decides the subsample, the random features and the folds.
+        The seed of the method's random choices, such as which rows are sampled and held out.
     ignore : list of str
-        Columns that are no features, such as a row id.
+        Columns that are not features, such as a row id.
     numeric : bool, optional
-        Whether y is a number rather than a class. By default a federation's own target decides, or else
-        y's values. The result's `notes` say how it was read.
-    subject : optional
-        Each row's patient or device, or the name of that column, where rows are not independent. A
-        federation that was split with `subject` brings its own.
+        Whether the label is a number, such as a price, rather than a class. By default this follows from the
+        data. The result's `notes` say how the label was read.
+    subject : array-like or str, optional
+        Each row's patient or device, or the name of that column. Give it if one subject has several rows,
+        which would otherwise look like skew. A federation that was split with `subject` brings its own.
     progress : bool, optional
-        Show a progress bar. By default only in a terminal.
+        Whether to show a progress bar. By default it shows only in a terminal.
 
     Returns
     -------
     Diagnosis
+        What was found. Print it for an account in plain words.
+
+    Raises
+    ------
+    FedSkewError
+        If the rows' clients are not given, if there are fewer than two clients, if every row has a client of
+        its own, or if the arguments differ in length. A `Partition` is refused too, since it has no features:
+        call `bind` on it first.
+
+    Notes
+    -----
+    Whether the clients' means differ is tested with the statistic of Chen and Qin. Holm's correction limits
+    false alarms among the four questions in `Diagnosis.tests`.
+
+    References
+    ----------
+    Chen and Qin (2010). "A Two-Sample Test for High-Dimensional Data with Applications to Gene-Set Testing".
+    The Annals of Statistics.
+
+    Holm (1979). "A Simple Sequentially Rejective Multiple Test Procedure". Scandinavian Journal of
+    Statistics.
 
     Examples
     --------
+    Build a federation with label skew, and find it again:
+
+    >>> import numpy as np
+    >>> import fedskew as fs
     >>> y = np.arange(600) % 3
     >>> x = y[:, None] + np.random.default_rng(0).normal(size=(600, 4))
     >>> fed = fs.partition(y, fs.Dirichlet(0.5, variant="per-client"), clients=5).bind(x, y)
@@ -103,11 +130,47 @@ def diagnose_shift(
     subject: Any = None,
     progress: bool | None = None,
 ) -> Diagnosis:
-    """Find the dataset shift between (x_train, y_train) and (x_test, y_test).
+    """Find out how a test set differs from a training set.
 
-    `kinds` holds "covariate", "prior", "concept", "concept-features" or "mixed". With None for the test
-    labels, only P(x) is tested. The ways to train are scored on the test rows. `subject` is a column's name,
-    or a pair of the two sets' values. The other arguments are those of `diagnose`.
+    Parameters
+    ----------
+    train : tuple
+        The pair `(x_train, y_train)`. For a table, the second entry may be the name of its label column.
+    test : tuple
+        The pair `(x_test, y_test)`. With None for the labels, only the features are compared.
+    seed : int
+        The seed of the method's random choices, such as which rows are sampled and held out.
+    ignore : list of str
+        Columns that are not features, such as a row id.
+    numeric : bool, optional
+        Whether the label is a number, such as a price, rather than a class. By default this follows from the
+        data. The result's `notes` say how the label was read.
+    subject : str or pair of array-like, optional
+        The name of the column with each row's patient or device, or a pair with those values for the training
+        rows and for the test rows. Give it if one subject has several rows.
+    progress : bool, optional
+        Whether to show a progress bar. By default it shows only in a terminal.
+
+    Returns
+    -------
+    Diagnosis
+        What was found. Its `kinds` may hold "covariate", "prior", "concept" and "concept-features", which
+        `shift_split` explains, or "mixed". The ways to train are scored on the test rows.
+
+    Raises
+    ------
+    FedSkewError
+        If `train` or `test` is not a pair, or if the features of the two sets do not match.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import fedskew as fs
+    >>> y = np.arange(900) % 3
+    >>> x = y[:, None] + np.random.default_rng(0).normal(size=(900, 4))
+    >>> train, test = fs.shift_split(x, y, "prior")
+    >>> fs.diagnose_shift(train, test).kinds
+    frozenset({'prior'})
     """
     if not all(isinstance(pair, tuple | list) and len(pair) == 2 for pair in (train, test)):
         raise FedSkewError("Pass two pairs: diagnose_shift((x_train, y_train), (x_test, y_test)).")

@@ -71,71 +71,104 @@ def partition(
     public: float = 0,
     unseen: float | Sequence[int | str] = 0,
 ) -> Partition:
-    """Split rows over clients.
+    """Split the rows of a data set over clients.
+
+    The result says which rows each client has. To read their features and labels, call `Partition.bind` on
+    it.
 
     Parameters
     ----------
-    data
-        The labels (list, array, tensor, series or one-hot rows), a PyTorch-style dataset, a table
-        with `label`, or what `read` gave. None for unlabelled data, which needs `x`.
+    data : array-like, table, dataset, Source or None
+        The labels, as a list, array, tensor, series or one-hot rows. You can also pass a PyTorch-style
+        dataset, a table together with `label`, or what `read` returned. For data without labels, pass None
+        and give `x`.
     scheme : Scheme or Recipe
-        How the strata are spread over the clients. A whole recipe runs as it is, except for the
-        arguments that you give.
-    clients : int
-        The number of clients. `Natural`, `Weights` and a list of `sizes` imply it.
-    label : str
-        The table's label column.
-    x
-        The features, or the names of the table's feature columns. `Clusters` and shifts use them.
-    sizes
-        `Equal`, `DirichletSizes`, `LogNormal`, `PowerLaw`, or a list of counts or shares. Counts that
-        add up to less than the data leave random rows out. None keeps the scheme's own sizes.
+        How the labels are spread over the clients, such as `fs.Dirichlet(0.5)`. A `Recipe` supplies all the
+        other arguments too, except those that you give yourself.
+    clients : int, optional
+        The number of clients. You can leave it out with `Natural`, `Nested`, `Weights` or a list of `sizes`,
+        which imply it.
+    label : str, optional
+        The name of the label column, if `data` is a table.
+    x : array-like or list of str, optional
+        The features, or the names of the table's feature columns. `Clusters` and the shifts use them.
+    sizes : SizeLaw or list, optional
+        How many rows each client gets. Give `Equal`, `DirichletSizes`, `LogNormal` or `PowerLaw`, shares such
+        as `[0.7, 0.3]`, or counts such as `[500, 200]`. If the counts add up to less than the data, random
+        rows are left out. By default the scheme decides.
     min_size : int
-        The fewest rows that a client may have. Short clients are lifted; nothing is drawn again.
+        The fewest rows that a client may have. A client that would have fewer gets rows from the others, and
+        the split is not drawn again.
     iid_share : float
-        This share of each client's rows is dealt IID, and the rest by the scheme.
-    over
-        What the strata are, if not the labels: a column, values, `Bins`, `Clusters` or `RarestLabel`.
-    within : Subclasses
-        Which rows of a label a client gets.
+        The share of each client's rows that is pooled and dealt again at random, from 0 to 1. It weakens the
+        skew and keeps the sizes.
+    over : str, array-like, Bins, Clusters or RarestLabel, optional
+        What the scheme spreads in place of the labels. With `over="region"`, the clients differ in their mix
+        of regions. Give a column's name, one value for each row, or a way to group the rows. These groups are
+        called strata.
+    within : Subclasses, optional
+        Which rows of each label a client gets, such as mostly poodles among its dogs.
     shifts : list of Shift
-        What happens to a client's rows when they are read, in order.
+        Changes to each client's features or labels, such as `[fs.Rotate([0, 90])]`. They are applied in order
+        when the rows are read, and never alter your data.
     test : float
-        The share of each client's rows to hold out, stratified by label.
+        The share of each client's rows to hold out for testing, such as 0.2. The test rows have about the
+        same mix of labels as the client.
     seed : int
-        Decides every draw. No global random state is read or changed.
+        The seed of all random choices. The same seed gives the same result.
     val : float
-        The share of each client's rows to validate on. It takes no row from `test`.
+        The share of each client's rows to hold out for validation. Adding it does not change the test rows.
     min_train : int
-        The fewest training rows that a client may have. `min_size` counts all parts.
-    order
-        A column of numbers or dates, or its values. Each client's latest rows are then its test part, and
-        those before them its validation part.
-    parts
-        A column or values that say "train", "val" or "test" for each row. A part that they lack may still be
-        drawn from the training rows, with `val` or `test`.
-    subject
-        A column or values that name each row's patient or device. A subject's rows stay in one client and
-        one part. Sizes and shares are then only nearly met, and `notes` say how nearly.
-    keep
-        The rows to use: `LongTail`, row numbers, a mask, or a column that holds one. Row numbers in the
-        result still address the whole data.
+        The fewest training rows that a client may have. By contrast, `min_size` also counts its validation
+        and test rows.
+    order : str or array-like, optional
+        A column of numbers or dates, or one such value for each row. Each client's latest rows then become
+        its test rows, and those before them its validation rows.
+    parts : str or array-like, optional
+        A column, or one value for each row, that already says "train", "val" or "test". If no row says "val",
+        you can still draw that part from the training rows with `val`, and likewise with `test`.
+    subject : str or array-like, optional
+        A column, or one value for each row, that names the row's patient or device. All rows of a subject
+        stay at one client and in one part. Sizes and shares are then only nearly met, and the partition's
+        `notes` say how nearly.
+    keep : LongTail, str or array-like, optional
+        The rows to use: a `LongTail`, row numbers, a mask of True and False, or a column that holds such a
+        mask. The row numbers in the result still refer to the whole data.
     public : int or float
-        A count or a share of the rows for the server, stratified by label, taken before the clients' rows.
+        How many rows to set aside for the server, as a count such as 500 or a share such as 0.1. They have
+        the overall mix of labels, and belong to no client.
     unseen : float or list
-        A share or a list of the clients that are to be kept out of training. Text in the list is a client's
-        name, or a group of `Nested`.
+        The clients to mark as kept out of training, as a share such as 0.2 or a list such as `[0, 3]`. Text
+        in the list is a client's name, or a group of `Nested`.
 
     Returns
     -------
     Partition
-        A mapping from each client to its rows.
+        A mapping from each client's number to its row numbers.
+
+    Raises
+    ------
+    FedSkewError
+        If an argument is invalid, if two arguments contradict each other, or if the data cannot meet the
+        request, as when there are too few rows to give every client `min_size`.
+
+    Warns
+    -----
+    FedSkewWarning
+        If the request could be met only in part, as when the scheme does not allow the `sizes`.
 
     Examples
     --------
-    >>> part = fs.partition(np.arange(1000) % 10, fs.Dirichlet(alpha=0.5), clients=4, sizes=fs.Equal())
+    Give four clients different mixes of ten labels, and the same number of rows:
+
+    >>> import numpy as np
+    >>> import fedskew as fs
+    >>> y = np.arange(1000) % 10
+    >>> part = fs.partition(y, fs.Dirichlet(alpha=0.5), clients=4, sizes=fs.Equal(), test=0.2)
     >>> part.sizes.tolist()
     [250, 250, 250, 250]
+    >>> len(part.train[0]), len(part.test[0])
+    (200, 50)
     """
     assert not isinstance(scheme, Recipe), "_from_recipe has unpacked it"
     if is_a(keep, "pandas", "Index") and not np.array_equal(getattr(data, "index", []), np.arange(len(data))):
@@ -154,9 +187,39 @@ def partition(
 
 
 def load(path: PathLike, labels: Any = None, *, label: str | None = None) -> Partition:
-    """Read a saved partition, or a plain {client: rows} .json file.
+    """Read a partition from a file.
 
-    With `labels`, or the table or dataset that holds them, a split made from other labels is an error.
+    Parameters
+    ----------
+    path : str or path
+        A file that `Partition.save` wrote, or any .json file of the form `{client: rows}`.
+    labels : array-like, table or dataset, optional
+        The labels that were split, or the table or dataset that holds them. An .npz file is checked against
+        them. A .json file holds no labels, so it needs them for `counts` and the plots.
+    label : str, optional
+        The name of the label column, if `labels` is a table.
+
+    Returns
+    -------
+    Partition
+        The saved split.
+
+    Raises
+    ------
+    FedSkewError
+        If the file is missing or damaged, or if the split in an .npz file was made from other labels.
+
+    Examples
+    --------
+    >>> import tempfile
+    >>> import fedskew as fs
+    >>> y = [0, 1] * 10
+    >>> part = fs.partition(y, clients=4)
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     part.save(f"{folder}/split.npz")
+    ...     loaded = fs.load(f"{folder}/split.npz", y)
+    >>> loaded == part
+    True
     """
     file = Path(path)
     if not file.is_file():

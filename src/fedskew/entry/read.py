@@ -27,44 +27,56 @@ def read(
     skip_footer: int = 0,
     sheet: str | None = None,
 ) -> Source:
-    """Open any source of the command line, or say what the columns of data in memory are.
+    """Open data from files, or say how to treat the columns of data in memory.
 
     Parameters
     ----------
-    source
-        A file, a folder, a glob, or "digits", "mnist", "fashion-mnist" or "cifar10". An ending ":train",
-        ":val", ":test" or ":all" chooses among its parts. Or anything that `partition` takes as data.
+    source : str, path, table or dataset
+        A file, a folder, a pattern such as `"events/*.parquet"`, or one of the names "digits", "mnist",
+        "fashion-mnist" and "cifar10". The last three are downloaded on first use. Add ":train", ":val",
+        ":test" or ":all" to choose a part, as in "mnist:test". You can also pass anything that `partition`
+        takes as data.
     label : str, optional
-        The label column, unless the format says which that is.
+        The name of the label column. It is not needed if the format says which one that is.
     encoding : str, optional
-        That of a text file, if not UTF-8.
+        The encoding of a text file, such as "latin-1", if it is not UTF-8.
     names : list of str, optional
-        The columns' names, for a table without a header.
-    features, ignore : list of str, optional
-        The columns that are features, or those that are not.
+        The names of the columns, for a table without a header.
+    features : list of str, optional
+        The only columns to use as features.
+    ignore : list of str
+        Columns that are not features, such as a row id.
     kinds : dict, optional
-        For some columns, "number", "category", "text", "image" or "vector", in place of a guess.
+        What some columns hold, in place of fedskew's guess, as in `{"zip": "category"}`. A kind is "number",
+        "category", "text", "image" or "vector".
     unlabelled : bool, optional
-        Whether the label -1 marks rows without a label. By default the labels decide.
-    skip_rows, skip_footer : int
-        The lines above a table's header, and those below its last row.
+        Whether the label -1 marks a row without a label. By default this is guessed from the labels.
+    skip_rows : int
+        The number of lines to skip above the table's header.
+    skip_footer : int
+        The number of lines to skip below the table's last row.
     sheet : str, optional
-        The sheet of a workbook.
+        The name of the sheet to read from a workbook.
 
     Returns
     -------
     Source
-        For `partition`, `Partition.bind`, `diagnose` and `export`. Its `notes` tell what was guessed.
+        The data, ready for `partition`, `Partition.bind`, `diagnose` and `export`. Its `notes` say what was
+        guessed.
 
     Raises
     ------
     FedSkewError
-        If the files are damaged, or could be read in several ways.
+        If the files are missing or damaged, if a column that you name does not exist, or if you give an
+        option for files, such as `sheet`, with data in memory.
 
     Examples
     --------
-    >>> data = fs.read("digits")
-    >>> fs.partition(data, fs.Dirichlet(0.5), clients=4, sizes=fs.Equal()).bind(data)[3][0].shape
+    >>> import fedskew as fs
+    >>> digits = fs.read("digits")
+    >>> part = fs.partition(digits, fs.Dirichlet(0.5), clients=4, sizes=fs.Equal())
+    >>> x, y = part.bind(digits)[3]
+    >>> x.shape
     (449, 8, 8)
     """
     if isinstance(source, str | os.PathLike):

@@ -55,32 +55,51 @@ def shift_split(
     test: float = 0.25,
     seed: int = 0,
 ) -> tuple[tuple[Any, Any], tuple[Any, Any]]:
-    """Split into a training set and a test set that differ by one kind of dataset shift.
+    """Split data into a training set and a test set that differ by one kind of dataset shift.
 
     Parameters
     ----------
-    x, y
-        Features, and class labels or a numeric target.
+    x : array-like or table
+        The features.
+    y : array-like or str
+        The class labels or a numeric target, or the name of that column in `x`.
     kind : str
-        "covariate": P(x) changes, since the test rows lie further along the first principal component.
-        "prior": P(y) changes. "concept": P(y|x) changes, since a share `strength` of the test labels
-        turns into the next class, or is mirrored about the median. "concept-features": P(x|y) changes,
-        since the two sets get different clusters of each label.
+        What differs between the two sets.
+
+        - "covariate": the features, P(x). The test rows lie further along the direction in which the features
+          vary most.
+        - "prior": the mix of labels, P(y).
+        - "concept": the label for the same features, P(y|x). A share `strength` of the test labels turns into
+          the next class. A numeric target is mirrored about its median instead.
+        - "concept-features": the features of each label, P(x|y). The two sets get different clusters of each
+          label's rows.
     strength : float
-        From 0, an ordinary split, to 1.
+        How strong the shift is, from 0 for an ordinary split to 1.
     test : float
-        The test set's share of the rows.
+        The share of the rows that goes to the test set.
     seed : int
-        Decides every draw.
+        The seed of all random choices. The same seed gives the same result.
 
     Returns
     -------
-    (x_train, y_train), (x_test, y_test)
+    train : tuple
+        The pair `(x_train, y_train)`.
+    test : tuple
+        The pair `(x_test, y_test)`.
+
+    Raises
+    ------
+    FedSkewError
+        If `kind` is unknown, if `strength` or `test` is out of range, or if `x` and `y` differ in length.
 
     Examples
     --------
+    At full strength, all test rows lie beyond the training rows:
+
+    >>> import numpy as np
+    >>> import fedskew as fs
     >>> x, y = np.arange(100.0)[:, None], np.arange(100) % 2
-    >>> (x_train, _), (x_test, _) = fs.shift_split(x, y, "covariate", strength=1)
+    >>> (x_train, y_train), (x_test, y_test) = fs.shift_split(x, y, "covariate", strength=1)
     >>> float(x_train.max()), float(x_test.min())
     (74.0, 75.0)
     """

@@ -25,27 +25,67 @@ SURVEY_FILE = "survey.npz"
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Request:
-    """What the coordinator asks of every site in one round. It is data, and runs nothing.
+    """What the coordinator of a `Survey` asks of every site in one round.
 
-    Print it for every field in plain words. `Survey.request` and `Request.load` make one.
+    You get one from `Survey.request` or `Request.load`, and a site answers it with `summarize`. It holds only
+    data, and no code. Print it to see every field in plain words.
+
+    Examples
+    --------
+    >>> import tempfile
+    >>> import fedskew as fs
+    >>> request = fs.Survey(label="sick").request
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     request.save(f"{folder}/request.npz")
+    ...     fs.Request.load(f"{folder}/request.npz")
+    <Request of round 1>
     """
 
     _question: "Question"
 
     @property
     def round(self) -> int:
-        """1, 2 or 3."""
+        """The round of the survey that this belongs to: 1, 2 or 3."""
         return self._question.round
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
-        """Write the request as an .npz file, to be sent to the sites."""
+        """Write the request to a file that you can send to the sites.
+
+        Parameters
+        ----------
+        path : str or path
+            The file to write, in NumPy's .npz format.
+        overwrite : bool
+            Whether to replace a file that already exists.
+
+        Raises
+        ------
+        FedSkewError
+            If `path` is a folder, or if the file exists and `overwrite` is False.
+        """
         from fedskew.survey.storage import save
 
         save(self._question, path, overwrite)
 
     @classmethod
     def load(cls, path: PathLike) -> "Request":
-        """Read a request. Its sizes are checked before anything is allocated."""
+        """Read a request from a file. Its sizes are checked first, so that it cannot fill the memory.
+
+        Parameters
+        ----------
+        path : str or path
+            A file that `Request.save` wrote.
+
+        Returns
+        -------
+        Request
+            The request, ready for `summarize`.
+
+        Raises
+        ------
+        FedSkewError
+            If the file is missing or damaged, or is not a request.
+        """
         from fedskew.survey.messages import Question
         from fedskew.survey.storage import read
 
@@ -62,9 +102,22 @@ class Request:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Summary:
-    """All that leaves a site in one round.
+    """A site's answer in one round of a `Survey`. It is all that leaves the site.
 
-    Print it for every field in plain words, with what was withheld. `summarize` and `Summary.load` make one.
+    You get one from `summarize` or `Summary.load`. Print it before you send it, to see every field in plain
+    words and what was withheld.
+
+    Examples
+    --------
+    >>> import tempfile
+    >>> import numpy as np
+    >>> import fedskew as fs
+    >>> x = np.random.default_rng(0).normal(size=(100, 3))
+    >>> summary = fs.summarize(fs.Survey().request, x, client="north")
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     summary.save(f"{folder}/north.npz")
+    ...     fs.Summary.load(f"{folder}/north.npz")
+    <Summary of 'north' in round 1>
     """
 
     _answer: "Answer"
@@ -77,18 +130,47 @@ class Summary:
 
     @property
     def round(self) -> int:
-        """1, 2 or 3."""
+        """The round of the survey that this belongs to: 1, 2 or 3."""
         return self._answer.round
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
-        """Write the summary as an .npz file, to be sent to the coordinator."""
+        """Write the summary to a file that you can send to the coordinator.
+
+        Parameters
+        ----------
+        path : str or path
+            The file to write, in NumPy's .npz format.
+        overwrite : bool
+            Whether to replace a file that already exists.
+
+        Raises
+        ------
+        FedSkewError
+            If `path` is a folder, or if the file exists and `overwrite` is False.
+        """
         from fedskew.survey.storage import save
 
         save(self._answer, path, overwrite)
 
     @classmethod
     def load(cls, path: PathLike) -> "Summary":
-        """Read a summary."""
+        """Read a summary from a file.
+
+        Parameters
+        ----------
+        path : str or path
+            A file that `Summary.save` wrote.
+
+        Returns
+        -------
+        Summary
+            The summary, ready for `Survey.receive`.
+
+        Raises
+        ------
+        FedSkewError
+            If the file is missing or damaged, or is not a summary.
+        """
         from fedskew.survey.messages import Answer
         from fedskew.survey.storage import read
 
@@ -104,30 +186,44 @@ class Summary:
 
 
 class Survey:
-    """The coordinator's side of a diagnosis without pooling. It needs no data, and takes three rounds.
+    """The coordinator's side of a diagnosis in which the sites keep their rows to themselves.
 
-    A survey never changes: `receive` gives the next one. So a round that fails loses nothing.
+    A survey takes three rounds. In each, you send its `request` to every site, the sites answer with
+    `summarize`, and you pass their summaries to `receive`. That returns a new survey and leaves the old one
+    as it was, so you can repeat a round that fails. The coordinator needs no data of its own.
 
     Parameters
     ----------
     label : str, optional
-        The label's column at the sites. Leave it out if they pass y themselves, or have no label.
+        The name of the label column at the sites. Leave it out if the sites pass their labels themselves, or
+        have none.
     ignore : list of str
-        Columns that are no features, such as a row id. A site need not have them all.
+        Columns that are not features, such as a row id. A site need not have all of them.
     subject : str, optional
-        The column of each row's patient or device, where rows are not independent.
+        The name of the column with each row's patient or device. Give it if one subject has several rows.
     numeric : bool, optional
-        Whether the label is a number rather than a class. By default its values decide.
+        Whether the label is a number, such as a price, rather than a class. By default its values decide.
     seed : int
-        Decides the random features and the folds.
+        The seed of the method's random choices, such as which rows are held out.
+
+    Raises
+    ------
+    FedSkewError
+        If `label`, `ignore` or `subject` holds anything but names of columns, or if `seed` is negative.
 
     Examples
     --------
+    Of three sites, "c" measures higher values than the others:
+
+    >>> import numpy as np
+    >>> import fedskew as fs
     >>> rng = np.random.default_rng(0)
-    >>> sites = {name: rng.normal(mean, size=(300, 4)) for name, mean in [("a", 0), ("b", 0), ("c", 1)]}
+    >>> means = {"a": 0, "b": 0, "c": 1}
+    >>> sites = {name: rng.normal(mean, size=(300, 4)) for name, mean in means.items()}
     >>> survey = fs.Survey()
     >>> while not survey.done:
-    ...     survey = survey.receive(fs.summarize(survey.request, x, client=n) for n, x in sites.items())
+    ...     summaries = [fs.summarize(survey.request, x, client=name) for name, x in sites.items()]
+    ...     survey = survey.receive(summaries)
     >>> survey.result.clients
     ('c',)
     """
@@ -162,35 +258,50 @@ class Survey:
 
     @property
     def done(self) -> bool:
-        """Whether the last round is in, and there is a `result`."""
+        """Whether the last round has been received, so that there is a `result`."""
         return bool(self._study.rounds[-1].answers)
 
     @property
     def request(self) -> Request:
-        """What to send to every site now."""
+        """The request to send to every site now. It raises a `FedSkewError` once the survey is `done`."""
         if self.done:
             raise FedSkewError("The survey is finished, and asks for nothing more. Look at its result.")
         return Request(self._study.rounds[-1].question)
 
     def receive(self, summaries: Iterable[Summary]) -> "Survey":
-        """Close this round.
+        """Take the sites' summaries, and finish this round.
 
         Parameters
         ----------
-        summaries
-            One from each site. They are taken one at a time, so a generator saves memory. A site of the
-            round before that sends none is named in a warning, and left out.
+        summaries : iterable of Summary
+            One summary from each site. They are taken one at a time, so a generator saves memory.
 
         Returns
         -------
         Survey
-            With the next `request`, or `done`. If a site that has shaped the models leaves in the last round,
-            that round is asked for again.
+            A new survey that has the next `request`, or is `done`. If a site that has shaped the models drops
+            out in the last round, that round is asked for again.
 
         Raises
         ------
         FedSkewError
-            If a summary is of another survey or round, or a site has sent two.
+            If a summary belongs to another survey or round, if a site has sent two, if fewer than two sites
+            are left, or if the survey is already done.
+
+        Warns
+        -----
+        FedSkewWarning
+            If a site that answered the round before sends nothing. It is then left out.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> import fedskew as fs
+        >>> rng = np.random.default_rng(0)
+        >>> sites = {"north": rng.normal(size=(100, 3)), "south": rng.normal(size=(100, 3))}
+        >>> survey = fs.Survey()
+        >>> survey.receive(fs.summarize(survey.request, x, client=name) for name, x in sites.items())
+        <Survey, waiting for round 2 of 3>
         """
         from threadpoolctl import threadpool_limits
 
@@ -213,7 +324,10 @@ class Survey:
 
     @cached_property
     def result(self) -> Diagnosis:
-        """The diagnosis, once the survey is `done`. Its `notes` say what withholding has cost."""
+        """The diagnosis. It raises a `FedSkewError` until the survey is `done`.
+
+        Its `notes` say how the values that the sites withheld limit it.
+        """
         from threadpoolctl import threadpool_limits
 
         from fedskew.report.survey_notes import survey_in_words
@@ -227,14 +341,55 @@ class Survey:
             return survey_in_words(finish(self._study))
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
-        """Write the survey as an .npz file, which holds the summaries so far. It is not for the sites."""
+        """Write the survey to a file, so that you can go on with it later.
+
+        The file holds the summaries of all sites so far, so do not send it to the sites.
+
+        Parameters
+        ----------
+        path : str or path
+            The file to write, in NumPy's .npz format.
+        overwrite : bool
+            Whether to replace a file that already exists.
+
+        Raises
+        ------
+        FedSkewError
+            If `path` is a folder, or if the file exists and `overwrite` is False.
+
+        Examples
+        --------
+        >>> import tempfile
+        >>> import fedskew as fs
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     fs.Survey(label="sick").save(f"{folder}/survey.npz")
+        ...     fs.Survey.load(f"{folder}/survey.npz")
+        <Survey, waiting for round 1 of 3>
+        """
         from fedskew.survey.storage import save
 
         save(self._study, path, overwrite)
 
     @classmethod
     def load(cls, path: PathLike) -> "Survey":
-        """Resume a survey from its file, or from the folder that `fedskew survey` keeps it in."""
+        """Read a saved survey, to go on with it.
+
+        Parameters
+        ----------
+        path : str or path
+            A file that `Survey.save` wrote, or the folder in which the command `fedskew survey` keeps a
+            survey.
+
+        Returns
+        -------
+        Survey
+            The survey, in the round in which it was saved.
+
+        Raises
+        ------
+        FedSkewError
+            If the file is missing or damaged, or is not a survey.
+        """
         from fedskew.survey.messages import Study
         from fedskew.survey.storage import read
 
@@ -247,31 +402,53 @@ class Survey:
 def summarize(
     request: Request, x: Any, y: Any = None, *, client: str | int, min_rows: int = 5, subject: Any = None
 ) -> Summary:
-    """Answer a survey's request at a site. No row leaves it, and no value that few rows share.
+    """Answer a survey's request with a summary of one site's data.
+
+    The summary holds counts and sums rather than rows, and withholds values that few rows share. This is not
+    differential privacy.
 
     Parameters
     ----------
     request : Request
-    x
-        The site's table, images, embeddings or texts, or what `read` gave. Use the same in every round.
-    y : optional
-        The labels, or their column if that is not the one that the request names.
+        The coordinator's request for this round.
+    x : array-like, table or Source
+        The site's table, images, embeddings or texts, or what `read` returned. Use the same data in every
+        round.
+    y : array-like or str, optional
+        The labels, or the name of their column if it is not the one that the survey names.
     client : str or int
-        The site's name, the same in every round.
+        The site's name. Use the same one in every round.
     min_rows : int
-        Labels, categories and values that fewer rows or subjects share are withheld, though a rare
-        combination of common ones can show. No request can lower it.
-    subject : optional
-        Each row's patient or device, or their column if that is not the one that the request names.
+        Labels, categories and values that fewer rows than this share are withheld, though a rare combination
+        of common ones can still show. If there are subjects, they are counted in place of rows. The
+        coordinator cannot lower this number.
+    subject : array-like or str, optional
+        Each row's patient or device, or the name of that column if it is not the one that the survey names.
 
     Returns
     -------
     Summary
+        What to send to the coordinator. Print it to see all that it holds.
 
     Raises
     ------
     FedSkewError
-        If the data is not what answered round 1, or the request is past the limits.
+        If `request` is not a `Request`, if the data lacks the label that it names, or if the data is not what
+        answered round 1.
+
+    Warns
+    -----
+    FedSkewWarning
+        If the site has too few rows to take part. Send the empty summary all the same, so that the site is
+        named as left out.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import fedskew as fs
+    >>> x = np.random.default_rng(0).normal(size=(100, 3))
+    >>> fs.summarize(fs.Survey().request, x, x[:, 0] > 0, client="north")
+    <Summary of 'north' in round 1>
     """
     from threadpoolctl import threadpool_limits
 

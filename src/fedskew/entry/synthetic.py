@@ -9,36 +9,53 @@ from fedskew.schemes.natural import Natural
 
 
 def synthetic(alpha: float, beta: float, clients: int = 30, seed: int = 0, **options: Any) -> Federation:
-    """The federation Synthetic(alpha, beta) of Li et al. 2020 (FedProx), with 60 features and 10 classes.
+    """Generate the Synthetic(alpha, beta) federation of the FedProx paper.
 
-    Client k has x ~ N(v, S) with S[j, j] = j ** -1.2, and y = argmax(W x + b). The entries of v are N(B, 1)
-    with B ~ N(0, beta), and those of W and b are N(u, 1) with u ~ N(0, alpha). A client has 50 rows and a
-    log-normal(4, 2) number more.
+    Every client has its own distribution of 60 features, and its own linear model that gives each row one of
+    10 classes. The clients' sizes are very unequal.
 
     Parameters
     ----------
     alpha : float
-        The variance of u. It adds the same number to all of a row's logits, and so changes no label: the
-        clients' models differ just as much at 0.
+        The variance of the mean u of a client's model weights. Since u adds the same number to the scores of
+        all classes, it changes no label: the clients' models differ just as much at 0.
     beta : float
-        The variance of B, which is how much the clients' features differ. The paper's own code takes it
-        as a standard deviation, so give its square to draw as that does.
+        The variance of B, which says how much the clients' features differ. The paper's own code takes it as
+        a standard deviation, so give its square to draw as that code does.
     clients : int
         The number of clients.
     seed : int
-        Decides every draw.
+        The seed of all random choices. The same seed gives the same result.
     **options
         More arguments of `partition`, such as `test` and `shifts`.
 
     Returns
     -------
     Federation
-        `partition.truth["synthetic"]` has each client's `weights`, `bias` and `mean`.
+        The clients with their data. Its `partition.truth["synthetic"]` has each client's `weights`, `bias`
+        and `mean`.
+
+    Raises
+    ------
+    FedSkewError
+        If `alpha` or `beta` is negative, or if `clients` is less than 1.
+
+    Notes
+    -----
+    A client has `x ~ N(v, S)` with the diagonal `S[j, j] = j ** -1.2`, and `y = argmax(W x + b)`. The entries
+    of v are drawn from `N(B, 1)` with `B ~ N(0, beta)`, and those of W and b from `N(u, 1)` with
+    `u ~ N(0, alpha)`. A client has 50 rows, plus a number drawn from a log-normal(4, 2) distribution.
+
+    References
+    ----------
+    Li et al. (2020). "Federated Optimization in Heterogeneous Networks". MLSys.
 
     Examples
     --------
-    >>> fed = fs.synthetic(1, 1, clients=5, test=0.2)
-    >>> len(fed), fed.train[0][0].shape[1]
+    >>> import fedskew as fs
+    >>> fed = fs.synthetic(alpha=1, beta=1, clients=5, test=0.2)
+    >>> x, y = fed.train[0]
+    >>> len(fed), x.shape[1]
     (5, 60)
     """
     from fedskew.formats.synthetic import ALPHA_NOTE, draw

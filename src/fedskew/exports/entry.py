@@ -29,42 +29,50 @@ def export(
     round: int | None = None,
     shape: Sequence[int] | None = None,
 ) -> None:
-    """Write each client's parts to files, with its shifts applied.
+    """Write each client's rows to files, with its shifts applied.
 
     Parameters
     ----------
     part : Partition
-        The split.
-    data
-        What was split: a source's name, what `read` gave, a table, a dataset, or a pair of arrays (x, y).
+        The split to write.
+    data : str, path, Source, table, dataset or tuple
+        The data that was split: anything that `read` takes or returns, or a pair of arrays `(x, y)`.
     folder : str or path
-        The folder to make. It appears only once it is complete.
+        The folder to create. It appears only once the export is complete.
     format : str
-        "parquet", "csv", "npz", "jsonl", "leaf", "imagefolder", "pfllib" or "flbench". Only Parquet holds
-        every type of column.
+        One of "parquet", "csv", "npz", "jsonl", "leaf", "imagefolder", "pfllib" and "flbench". Only Parquet
+        can hold every type of column.
     overwrite : bool
-        Replace an earlier export. A folder that holds anything else is never replaced.
+        Whether to replace an earlier export. A folder that holds anything else is never replaced.
     scheduler : str, optional
-        The address of a Dask cluster to run on.
+        The address of a Dask scheduler, to do the work on its cluster. By default it is done on this machine.
     progress : bool, optional
-        Show a progress bar. By default only in a terminal.
+        Whether to show a progress bar. By default it shows only in a terminal.
     round : int, optional
-        Write the rows as they are in this round of a `Drift`. By default the partition's own, which is 0.
-    shape : (channels, height, width), optional
-        For "pfllib": convert the images to this shape, after the shifts. They may then differ in size.
+        The round of training to read the rows in, which matters only with a `Drift`. By default it is round
+        0, or the round that was chosen with `Partition.at`.
+    shape : tuple of int, optional
+        Only for "pfllib": the `(channels, height, width)` to convert the images to, after the shifts. With
+        it, the source's images may differ in size.
 
     Raises
     ------
     FedSkewError
-        If the data is not what was split, the format cannot hold it, or the folder is taken.
+        If the data is not what was split, if the format is unknown or cannot hold the data, or if the folder
+        may not be replaced.
+    ImportError
+        If `scheduler` is given and Dask's `distributed` is not installed.
 
     Examples
     --------
-    >>> import os, tempfile
-    >>> data = fs.read("digits")
-    >>> with tempfile.TemporaryDirectory() as scratch:
-    ...     fs.export(fs.partition(data, clients=2), data, f"{scratch}/clients", format="npz")
-    ...     sorted(os.listdir(f"{scratch}/clients"))
+    >>> import tempfile
+    >>> import fedskew as fs
+    >>> import os
+    >>> digits = fs.read("digits")
+    >>> part = fs.partition(digits, clients=2)
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     fs.export(part, digits, f"{folder}/clients", format="npz")
+    ...     sorted(os.listdir(f"{folder}/clients"))
     ['client_0', 'client_1', 'manifest.json']
     """
     from fedskew.core.progress import progress_bar

@@ -33,10 +33,22 @@ Clients: TypeAlias = Sequence[int | str] | Array | int | str
 
 
 class Partition(Mapping[int, NDArray[np.int64]]):
-    """An immutable mapping from the clients 0 to K - 1 to their rows, in ascending order.
+    """A split of a data set: a read-only mapping from each client to its row numbers.
 
-    Make one with `partition`, `load` or `Partition.from_indices`. The rows of all clients are worked
-    out on first use, in one pass. All arrays are read-only.
+    The clients are numbered from 0, and `part[3]` is an array of client 3's rows in ascending order. A
+    partition holds no features, so call `bind` to read the clients' data. All its arrays are read-only: copy
+    one before you shuffle it.
+
+    You get a partition from `partition`, `load` or `Partition.from_indices`.
+
+    Examples
+    --------
+    >>> import fedskew as fs
+    >>> part = fs.partition(["cat", "dog", "cat", "dog"], fs.LabelGroups(2), clients=2)
+    >>> {client: rows.tolist() for client, rows in part.items()}
+    {0: [0, 2], 1: [1, 3]}
+    >>> part.class_names, part.counts.tolist()
+    (('cat', 'dog'), [[2, 0], [0, 2]])
     """
 
     def __init__(self, state: State) -> None:
@@ -46,13 +58,34 @@ class Partition(Mapping[int, NDArray[np.int64]]):
     def from_indices(
         cls, mapping: Mapping[Any, Any] | Sequence[Any], labels: Any, *, label: str | None = None
     ) -> "Partition":
-        """A split made elsewhere. Overlaps and rows out of range are errors; rows not named are left out.
+        """Make a partition from a split that was made elsewhere.
 
-        A client's rows may come in parts, as {"train": rows, "val": rows, "test": rows}.
-        `labels` is anything that `partition` takes as data, or None. Keys other than 0 to K - 1 are kept
-        as `names`.
+        Parameters
+        ----------
+        mapping : dict or list
+            Each client's row numbers. They may come in parts, as
+            `{"train": rows, "val": rows, "test": rows}`. Rows that no client has are left out. Keys other
+            than 0, 1, 2 and so on are kept as `names`.
+        labels : array-like, table, dataset or None
+            The labels of all rows, in any form that `partition` takes as data, or None if there are none.
+        label : str, optional
+            The name of the label column, if `labels` is a table.
 
-        >>> fs.Partition.from_indices({0: [2, 0], 1: {1}}, ["a", "b", "b"]).counts.tolist()
+        Returns
+        -------
+        Partition
+            The same split, ready to be measured, plotted, bound or saved.
+
+        Raises
+        ------
+        FedSkewError
+            If two clients have the same row, or if a row number is out of range.
+
+        Examples
+        --------
+        >>> import fedskew as fs
+        >>> part = fs.Partition.from_indices({0: [2, 0], 1: [1]}, ["a", "b", "b"])
+        >>> part.counts.tolist()
         [[1, 1], [0, 1]]
         """
         return cls(state_from_indices(mapping, labels, label))
@@ -79,7 +112,7 @@ class Partition(Mapping[int, NDArray[np.int64]]):
 
     @property
     def owner(self) -> NDArray[np.int32]:
-        """Each row's client, or -1 for none."""
+        """The number of each row's client, or -1 for a row that no client has."""
         return frozen(self._state.owner)
 
     @property
@@ -94,7 +127,7 @@ class Partition(Mapping[int, NDArray[np.int64]]):
 
     @property
     def classes(self) -> Array:
-        """Your own label values, sorted. For a numeric target, the numbers of its bins."""
+        """The distinct labels, sorted. For a numeric target, these are the numbers of its bins."""
         return frozen(self._state.target.values)
 
     @property
@@ -104,12 +137,16 @@ class Partition(Mapping[int, NDArray[np.int64]]):
 
     @property
     def counts(self) -> NDArray[np.int64]:
-        """Rows by client and class, before any label shift. Unlabelled rows are in no class."""
+        """How many rows each client has of each class, as an array with a row for each client.
+
+        The labels are counted before any shift, and unlabelled rows are not counted. If the array would have
+        more than 100 million cells, this raises a `FedSkewError`: use `sparse_counts` then.
+        """
         return self._state.counts
 
     @property
     def sparse_counts(self) -> Any:
-        """`counts` as a SciPy sparse array, also past 100 million clients x classes."""
+        """The same as `counts`, but as a SciPy sparse array, which works for any number of cells."""
         return self._state.occupied.sparse()
 
     @cached_property
@@ -129,18 +166,18 @@ class Partition(Mapping[int, NDArray[np.int64]]):
 
     @property
     def recipe(self) -> Recipe | None:
-        """How the split was made. None for one that was made elsewhere."""
+        """The arguments that made the split, or None if it was made elsewhere."""
         return self._state.recipe
 
     @property
     def truth(self) -> Mapping[str, Mapping[str, Array]]:
-        """What each client got, as in `truth["rotate"]["angle"][client]`."""
+        """What the scheme and the shifts gave each client, as in `truth["rotate"]["angle"][client]`."""
         truth = self._state.truth_now.items()
         return {name: {key: frozen(a) for key, a in drawn.items()} for name, drawn in truth}
 
     @property
     def notes(self) -> tuple[str, ...]:
-        """What was done to meet the request, such as lifting clients to `min_size`."""
+        """Sentences on what was done to meet the request, such as raising clients to `min_size`."""
         return self._state.notes
 
     @cached_property
@@ -160,31 +197,47 @@ class Partition(Mapping[int, NDArray[np.int64]]):
 
     @property
     def public(self) -> NDArray[np.int64]:
-        """The server's rows, in ascending order. They have no owner, and get no shift."""
+        """The row numbers that were set aside for the server, in ascending order. No client has them."""
         return frozen(np.empty(0, np.int64) if self._state.public is None else self._state.public)
 
     @property
     def unseen(self) -> NDArray[np.int64]:
-        """The numbers of the clients that are kept out of training. They have their parts like any other."""
+        """The numbers of the clients that are marked as kept out of training.
+
+        They are still in the partition, so train on `part.select(part.seen)`.
+        """
         return frozen(np.flatnonzero([] if self._state.unseen is None else self._state.unseen))
 
     @property
     def seen(self) -> NDArray[np.int64]:
-        """The numbers of all other clients."""
+        """The numbers of the clients that take part in training, which are all that are not `unseen`."""
         return frozen(np.delete(np.arange(len(self)), self.unseen))
 
     def select(self, clients: Clients) -> "Partition":
-        """Some clients, numbered from 0 in the order given, with their parts, shifts and truth.
+        """Keep only some of the clients.
 
-        Their rows have the same values as before, and `names` says who they were.
+        The chosen clients are numbered from 0 in the order that you give. They keep their rows, parts and
+        shifts, and the partition's `names` say who they were.
 
         Parameters
         ----------
-        clients
-            Numbers, a mask, or as text the clients' names or groups of `Nested`.
+        clients : int, str or list
+            The clients' numbers, or a mask with True or False for each client. Text is a client's name, or a
+            group of `Nested`.
+
+        Returns
+        -------
+        Partition
+            A new partition with those clients.
+
+        Raises
+        ------
+        FedSkewError
+            If a client does not exist, or if none is chosen.
 
         Examples
         --------
+        >>> import fedskew as fs
         >>> part = fs.partition([0, 1] * 10, clients=5, unseen=[1, 4])
         >>> part.select(part.seen).names.tolist()
         [0, 2, 3]
@@ -192,26 +245,73 @@ class Partition(Mapping[int, NDArray[np.int64]]):
         return Partition(selected(self._state, as_list(clients)))
 
     def at(self, round: int) -> "Partition":
-        """The same rows, to be read in this round. Only a `Drift` makes one round differ from another."""
+        """Get the partition as it is in one round of training.
+
+        The rows stay the same. Only a `Drift` makes their values differ from round to round.
+
+        Parameters
+        ----------
+        round : int
+            The round of training, counted from 0.
+
+        Returns
+        -------
+        Partition
+            A partition whose rows are read as they are in that round.
+
+        Raises
+        ------
+        FedSkewError
+            If `round` is negative or not a whole number.
+
+        Examples
+        --------
+        >>> import fedskew as fs
+        >>> drift = fs.Drift(fs.LabelNoise([0.2]), start=10, end=20)
+        >>> part = fs.partition([0, 1] * 10, clients=2, shifts=[drift])
+        >>> part.at(15).truth["drift"]["share"].tolist()
+        [0.5, 0.5]
+        """
         return Partition(self._state.at(check_whole("round", round, 0)))
 
     def stages(self, n: int, scheme: Scheme = IID(), *, data: Any = None) -> tuple["Partition", ...]:  # noqa: B008 - frozen
-        """Cut every client's rows into n stages. Each is a partition with the same clients, parts and shifts.
+        """Cut every client's rows into stages, for training in which the data arrives over time.
 
         Parameters
         ----------
         n : int
             The number of stages.
         scheme : Scheme
-            It runs inside each client, with the stages in place of clients. `LabelGroups` gives
-            class-incremental tasks, `Dirichlet` a drifting mix of labels, and `Sorted` windows of time.
-        data : optional
-            The table that was split, if the scheme names a column.
+            How each client's rows are spread over the stages, as if the stages were clients. `LabelGroups`
+            brings new classes in each stage, `Dirichlet` a changing mix of labels, and `Sorted` windows of
+            time.
+        data : table, optional
+            The table that was split. It is needed if the scheme names a column.
+
+        Returns
+        -------
+        tuple of Partition
+            One partition for each stage, with the same clients and shifts. A test row stays a test row.
+
+        Raises
+        ------
+        FedSkewError
+            If `n` is less than 1, if the scheme cannot make that many stages, or if it names a column and
+            `data` is not given.
+
+        Warns
+        -----
+        FedSkewWarning
+            If a client has a stage without rows, or without one of its parts.
 
         Examples
         --------
+        Client 0 meets the classes 0 and 1 first, and then the classes 2 and 3:
+
+        >>> import numpy as np
+        >>> import fedskew as fs
         >>> part = fs.partition(np.arange(80) % 4, fs.IID(stratified=True), clients=2)
-        >>> [task.counts[0].tolist() for task in part.stages(2, fs.LabelGroups(2))]
+        >>> [stage.counts[0].tolist() for stage in part.stages(2, fs.LabelGroups(2))]
         [[10, 10, 0, 0], [0, 0, 10, 10]]
         """
         opened = None if data is None else matched(self._state, data)
@@ -220,41 +320,98 @@ class Partition(Mapping[int, NDArray[np.int64]]):
     def like(self, other_labels: Any, *, exact: bool = False, sparse: bool = False) -> "Partition":
         """Spread a separate test set over the same clients, with the same shifts.
 
-        Each class goes to the clients in proportion to what they hold of it. If the split was made by
-        `Natural("site")`, `Nested("site", ...)` or `over="site"`, a table with that column follows it too.
+        Each class goes to the clients in proportion to what they already have of it. If the split was made
+        with `Natural("site")`, `Nested("site", ...)` or `over="site"`, pass a table with that column, and
+        each site's rows go to that site's clients.
 
         Parameters
         ----------
-        other_labels
-            The other rows, as anything that `partition` takes as data.
+        other_labels : array-like, table or dataset
+            The labels of the other rows, in any form that `partition` takes as data.
         exact : bool
-            Leave rows out, so that the label mixes match even if the two data sets' overall mixes differ.
+            Whether to leave rows out so that each client's mix of labels matches, even if the two data sets
+            have different overall mixes.
         sparse : bool
-            Work without the table of clients and classes, as always happens past 100 million cells. With
-            very many clients that is much faster. The mixes are the same, but the rows are others.
+            Whether to work without a full table of clients and classes, which is much faster with very many
+            clients. The mixes are the same, but other rows are chosen. This always happens if the table would
+            have more than 100 million cells.
+
+        Returns
+        -------
+        Partition
+            A partition of the other rows.
+
+        Raises
+        ------
+        FedSkewError
+            If the other rows have an id that no client has, or such a label while `exact` is False. With
+            `exact`, if they lack a label that the clients have.
+
+        Warns
+        -----
+        FedSkewWarning
+            If the overall mixes of labels differ so much that the clients' mixes cannot match.
+
+        Examples
+        --------
+        >>> import fedskew as fs
+        >>> part = fs.partition([0, 1] * 40, fs.Weights([[3, 1], [1, 3]]))
+        >>> part.counts.tolist()
+        [[30, 10], [10, 30]]
+        >>> part.like([0, 1] * 4).counts.tolist()
+        [[3, 1], [1, 3]]
         """
         check_flag("exact", exact)
         check_flag("sparse", sparse)
         return Partition(like_state(self._state, other_labels, exact, sparse))
 
     def bind(self, x: Any, y: Any = None) -> "Federation":
-        """Join the partition with its data. No features are copied.
+        """Join the partition with its data, so that you can read each client's features and labels.
 
-        Pass features and labels, or just the table or dataset that was split. Other labels than the
-        partition was made from are an error.
+        The features are not copied.
+
+        Parameters
+        ----------
+        x : array-like, table, dataset or Source
+            The features of all rows, or the whole table or dataset that was split.
+        y : array-like or str, optional
+            The labels of all rows, or the name of their column. Leave it out if `x` is the table or dataset
+            that was split, or if there are no labels.
+
+        Returns
+        -------
+        Federation
+            A mapping from each client to its `(x, y)`, with the shifts applied.
+
+        Raises
+        ------
+        FedSkewError
+            If the number of rows or the labels are not those that were split, or if there are no features.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> import fedskew as fs
+        >>> x, y = np.arange(12.0).reshape(6, 2), np.array([0, 0, 0, 1, 1, 1])
+        >>> fed = fs.partition(y, fs.LabelGroups(2), clients=2).bind(x, y)
+        >>> fed[1][1].tolist()
+        [1, 1, 1]
         """
         return Federation(self, matched(self._state, x, y))
 
     def describe(self) -> str:
-        """A paragraph for a paper's methods, with the defaults spelled out, and the references that it cites.
+        """Describe the split in words, for the methods section of a paper.
 
         Returns
         -------
         str
+            One paragraph that spells out the defaults too, followed by the references that it cites.
 
         Examples
         --------
-        >>> "(McMahan et al., 2017)" in fs.partition([0, 1] * 50, fs.Shards(2), clients=5).describe()
+        >>> import fedskew as fs
+        >>> part = fs.partition([0, 1] * 50, fs.Shards(2), clients=5)
+        >>> "(McMahan et al., 2017)" in part.describe()
         True
         """
         from fedskew.partitions.methods import describe
@@ -262,7 +419,37 @@ class Partition(Mapping[int, NDArray[np.int64]]):
         return describe(self._state)
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
-        """Write the whole partition as .npz, or only {client: rows} if the name ends in .json."""
+        """Write the partition to a file that `load` can read.
+
+        Parameters
+        ----------
+        path : str or path
+            The file to write. If its name ends in .json, it holds only `{client: rows}`. Otherwise it holds
+            the whole partition in NumPy's .npz format.
+        overwrite : bool
+            Whether to replace a file that already exists.
+
+        Raises
+        ------
+        FedSkewError
+            If `path` is a folder, or if the file exists and `overwrite` is False. Also if a .json file would
+            lose the split's shifts or parts.
+
+        Warns
+        -----
+        FedSkewWarning
+            If a .json file loses which rows are public or which clients are unseen.
+
+        Examples
+        --------
+        >>> import tempfile
+        >>> import fedskew as fs
+        >>> part = fs.partition([0, 1] * 10, clients=2, test=0.2)
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     part.save(f"{folder}/split.npz")
+        ...     fs.load(f"{folder}/split.npz").test.sizes.tolist()
+        [2, 2]
+        """
         plain = Path(path).suffix.lower() == ".json"
         if plain and (self._state.part is not None or (self.recipe and self.recipe.shifts)):
             raise FedSkewError(
@@ -293,17 +480,22 @@ class Partition(Mapping[int, NDArray[np.int64]]):
 
 
 class Federation(Mapping[int, tuple[Any, Any]]):
-    """A mapping from each client to its (x, y), with the shifts applied. Make one with `Partition.bind`.
+    """The clients with their data: a mapping from each client to its `(x, y)`, with the shifts applied.
 
-    Reading a client touches only its rows, and gives new arrays: your data is never changed. x is a
-    NumPy array, a sparse matrix, or your kind of table. y is a NumPy array, or None for unlabelled data.
+    You get one from `Partition.bind`. Reading a client touches only its rows and gives new arrays, so your
+    data is never changed. `x` is a NumPy array, a sparse matrix, or the kind of table that you passed. `y` is
+    a NumPy array, or None if there are no labels.
 
     Examples
     --------
-    >>> x, y = np.arange(12.0).reshape(6, 2), np.array([0, 0, 0, 1, 1, 1])
-    >>> x0, y0 = fs.partition(y, fs.LabelGroups(2), clients=2).bind(x, y)[0]
-    >>> x0.shape, y0.tolist()
-    ((3, 2), [0, 0, 0])
+    >>> import numpy as np
+    >>> import fedskew as fs
+    >>> x, y = np.arange(8.0).reshape(4, 2), np.array([0, 1, 0, 1])
+    >>> fed = fs.partition(y, fs.LabelGroups(2), clients=2).bind(x, y)
+    >>> for client, (features, labels) in fed.items():
+    ...     print(client, features.shape, labels)
+    0 (2, 2) [0 0]
+    1 (2, 2) [1 1]
     """
 
     def __init__(self, partition: Partition, data: Data) -> None:
@@ -313,7 +505,7 @@ class Federation(Mapping[int, tuple[Any, Any]]):
 
     @property
     def partition(self) -> Partition:
-        """Which rows each client has."""
+        """The partition behind the federation, which says which rows each client has."""
         return self._partition
 
     def _with(self, partition: Partition) -> "Federation":
@@ -336,20 +528,109 @@ class Federation(Mapping[int, tuple[Any, Any]]):
 
     @property
     def public(self) -> tuple[Any, Any]:
-        """The server's (x, y), without any shift."""
+        """The pair `(x, y)` of the rows that were set aside for the server, without any shift."""
         unshifted = Binding(replace(self._binding.state, recipe=None), self._binding.data)
         return unshifted.x(self._partition.public), unshifted.y(self._partition.public)
 
     def select(self, clients: Clients) -> "Federation":
-        """Some clients, as in `Partition.select`."""
+        """Keep only some of the clients.
+
+        The chosen clients are numbered from 0 in the order that you give. They keep their rows, parts and
+        shifts, and the partition's `names` say who they were.
+
+        Parameters
+        ----------
+        clients : int, str or list
+            The clients' numbers, or a mask with True or False for each client. Text is a client's name, or a
+            group of `Nested`.
+
+        Returns
+        -------
+        Federation
+            A new federation with those clients.
+
+        Raises
+        ------
+        FedSkewError
+            If a client does not exist, or if none is chosen.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> import fedskew as fs
+        >>> x, y = np.arange(8.0).reshape(4, 2), np.array([0, 1, 0, 1])
+        >>> fed = fs.partition(y, clients=4).bind(x, y)
+        >>> fed.select([3, 1]).partition.names.tolist()
+        [3, 1]
+        """
         return self._with(self._partition.select(clients))
 
     def at(self, round: int) -> "Federation":
-        """The same clients as they are in this round, with the `Drift` that has set in by then."""
+        """Get the federation as it is in one round of training, with any `Drift` that has set in by then.
+
+        Parameters
+        ----------
+        round : int
+            The round of training, counted from 0.
+
+        Returns
+        -------
+        Federation
+            The same clients and rows, with the values that they have in that round.
+
+        Raises
+        ------
+        FedSkewError
+            If `round` is negative or not a whole number.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> import fedskew as fs
+        >>> x, y = np.arange(8.0).reshape(4, 2), np.array([0, 1, 0, 1])
+        >>> drift = fs.Drift(fs.SwapLabels([(0, 1)], share=1), start=10)
+        >>> fed = fs.partition(y, clients=1, shifts=[drift]).bind(x, y)
+        >>> fed.at(9)[0][1].tolist(), fed.at(10)[0][1].tolist()
+        ([0, 1, 0, 1], [1, 0, 1, 0])
+        """
         return self._with(self._partition.at(round))
 
     def stages(self, n: int, scheme: Scheme = IID()) -> tuple["Federation", ...]:  # noqa: B008 - frozen
-        """Every client's rows in n stages, as in `Partition.stages`."""
+        """Cut every client's rows into stages, for training in which the data arrives over time.
+
+        Parameters
+        ----------
+        n : int
+            The number of stages.
+        scheme : Scheme
+            How each client's rows are spread over the stages, as if the stages were clients. `LabelGroups`
+            brings new classes in each stage, `Dirichlet` a changing mix of labels, and `Sorted` windows of
+            time.
+
+        Returns
+        -------
+        tuple of Federation
+            One federation for each stage, with the same clients and shifts. A test row stays a test row.
+
+        Raises
+        ------
+        FedSkewError
+            If `n` is less than 1, or if the scheme cannot make that many stages.
+
+        Warns
+        -----
+        FedSkewWarning
+            If a client has a stage without rows, or without one of its parts.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> import fedskew as fs
+        >>> x, y = np.arange(8.0).reshape(4, 2), np.array([0, 1, 0, 1])
+        >>> fed = fs.partition(y, clients=1).bind(x, y)
+        >>> [stage[0][1].tolist() for stage in fed.stages(2, fs.LabelGroups(2))]
+        [[0, 0], [1, 1]]
+        """
         states = staged(self._binding.state, check_whole("n", n), scheme, self._binding.data)
         return tuple(self._with(Partition(state)) for state in states)
 
@@ -370,7 +651,26 @@ class Federation(Mapping[int, tuple[Any, Any]]):
         return self is other
 
     def arrays(self) -> tuple[Any, Any, Array]:
-        """(x, y, client) for every row that a client has, in the original order."""
+        """Read the rows of all clients at once, in their original order and with the shifts applied.
+
+        Returns
+        -------
+        x : array, sparse matrix or table
+            The features of every row that a client has.
+        y : numpy.ndarray or None
+            Their labels, or None if there are none.
+        client : numpy.ndarray
+            The number of each row's client.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> import fedskew as fs
+        >>> x, y = np.arange(8.0).reshape(4, 2), np.array([0, 1, 0, 1])
+        >>> x_all, y_all, client = fs.partition(y, fs.LabelGroups(2), clients=2).bind(x, y).arrays()
+        >>> x_all.shape, client.tolist()
+        ((4, 2), [0, 1, 0, 1])
+        """
         rows = np.flatnonzero(self._partition.owner >= 0)
         return self._binding.x(rows), self._binding.y(rows), self._partition.owner[rows].astype(np.int64)
 

@@ -57,14 +57,40 @@ class _Options(TypedDict, total=False):
 
 
 class Partitioner(FlowerPartitioner):  # type: ignore[misc]
-    """Takes the arguments of `fedskew.partition`, and splits the dataset that Flower assigns to it.
+    """A partitioner for Flower Datasets that splits with `fedskew.partition`.
 
-    Nothing is computed before the first client is loaded, and every process gets the same answer. Rows
-    come shuffled. `load_partition` gives a client's training rows, and `load_val_partition` and
-    `load_test_partition` its other parts. Each takes the `round` of a `Drift`.
+    Pass it to Flower as `FederatedDataset(dataset=..., partitioners={"train": partitioner})`. Nothing is
+    computed until the first client is loaded, and every process gets the same split. A client's rows come in
+    a shuffled order.
 
-    Name columns wherever `partition` would also take values: `FederatedDataset` shuffles its rows
-    before it partitions them.
+    `FederatedDataset` shuffles its rows before it partitions them. So give the names of columns, as in
+    `Natural("site")`, and not arrays with a value for each row.
+
+    Parameters
+    ----------
+    scheme : Scheme or Recipe
+        How the labels are spread over the clients, or a whole recipe.
+    **options
+        The keyword arguments of `fedskew.partition`, such as `clients`, `label`, `shifts` and `test`. Their
+        values are checked when the split is first needed.
+
+    Raises
+    ------
+    TypeError
+        If an option is not an argument of `fedskew.partition`.
+
+    Examples
+    --------
+    `FederatedDataset` assigns the dataset for you. Here it is done by hand:
+
+    >>> import fedskew as fs
+    >>> from datasets import Dataset
+    >>> from fedskew.integrations.flower import Partitioner
+    >>> dataset = Dataset.from_dict({"size": [0.5, 1.5] * 20, "label": [0, 1] * 20})
+    >>> partitioner = Partitioner(fs.Shards(1), clients=4, label="label", test=0.2)
+    >>> partitioner.dataset = dataset
+    >>> len(partitioner.load_partition(0)), len(partitioner.load_test_partition(0))
+    (8, 2)
     """
 
     def __init__(self, scheme: Scheme | Recipe = IID(), **options: Unpack[_Options]) -> None:  # noqa: B008 - frozen
@@ -76,14 +102,51 @@ class Partitioner(FlowerPartitioner):  # type: ignore[misc]
 
     @classmethod
     def from_saved(cls, split: Partition | PathLike, *, label: str | None = None) -> "Partitioner":
-        """Serve a split that exists already. The dataset's labels must match its fingerprint."""
+        """Make a partitioner that serves a split that you already have.
+
+        The dataset must have the rows in the order in which they were split, which is checked when the first
+        client is loaded. If the split was made from the data in its own order, give `FederatedDataset` the
+        argument `shuffle=False`.
+
+        Parameters
+        ----------
+        split : Partition, str or path
+            The split, or the file that it was saved to.
+        label : str, optional
+            The name of the dataset's label column, if the split was made from the labels alone.
+
+        Returns
+        -------
+        Partitioner
+            A partitioner with the split's clients, parts and shifts.
+
+        Raises
+        ------
+        FedSkewError
+            If the file is missing or damaged.
+
+        Examples
+        --------
+        >>> import fedskew as fs
+        >>> from datasets import Dataset
+        >>> from fedskew.integrations.flower import Partitioner
+        >>> dataset = Dataset.from_dict({"size": [0.5, 1.5] * 20, "label": [0, 1] * 20})
+        >>> partitioner = Partitioner.from_saved(fs.partition(dataset, clients=4, label="label"))
+        >>> partitioner.dataset = dataset
+        >>> partitioner.num_partitions
+        4
+        """
         partitioner = cls(label=label)
         partitioner._saved = split if isinstance(split, Partition) else load(split)
         return partitioner
 
     @cached_property
     def partition(self) -> Partition:
-        """The split of the assigned dataset, to measure, plot or save."""
+        """The split of the dataset, which you can measure, plot or save.
+
+        It raises a `FedSkewError` until Flower has assigned the dataset, which `FederatedDataset` does at its
+        first `load_partition` or `load_split`.
+        """
         if not self.is_dataset_assigned():
             raise FedSkewError(
                 "This partitioner has no dataset yet. FederatedDataset assigns it on first use, so call "
@@ -125,19 +188,99 @@ class Partitioner(FlowerPartitioner):  # type: ignore[misc]
         return self._opened[part][1][partition_id]
 
     def load_partition(self, partition_id: int, *, round: int | None = None) -> Any:
-        """One client's training rows as a `Dataset`, with its shifts applied."""
+        """Load one client's training rows, which are all its rows if none were held out.
+
+        Parameters
+        ----------
+        partition_id : int
+            The client's number, counted from 0.
+        round : int, optional
+            The round of training to read the rows in, which matters only with a `Drift`. By default it is
+            round 0.
+
+        Returns
+        -------
+        datasets.Dataset
+            The rows in a shuffled order, with the client's shifts applied.
+
+        Raises
+        ------
+        FedSkewError
+            If there is no such client, if no dataset is assigned yet, or if the dataset cannot be split as
+            asked.
+
+        Examples
+        --------
+        >>> import fedskew as fs
+        >>> from datasets import Dataset
+        >>> from fedskew.integrations.flower import Partitioner
+        >>> dataset = Dataset.from_dict({"size": [0.5, 1.5] * 20, "label": [0, 1] * 20})
+        >>> partitioner = Partitioner(fs.LabelGroups(2), clients=2, label="label")
+        >>> partitioner.dataset = dataset
+        >>> partitioner.load_partition(1)[0]
+        {'size': 1.5, 'label': 1}
+        """
         return self._load("train", partition_id, round)
 
     def load_val_partition(self, partition_id: int, *, round: int | None = None) -> Any:
-        """The rows that `val` held out of that client."""
+        """Load one client's validation rows.
+
+        Parameters
+        ----------
+        partition_id : int
+            The client's number, counted from 0.
+        round : int, optional
+            The round of training to read the rows in, which matters only with a `Drift`. By default it is
+            round 0.
+
+        Returns
+        -------
+        datasets.Dataset
+            The rows in a shuffled order, with the client's shifts applied.
+
+        Raises
+        ------
+        FedSkewError
+            If there is no such client, if no dataset is assigned yet, or if the split has no validation rows.
+        """
         return self._load("val", partition_id, round)
 
     def load_test_partition(self, partition_id: int, *, round: int | None = None) -> Any:
-        """The rows that `test` held out of that client."""
+        """Load one client's test rows.
+
+        Parameters
+        ----------
+        partition_id : int
+            The client's number, counted from 0.
+        round : int, optional
+            The round of training to read the rows in, which matters only with a `Drift`. By default it is
+            round 0.
+
+        Returns
+        -------
+        datasets.Dataset
+            The rows in a shuffled order, with the client's shifts applied.
+
+        Raises
+        ------
+        FedSkewError
+            If there is no such client, if no dataset is assigned yet, or if the split has no test rows.
+        """
         return self._load("test", partition_id, round)
 
     def load_public(self) -> Any:
-        """The rows that `public` set aside for the server."""
+        """Load the rows that the option `public` set aside for the server.
+
+        Returns
+        -------
+        datasets.Dataset
+            The rows, without any shift. It is empty if none were set aside.
+
+        Raises
+        ------
+        AttributeError
+            If no dataset is assigned yet.
+        """
         return self.dataset.select(self.partition.public)
 
     @property

@@ -35,34 +35,48 @@ _log = logging.getLogger(__name__)
 
 
 def run_survey(grid: Grid, survey: Survey, *, nodes: int = 2, timeout: float = 600) -> Diagnosis:
-    """Run a survey's rounds from a ServerApp. Each ClientApp answers in `@app.query("survey")`.
+    """Run all rounds of a survey from a Flower ServerApp.
+
+    Each site's ClientApp must call `answer_survey` in a handler marked `@app.query("survey")`.
 
     Parameters
     ----------
     grid : flwr.serverapp.Grid
-        What Flower passes to the ServerApp's main function.
+        The grid that Flower passes to the ServerApp's main function.
     survey : Survey
-        It names the label, and the columns to ignore.
+        The survey to run, which names the label and the columns to ignore.
     nodes : int
-        The survey starts once so many nodes are connected, with all that are connected then. So give the
-        number of sites that you expect.
+        The number of sites that you expect, at least 2. The survey starts as soon as that many nodes are
+        connected, with all that are connected at that moment.
     timeout : float
-        Seconds to wait for the nodes to connect, and again for each round's replies.
+        How many seconds to wait for the nodes to connect, and again for the replies of each round.
 
     Returns
     -------
     Diagnosis
-        Its `findings` or `notes` name the nodes that were left out.
+        What was found. Its `findings` or `notes` name any nodes that were left out.
+
+    Raises
+    ------
+    FedSkewError
+        If `survey` is not a `Survey`, if too few nodes connect in time, or if fewer than two sites are left.
 
     Warns
     -----
     FedSkewWarning
         For each node that fails, is silent, or sends a reply that cannot be used. The others go on.
 
-    Raises
-    ------
-    FedSkewError
-        If too few nodes connect in time, or fewer than two sites are left.
+    Examples
+    --------
+    This ServerApp prints the diagnosis of three sites when you start it with `flwr run`:
+
+    >>> import fedskew as fs
+    >>> from flwr.serverapp import ServerApp
+    >>> from fedskew.integrations.flower_survey import run_survey
+    >>> app = ServerApp()
+    >>> @app.main()
+    ... def main(grid, context):
+    ...     print(run_survey(grid, fs.Survey(label="sick"), nodes=3))
     """
     if not isinstance(survey, Survey):
         raise FedSkewError(f"run_survey takes the grid, and then a Survey, not {listed([survey])}.")
@@ -83,33 +97,46 @@ def run_survey(grid: Grid, survey: Survey, *, nodes: int = 2, timeout: float = 6
 def answer_survey(
     message: Message, x: Any, y: Any = None, *, client: str | int, min_rows: int = 5, subject: Any = None
 ) -> Message:
-    """Answer `run_survey` from a ClientApp's `@app.query("survey")` handler.
+    """Answer `run_survey` from a Flower ClientApp, in a handler marked `@app.query("survey")`.
 
-    An error can quote the site's values. So it is logged at the site, and the reply only says that this
-    site has failed. Warnings stay at the site too.
+    An error's message can quote the site's values. So errors are logged at the site and not raised, and the
+    reply says only that this site has failed. Warnings stay at the site too.
 
     Parameters
     ----------
     message : flwr.app.Message
-        What Flower passes to the handler.
-    x
-        The site's data as `summarize` takes it, a path for `read`, or a function without arguments that
-        loads the data. Prefer the last two to loading in the handler, since Flower sends the server the text
-        of any exception that a handler raises.
-    y : optional
-        The labels, or their column if that is not the one that the survey names.
+        The message that Flower passes to the handler.
+    x : path, callable, array-like, table or Source
+        A path for `read`, a function without arguments that loads the site's data, or the data itself. Prefer
+        a path or a function to loading the data in the handler, because Flower sends the server the text of
+        any exception that a handler raises.
+    y : array-like or str, optional
+        The labels, or the name of their column if it is not the one that the survey names.
     client : str or int
-        The site's name, the same in every round.
+        The site's name. Use the same one in every round.
     min_rows : int
-        Labels, categories and values that fewer rows or subjects share are withheld, though a rare
-        combination of common ones can show. The server cannot lower it.
-    subject : optional
-        Each row's patient or device, or their column if that is not the one that the survey names.
+        Labels, categories and values that fewer rows than this share are withheld, though a rare combination
+        of common ones can still show. If there are subjects, they are counted in place of rows. The
+        coordinator cannot lower this number.
+    subject : array-like or str, optional
+        Each row's patient or device, or the name of that column if it is not the one that the survey names.
 
     Returns
     -------
     flwr.app.Message
-        The reply for the handler to return: the site's summary, or an error without its cause.
+        The reply for the handler to return. It holds the site's summary, or an error without its cause.
+
+    Examples
+    --------
+    This ClientApp takes the site's file and name from its SuperNode's `--node-config`:
+
+    >>> from flwr.clientapp import ClientApp
+    >>> from fedskew.integrations.flower_survey import answer_survey
+    >>> app = ClientApp()
+    >>> @app.query("survey")
+    ... def survey(message, context):
+    ...     config = context.node_config
+    ...     return answer_survey(message, config["data"], client=config["name"])
     """
     try:
         request = Request(storage.read(Question, _unpacked(message), "The request"))

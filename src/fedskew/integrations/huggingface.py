@@ -80,23 +80,47 @@ def client_datasets(
     shuffle: bool = False,
     round: int | None = None,
 ) -> Mapping[int, Any]:
-    """A `datasets.Dataset` for each client, with the same features and format, built when asked for.
+    """Make a Hugging Face dataset for each client, with the same features and format as yours.
 
-    Without shifts a client is a view that copies no data. With shifts its rows are shifted and held in
-    memory, so that a later `with_transform` or `map` sees them.
+    A client's dataset is built when you ask for it. Without shifts, it is a view that copies no data. With
+    shifts, the changed rows are held in memory, so that a later `with_transform` or `map` sees them.
 
     Parameters
     ----------
     dataset : datasets.Dataset
         The dataset that was split.
     part : Partition
-        The split, or one of its parts. `dataset.select(part.public)` has the server's rows.
+        The split, or one of its parts, such as `part.train`. For the server's rows, use
+        `dataset.select(part.public)`.
     label : str, optional
-        The label column, if the split was not made from this dataset itself.
+        The name of the label column, if the split was made from the labels alone and not from this dataset.
     shuffle : bool
-        Give a client's rows in a random order that the split decides, not in ascending order.
+        Whether to give a client's rows in a random order, which follows from the split's seed. By default
+        they keep the dataset's order.
     round : int, optional
-        Read the rows as they are in this round of a `Drift`. By default the partition's own, which is 0.
+        The round of training to read the rows in, which matters only with a `Drift`. By default it is round
+        0, or the round that was chosen with `Partition.at`.
+
+    Returns
+    -------
+    mapping
+        A `datasets.Dataset` for each client's number.
+
+    Raises
+    ------
+    FedSkewError
+        If `dataset` is not a single `datasets.Dataset`, or is not the data that was split.
+
+    Examples
+    --------
+    >>> import fedskew as fs
+    >>> from datasets import Dataset
+    >>> from fedskew.integrations.huggingface import client_datasets
+    >>> dataset = Dataset.from_dict({"size": [0.5, 1.5] * 20, "label": [0, 1] * 20})
+    >>> part = fs.partition(dataset, fs.LabelGroups(2), clients=2, label="label")
+    >>> client = client_datasets(dataset, part)[1]
+    >>> len(client), client[0]
+    (20, {'size': 1.5, 'label': 1})
     """
     if not isinstance(dataset, datasets.Dataset):
         raise FedSkewError(

@@ -31,9 +31,30 @@ __all__ = ["ClientDataset", "client_datasets"]
 
 
 class ClientDataset(Dataset[Any]):
-    """One client's items, with its shifts applied. `indices` are their rows in the whole dataset.
+    """One client's rows as a PyTorch dataset, with its shifts applied.
 
-    A dataset's item keeps its form: a tensor stays a tensor, and a PIL image a PIL image.
+    You get one for each client from `client_datasets`. The items of your own dataset keep their form: a
+    tensor stays a tensor, and a PIL image stays a PIL image.
+
+    Attributes
+    ----------
+    client : int
+        The client's number.
+    indices : numpy.ndarray
+        The client's row numbers in the whole dataset.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import fedskew as fs
+    >>> from fedskew.integrations.torch import client_datasets
+    >>> x, y = np.zeros((4, 3), np.float32), np.array([0, 1, 0, 1])
+    >>> client = client_datasets((x, y), fs.partition(y, fs.LabelGroups(2), clients=2))[1]
+    >>> client.indices.tolist(), client.targets.tolist()
+    ([1, 3], [1, 1])
+    >>> features, label = client[0]
+    >>> features
+    tensor([0., 0., 0.])
     """
 
     def __init__(self, items: "_Items", client: int, indices: Rows, targets: Array | None) -> None:
@@ -45,7 +66,34 @@ class ClientDataset(Dataset[Any]):
         return self._targets
 
     def at(self, round: int) -> "ClientDataset":
-        """The same client as it is in this round, with the `Drift` that has set in by then."""
+        """Get the client as it is in one round of training, with any `Drift` that has set in by then.
+
+        Parameters
+        ----------
+        round : int
+            The round of training, counted from 0.
+
+        Returns
+        -------
+        ClientDataset
+            The same rows, with the values that they have in that round.
+
+        Raises
+        ------
+        FedSkewError
+            If `round` is negative or not a whole number.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> import fedskew as fs
+        >>> from fedskew.integrations.torch import client_datasets
+        >>> x, y = np.zeros((4, 3), np.float32), np.array([0, 1, 0, 1])
+        >>> drift = fs.Drift(fs.SwapLabels([(0, 1)], share=1), start=10)
+        >>> client = client_datasets((x, y), fs.partition(y, clients=1, shifts=[drift]))[0]
+        >>> client.targets.tolist(), client.at(10).targets.tolist()
+        ([0, 1, 0, 1], [1, 0, 1, 0])
+        """
         items = self._items.at(check_whole("round", round, 0))
         return ClientDataset(items, self.client, self.indices, items._binding.y(self.indices))
 
@@ -167,20 +215,45 @@ def _values(cells: Cells, column: Column) -> list[Any]:
 def client_datasets(
     dataset: Any, part: Partition, *, round: int | None = None
 ) -> Mapping[int, ClientDataset]:
-    """A map-style dataset for each client, with the same values as `part.bind(dataset)`.
+    """Make a PyTorch dataset for each client, with the same values as `Partition.bind` gives.
 
-    Items are read and shifted when they are asked for, after a dataset's own transform. The datasets can
-    be pickled whenever `dataset` can, so they work with spawned DataLoader workers.
+    An item is read and shifted when it is asked for, after your dataset's own transform. The clients'
+    datasets can be pickled whenever yours can, so they work with a DataLoader's worker processes.
 
     Parameters
     ----------
-    dataset
-        What was split: a dataset of (x, y) items, a pair of arrays (x, y), a table, or what `read` gave.
-        A table's x is a dictionary of its columns.
+    dataset : dataset, tuple, table or Source
+        The data that was split: a dataset of `(x, y)` items, a pair of arrays `(x, y)`, a table, or what
+        `read` returned. For a table, an item's x is a dictionary of its columns.
     part : Partition
-        The split, or one of its parts. `part.public` has the server's rows, for a `torch.utils.data.Subset`.
+        The split, or one of its parts, such as `part.train`. For the server's rows, use
+        `torch.utils.data.Subset(dataset, part.public)`.
     round : int, optional
-        Read the rows as they are in this round of a `Drift`. By default the partition's own, which is 0.
+        The round of training to read the rows in, which matters only with a `Drift`. By default it is round
+        0, or the round that was chosen with `Partition.at`.
+
+    Returns
+    -------
+    mapping
+        A `ClientDataset` for each client's number.
+
+    Raises
+    ------
+    FedSkewError
+        If `part` is not a partition, or if the data is not what was split or has no features.
+
+    Examples
+    --------
+    >>> import fedskew as fs
+    >>> import torch
+    >>> from torch.utils.data import DataLoader, TensorDataset
+    >>> from fedskew.integrations.torch import client_datasets
+    >>> dataset = TensorDataset(torch.zeros(100, 3), torch.arange(100) % 10)
+    >>> part = fs.partition(dataset, fs.Shards(2), clients=5, test=0.2)
+    >>> clients = client_datasets(dataset, part.train)
+    >>> x, y = next(iter(DataLoader(clients[3], batch_size=8)))
+    >>> x.shape
+    torch.Size([8, 3])
     """
     state, pair = state_of(part).at(round), isinstance(dataset, tuple) and len(dataset) == 2
     own = not pair and unwrapped(dataset) is None and is_dataset(dataset)

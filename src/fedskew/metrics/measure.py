@@ -69,10 +69,14 @@ class Scores(_WithFeatures):
 
     @property
     def feature_distance(self) -> float | None:
-        """How far each client's features are from everyone's, from 0 to 1. None without features.
+        """How far the clients' features are from those of all rows, from 0 to 1, or None without features.
 
-        It is the size-weighted mean of the maximum mean discrepancy, over sqrt(2). It is worked out on first
-        use, from a sample of the rows.
+        It is each client's maximum mean discrepancy divided by sqrt(2), as a mean in which a client counts by
+        its number of rows. It is computed on first use, from up to 4,000 rows of up to 100 clients.
+
+        References
+        ----------
+        Gretton et al. (2012). "A Kernel Two-Sample Test". Journal of Machine Learning Research.
         """
         features = getattr(self, "_features", None)
         return None if features is None else float(features.both[not isinstance(self, Measures)])
@@ -106,7 +110,41 @@ class _Features:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Measures(Scores):
-    """A split's `Scores`, with the `baseline` that IID clients of the same sizes would score on average."""
+    """The scores that `measure` gives a split.
+
+    The three distances compare each client's mix of labels p with the overall mix q. They run from 0, for the
+    same mix, to 1. Each is a mean over the clients, in which a client counts by its number of rows.
+
+    Attributes
+    ----------
+    hellinger : float
+        The Hellinger distance, `sqrt(1 - sum(sqrt(p * q)))`.
+    total_variation : float
+        The total variation distance, `sum(abs(p - q)) / 2`.
+    jensen_shannon : float
+        The Jensen-Shannon divergence, in bits.
+    size_gini : float
+        The Gini coefficient of the clients' sizes. It is 0 for equal sizes, and nears 1 if one of many
+        clients has almost all rows.
+    labels_per_client : float
+        How many different labels a client has, as a plain mean over the clients.
+    per_client : mapping
+        Arrays with an entry for each client, under the keys "hellinger", "total_variation", "jensen_shannon",
+        "labels" and "size".
+    baseline : Scores
+        The same scores for clients of the same sizes whose rows were dealt at random, averaged over up to 200
+        shuffles.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import fedskew as fs
+    >>> scores = fs.measure(np.array([[300, 100], [100, 300]]))
+    >>> scores.total_variation, scores.baseline.total_variation < 0.05
+    (0.25, True)
+    >>> scores.per_client["size"].tolist()
+    [400, 400]
+    """
 
     baseline: Scores
 
@@ -128,36 +166,50 @@ def label_counts(split: Measurable) -> Occupied:
 
 
 def measure(split: Any, *, over: StrataLike | None = None, label: str | None = None) -> Measures:
-    """Measure the skew of the labels or of any other column, of the sizes and of the features.
+    """Measure how much the clients differ in their labels, their sizes and their features.
 
-    Small clients look skewed by chance alone, so read every score beside its `baseline`.
+    Small clients look skewed by chance alone, so compare every score with the result's `baseline`.
 
     Parameters
     ----------
-    split
-        A `Partition`, or a `Federation`, whose labels count after its shifts. Or clients x classes counts, as
-        an array, a sparse matrix, a data frame or {client: {label: rows}}. Or a list or dictionary of
-        clients, each its labels, a pair (x, y), a table or a dataset.
-    over : optional
-        What to score in place of the labels: one value a row, such as `part.strata`, or a column, `Bins` or
-        `Clusters` of a federation's data before its shifts.
+    split : Partition, Federation, array-like, list or dict
+        The clients to measure, in one of these forms.
+
+        - A `Partition`, whose labels are counted before any shifts, or a `Federation`, whose labels are
+          counted after them.
+        - Counts with a row for each client and a column for each class: an array, a sparse matrix, a data
+          frame or `{client: {label: count}}`.
+        - A list or dictionary of clients, each given as its labels, a pair `(x, y)`, a table or a dataset.
+    over : str, array-like, Bins or Clusters, optional
+        What to measure in place of the labels. Give one value for each row, such as `part.strata`. For a
+        federation you can also give a column's name, `Bins` or `Clusters`, which use the data before its
+        shifts.
     label : str, optional
-        The label column, where the clients are tables.
+        The name of the label column, if the clients are tables.
 
     Returns
     -------
     Measures
+        The scores, and what clients of the same sizes would score without any skew.
 
     Raises
     ------
     FedSkewError
-        If `over` needs data that a partition lacks, or if numbers could be counts as well as labels.
+        If `over` needs data that a partition does not hold, or if it is unclear whether the numbers in
+        `split` are counts or labels.
 
     Examples
     --------
-    >>> m = fs.measure(fs.partition([0, 1] * 500, fs.ClassesPerClient(1), clients=2))
-    >>> m.total_variation, m.labels_per_client, m.baseline.total_variation < 0.05
-    (0.5, 1.0, True)
+    Each of two clients has only one of the two labels:
+
+    >>> import numpy as np
+    >>> import fedskew as fs
+    >>> scores = fs.measure(fs.partition([0, 1] * 500, fs.ClassesPerClient(1), clients=2))
+    >>> scores.total_variation, scores.labels_per_client
+    (0.5, 1.0)
+
+    A table of counts is enough:
+
     >>> fs.measure(np.array([[30, 10], [10, 30]])).total_variation
     0.25
     """

@@ -26,12 +26,79 @@ RECIPE_VERSION = 1
 
 @value
 class Recipe(Value):
-    """The arguments of `partition`, as one value that goes to JSON and back.
+    """The arguments of `partition`, kept as one value that can be saved as JSON.
 
-    `x` is kept only where it names columns. Pass a recipe in place of the scheme to run it.
+    To run a recipe, pass it to `partition` in place of the scheme. A partition keeps the recipe that made it
+    in `Partition.recipe`.
+
+    Parameters
+    ----------
+    scheme : Scheme
+        How the labels are spread over the clients, such as `fs.Dirichlet(0.5)`.
+    clients : int, optional
+        The number of clients, unless the scheme or a list of `sizes` implies it.
+    label : str, optional
+        The name of the table's label column.
+    x : str or list of str, optional
+        The names of the table's feature columns. A recipe never holds the features themselves.
+    sizes : SizeLaw or list, optional
+        How many rows each client gets. Give `Equal`, `DirichletSizes`, `LogNormal` or `PowerLaw`, shares such
+        as `[0.7, 0.3]`, or counts such as `[500, 200]`. If the counts add up to less than the data, random
+        rows are left out. By default the scheme decides.
+    min_size : int
+        The fewest rows that a client may have. A client that would have fewer gets rows from the others, and
+        the split is not drawn again.
+    iid_share : float
+        The share of each client's rows that is pooled and dealt again at random, from 0 to 1. It weakens the
+        skew and keeps the sizes.
+    over : str, array-like, Bins, Clusters or RarestLabel, optional
+        What the scheme spreads in place of the labels. With `over="region"`, the clients differ in their mix
+        of regions. Give a column's name, one value for each row, or a way to group the rows. These groups are
+        called strata.
+    within : Subclasses, optional
+        Which rows of each label a client gets, such as mostly poodles among its dogs.
+    shifts : list of Shift
+        Changes to each client's features or labels, such as `[fs.Rotate([0, 90])]`. They are applied in order
+        when the rows are read, and never alter your data.
+    test : float
+        The share of each client's rows to hold out for testing, such as 0.2. The test rows have about the
+        same mix of labels as the client.
+    seed : int
+        The seed of all random choices. The same seed gives the same result.
+    val : float
+        The share of each client's rows to hold out for validation. Adding it does not change the test rows.
+    min_train : int
+        The fewest training rows that a client may have. By contrast, `min_size` also counts its validation
+        and test rows.
+    order : str or array-like, optional
+        A column of numbers or dates, or one such value for each row. Each client's latest rows then become
+        its test rows, and those before them its validation rows.
+    parts : str or array-like, optional
+        A column, or one value for each row, that already says "train", "val" or "test". If no row says "val",
+        you can still draw that part from the training rows with `val`, and likewise with `test`.
+    subject : str or array-like, optional
+        A column, or one value for each row, that names the row's patient or device. All rows of a subject
+        stay at one client and in one part. Sizes and shares are then only nearly met, and the partition's
+        `notes` say how nearly.
+    keep : LongTail, str or array-like, optional
+        The rows to use: a `LongTail`, row numbers, a mask of True and False, or a column that holds such a
+        mask. The row numbers in the result still refer to the whole data.
+    public : int or float
+        How many rows to set aside for the server, as a count such as 500 or a share such as 0.1. They have
+        the overall mix of labels, and belong to no client.
+    unseen : float or list
+        The clients to mark as kept out of training, as a share such as 0.2 or a list such as `[0, 3]`. Text
+        in the list is a client's name, or a group of `Nested`.
+
+    Raises
+    ------
+    FedSkewError
+        If an argument is invalid, or if two arguments contradict each other.
 
     Examples
     --------
+    >>> import numpy as np
+    >>> import fedskew as fs
     >>> recipe = fs.Recipe(fs.Dirichlet(0.5), clients=4, seed=1)
     >>> fs.Recipe.from_json(recipe.to_json())
     Recipe(scheme=Dirichlet(alpha=0.5), clients=4, seed=1)
@@ -129,12 +196,46 @@ class Recipe(Value):
             )
 
     def to_json(self) -> str:
-        """The recipe as JSON. Arrays in it are written out in full."""
+        """Write the recipe as JSON.
+
+        Returns
+        -------
+        str
+            Text that `Recipe.from_json` can read. Any arrays in the recipe are written out in full.
+
+        Examples
+        --------
+        >>> import fedskew as fs
+        >>> '"clients": 4' in fs.Recipe(clients=4).to_json()
+        True
+        """
         return json.dumps({"fedskew_recipe": RECIPE_VERSION, **to_plain(self)["with"]})
 
     @classmethod
     def from_json(cls, text: str | bytes) -> "Recipe":
-        """Read what `to_json` wrote. Nothing in the text is run or imported."""
+        """Read a recipe from JSON. Nothing in the text is run or imported.
+
+        Parameters
+        ----------
+        text : str or bytes
+            What `Recipe.to_json` returned.
+
+        Returns
+        -------
+        Recipe
+            The recipe that the text describes.
+
+        Raises
+        ------
+        FedSkewError
+            If the text is not a recipe, or is in a format that needs a newer fedskew.
+
+        Examples
+        --------
+        >>> import fedskew as fs
+        >>> fs.Recipe.from_json(fs.Recipe(clients=4).to_json()).clients
+        4
+        """
         try:
             given = json.loads(text)
             if given.pop("fedskew_recipe", RECIPE_VERSION) > RECIPE_VERSION:

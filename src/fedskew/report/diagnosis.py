@@ -18,36 +18,71 @@ _WIDTH = 100
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Diagnosis:
-    """How a federation's clients differ, and how to train on it. Print it for an account in plain words.
+    """How a federation's clients differ, and how to train on it.
+
+    You get one from `diagnose`, `diagnose_shift` or `Survey.result`. Print it for an account in plain words,
+    or pass it to `save_report` for a page with plots.
 
     Attributes
     ----------
     kinds : frozenset of str
-        The kinds whose definition fits, or "mixed". Empty if none was detected.
+        The kinds of skew that were found: "label-skew", "feature-skew", "same-label-different-features",
+        "same-features-different-label" and "quantity-skew", or "mixed" if there are several causes. It is
+        empty if none was detected.
     also_fits : frozenset of str
-        Kinds that the data cannot tell from those. If `kinds` is empty, something differs, of one of these.
+        Other kinds that the data cannot rule out. If this has entries and `kinds` is empty, something
+        differs, but it is unclear what.
     causes : frozenset of str
-        The fewest of "label-mix", "features" and "labelling" that explain the data.
+        The fewest causes that explain the data. They are "label-mix" for labels that are more common at some
+        clients, "features" for features that differ, and "labelling" for labels that follow from the features
+        in another way.
     by_cause : mapping
-        Each cause's `size`, `grade` and `clients`, and whether it is `widespread`.
+        For each cause, its `size` as a share of the variance, its `grade` ("negligible", "small" or "large"),
+        the `clients` that it concerns, and whether it is `widespread` among the others too.
     tests : mapping
-        For each of "P(y)", "P(x)", "P(x|y)" and "P(y|x)": a `status`, `effect`, `interval`, `grade`,
-        `p_value` and `reason`.
+        The answers to four questions: whether the clients differ in their labels, "P(y)"; in their features,
+        "P(x)"; in the features of each label, "P(x|y)"; and in the label for the same features, "P(y|x)".
+        Each answer has a `status` of "differs", "same" or "undetermined", where "same" only means that
+        nothing was detected. It also has a `p_value`, an `effect` from 0 to 1 with its `interval` and
+        `grade`, and a `reason` if it is undetermined.
     training : mapping
-        For "alone", "shared", "own-bias", "personalised" and "groups": the probe's `score`, its `interval`,
-        and the scores `by_client`. Empty if there is no label to model.
+        How well a small test model, a ridge regression, does when it is trained in each of five ways:
+        "alone", "shared", "own-bias", "personalised" and "groups". Each has a `score`, where 1 is perfect and
+        0 is no better than the mean label, its `interval`, and the scores `by_client`. It is empty if there
+        is no label to model.
     advice : str or None
-        The simplest of those ways whose score is within noise, or 0.01, of the best.
+        The simplest of those ways whose score is within noise, or within 0.01, of the best.
     groups : tuple of tuples
-        The clients that should share a model. There is one tuple if no grouping is better.
-    by_client, by_column : tuple of dict
-        Rows of a table, as `pandas.DataFrame` takes them.
-    clients, labels, columns : tuple
-        Those that stand out.
+        The groups of clients that should share a model. There is one group if no grouping is better.
+    by_client : tuple of dict
+        One row of figures for each client. Pass it to `pandas.DataFrame` for a table.
+    by_column : tuple of dict
+        Rows of figures for the feature columns, in the same form.
+    clients : tuple
+        The clients that stand out.
+    labels : tuple
+        The labels that stand out.
+    columns : tuple of str
+        The columns that stand out.
     swaps : tuple of pairs
-        Labels that trade places between clients.
-    findings, notes : tuple of str
-        What stands out, in sentences; and what to know about the input and the method.
+        The pairs of labels that some clients have swapped.
+    findings : tuple of str
+        What stands out, in sentences.
+    notes : tuple of str
+        What you should know about how the input was read and about the method.
+
+    Examples
+    --------
+    One of three sites measures higher values than the others:
+
+    >>> import numpy as np
+    >>> import fedskew as fs
+    >>> x = np.random.default_rng(0).normal(size=(600, 4))
+    >>> site = np.repeat(["north", "south", "west"], 200)
+    >>> x[site == "west"] += 1
+    >>> result = fs.diagnose(x, client=site)
+    >>> result.tests["P(x)"].status, result.clients
+    ('differs', ('west',))
     """
 
     kinds: frozenset[str]
@@ -72,7 +107,24 @@ class Diagnosis:
     _details: Details
 
     def to_dict(self) -> dict[str, Any]:
-        """The attributes as plain lists and dictionaries. Where clients are keys, they are text."""
+        """Convert the diagnosis to plain values, ready for `json.dumps`.
+
+        Returns
+        -------
+        dict
+            An entry for each attribute. Sets become sorted lists, and clients that are keys become text.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> import fedskew as fs
+        >>> x = np.random.default_rng(0).normal(size=(600, 4))
+        >>> site = np.repeat(["north", "south", "west"], 200)
+        >>> x[site == "west"] += 1
+        >>> result = fs.diagnose(x, client=site)
+        >>> result.to_dict()["clients"]
+        ['west']
+        """
         sets = {name: sorted(getattr(self, name)) for name in ("kinds", "also_fits", "causes")}
         records = {
             name: {key: asdict(record) for key, record in getattr(self, name).items()}

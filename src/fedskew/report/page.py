@@ -31,7 +31,41 @@ _COLUMNS = {
 
 
 def save_report(diagnosis: Diagnosis, path: PathLike, *, title: str = "", overwrite: bool = False) -> None:
-    """Write a diagnosis as one HTML file that needs no network and runs no script."""
+    """Write a diagnosis as one HTML file, with plots and a table of the clients.
+
+    The page needs no network and runs no script.
+
+    Parameters
+    ----------
+    diagnosis : Diagnosis
+        The result of `diagnose`, `diagnose_shift` or a `Survey`.
+    path : str or path
+        The file to write. Missing folders are created.
+    title : str
+        A title for the page, such as the name of the data set.
+    overwrite : bool
+        Whether to replace a file that already exists.
+
+    Raises
+    ------
+    FedSkewError
+        If `path` is a folder, or if the file exists and `overwrite` is False.
+
+    Examples
+    --------
+    >>> import tempfile
+    >>> import numpy as np
+    >>> import fedskew as fs
+    >>> from pathlib import Path
+    >>> x = np.random.default_rng(0).normal(size=(600, 4))
+    >>> site = np.repeat(["north", "south", "west"], 200)
+    >>> x[site == "west"] += 1
+    >>> result = fs.diagnose(x, client=site)
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     fs.save_report(result, f"{folder}/report.html", title="Three sites")
+    ...     "Three sites" in Path(folder, "report.html").read_text("utf-8")
+    True
+    """
     from jinja2 import Environment, PackageLoader, StrictUndefined
 
     from fedskew.report.canvas import png

@@ -46,32 +46,44 @@ def plot_bars(
     ax: "Axes | None" = None,
     figsize: tuple[float, float] | None = None,
 ) -> "Figure":
-    r"""Stacked bars of each client's labels.
+    r"""Draw a stacked bar for each client, which shows how many rows it has of each label.
 
-    Past 40 clients, they are sorted by their commonest label. Past 300, evenly spaced ones are shown.
+    With more than 40 clients, they are sorted by their commonest label. With more than 300, only evenly
+    spaced ones are shown.
 
     Parameters
     ----------
-    split
-        A partition, or anything else that `measure` takes. A federation's labels count after its shifts.
+    split : Partition, Federation or counts
+        The clients to draw, in any form that `measure` takes. A federation's labels are counted after its
+        shifts.
     shares : bool
-        Draw shares of each client's rows, and not counts.
+        Whether to draw each label's share of the client's rows, rather than its count.
     title : str, optional
-        By default the scheme. It may hold mathematics between dollar signs.
+        The title, which may hold mathematics between dollar signs. By default it names the scheme.
     ax : matplotlib.axes.Axes, optional
-        Draw here, and not in a new figure.
-    figsize : (width, height), optional
-        The size of the new figure, in inches.
+        The axes to draw in. By default a new figure is made.
+    figsize : tuple of float, optional
+        The width and height of the new figure, in inches.
 
     Returns
     -------
     matplotlib.figure.Figure
+        The figure. Save it with its `savefig` method.
+
+    Raises
+    ------
+    FedSkewError
+        If `split` cannot be read as clients or as counts.
 
     Examples
     --------
+    >>> import tempfile
+    >>> import numpy as np
+    >>> import fedskew as fs
     >>> part = fs.partition(np.arange(1000) % 10, fs.Dirichlet(0.5), clients=5)
-    >>> fs.plot_bars(part, title=r"$\alpha = 0.5$", figsize=(3.3, 2.4)).get_figwidth().item()
-    3.3
+    >>> figure = fs.plot_bars(part, title=r"$\alpha = 0.5$", figsize=(3.3, 2.4))
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     figure.savefig(f"{folder}/split.png")
     """
     from fedskew.report.canvas import axes_for, class_colours, figure_of
     from fedskew.report.counts import draw_bars, draw_key
@@ -97,28 +109,40 @@ def plot_heatmap(
     ax: "Axes | None" = None,
     figsize: tuple[float, float] | None = None,
 ) -> "Figure":
-    """A heatmap of clients and labels, arranged as in `plot_bars`.
+    """Draw a heatmap of how many rows each client has of each label.
+
+    The clients are sorted and chosen as in `plot_bars`.
 
     Parameters
     ----------
-    split
-        A partition, or anything else that `measure` takes.
+    split : Partition, Federation or counts
+        The clients to draw, in any form that `measure` takes. A federation's labels are counted after its
+        shifts.
     shares : bool
-        Draw shares of each client's rows, and not counts.
+        Whether to draw each label's share of the client's rows, rather than its count.
     title : str, optional
-        By default the scheme. It may hold mathematics between dollar signs.
+        The title, which may hold mathematics between dollar signs. By default it names the scheme.
     ax : matplotlib.axes.Axes, optional
-        Draw here, and not in a new figure.
-    figsize : (width, height), optional
-        The size of the new figure, in inches.
+        The axes to draw in. By default a new figure is made.
+    figsize : tuple of float, optional
+        The width and height of the new figure, in inches.
 
     Returns
     -------
     matplotlib.figure.Figure
+        The figure. Save it with its `savefig` method.
+
+    Raises
+    ------
+    FedSkewError
+        If `split` cannot be read as clients or as counts.
 
     Examples
     --------
-    >>> fs.plot_heatmap(np.array([[30, 10], [0, 25]]), title="Two sites").axes[0].get_title()
+    >>> import numpy as np
+    >>> import fedskew as fs
+    >>> figure = fs.plot_heatmap(np.array([[30, 10], [0, 25]]), title="Two sites")
+    >>> figure.axes[0].get_title()
     'Two sites'
     """
     from fedskew.report.canvas import axes_for, figure_of
@@ -139,37 +163,40 @@ def plot_compare(
     ax: "Sequence[Axes] | None" = None,
     figsize: tuple[float, float] | None = None,
 ) -> "Figure":
-    """Stacked bars of several splits side by side, on one scale and with one colour a label.
+    """Draw the stacked bars of several splits side by side, with the same scale and colours.
 
     Parameters
     ----------
     splits : list or dict
-        1 to 24 partitions, or anything else that `measure` takes. A dictionary's keys are the titles, and may
-        hold mathematics between dollar signs.
+        From 1 to 24 splits, each in any form that `measure` takes. A dictionary's keys are the titles, and
+        may hold mathematics between dollar signs.
     shares : bool
-        Draw shares of each client's rows, and not counts.
+        Whether to draw each label's share of the client's rows, rather than its count.
     columns : int, optional
-        The panels in a row. By default up to three.
+        The number of panels in a row. By default there are up to three.
     ax : list of matplotlib.axes.Axes, optional
-        One for each split. Draw there, and not in a new figure.
-    figsize : (width, height), optional
-        The size of the new figure, in inches.
+        The axes to draw in, one for each split. By default a new figure is made.
+    figsize : tuple of float, optional
+        The width and height of the new figure, in inches.
 
     Returns
     -------
     matplotlib.figure.Figure
+        The figure. Save it with its `savefig` method.
 
     Raises
     ------
     FedSkewError
-        If there are no splits or too many, or not as many axes as splits.
+        If there are no splits or more than 24, or if `ax` does not have one entry for each split.
 
     Examples
     --------
+    >>> import numpy as np
+    >>> import fedskew as fs
     >>> y = np.arange(1000) % 10
-    >>> splits = [fs.partition(y, fs.Dirichlet(alpha), clients=5) for alpha in (0.1, 0.3, 1, 3)]
-    >>> len({panel.get_ylim() for panel in fs.plot_compare(splits, columns=4).axes})
-    1
+    >>> splits = {f"alpha = {a}": fs.partition(y, fs.Dirichlet(a), clients=5) for a in (0.1, 1)}
+    >>> [panel.get_title() for panel in fs.plot_compare(splits).axes]
+    ['alpha = 0.1', 'alpha = 1']
     """
     from fedskew.report.canvas import axes_for, class_colours, figure_of
     from fedskew.report.counts import draw_bars, draw_key
@@ -209,39 +236,45 @@ def plot_samples(
     ax: "Axes | None" = None,
     figsize: tuple[float, float] | None = None,
 ) -> "Figure":
-    """A grid of images, with a line for each of some clients. Below each image is the label that it records.
+    """Draw some images of each client, to see what the shifts have done.
+
+    Each client gets one line of the grid. Below each image is its label as that client records it.
 
     Parameters
     ----------
     fed : Federation
         Clients whose features are images.
     clients : int
-        The most clients to show. They are evenly spaced.
+        The most clients to show. If there are more, evenly spaced ones are chosen.
     rows : int
-        The most images in a line. They are evenly spaced among the client's, in order of their true label.
+        The most images to show for a client. They are spread evenly over its rows, in the order of their true
+        labels.
     labels : list, optional
-        Show only images with these true labels.
+        Show only images that have these true labels.
     title : str
-        It may hold mathematics between dollar signs.
+        The title, which may hold mathematics between dollar signs.
     ax : matplotlib.axes.Axes, optional
-        Draw here, and not in a new figure.
-    figsize : (width, height), optional
-        The size of the new figure, in inches.
+        The axes to draw in. By default a new figure is made.
+    figsize : tuple of float, optional
+        The width and height of the new figure, in inches.
 
     Returns
     -------
     matplotlib.figure.Figure
+        The figure. Save it with its `savefig` method.
 
     Raises
     ------
     FedSkewError
-        If the features are no images, or there are none to show.
+        If `fed` is not a federation, if its features are not images, or if `labels` names an unknown label.
 
     Examples
     --------
+    >>> import fedskew as fs
     >>> digits = fs.read("digits")
     >>> fed = fs.partition(digits, clients=2, shifts=[fs.Rotate([0, 90])]).bind(digits)
-    >>> len(fs.plot_samples(fed, rows=5).axes[0].images)
+    >>> figure = fs.plot_samples(fed, rows=5)
+    >>> len(figure.axes[0].images)
     10
     """
     from fedskew.core.encode import locate

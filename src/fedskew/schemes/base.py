@@ -126,13 +126,18 @@ Plan: TypeAlias = WeightPlan | CountPlan | ListPlan | OwnerPlan
 
 
 class Scheme(Value):
-    """How the strata, by default the labels, are spread over clients.
+    """The base class of all schemes. A scheme says how the labels are spread over the clients.
 
-    For a scheme of your own, derive a frozen dataclass from this and write `weights`. fedskew makes the
-    counts exact, meets `sizes` and `min_size`, and deals the rows.
+    To write your own, derive a frozen dataclass from this class and define `weights`. fedskew then turns the
+    weights into exact counts, meets `sizes` and `min_size`, and deals the rows. If `partition` is given
+    `over`, every scheme spreads those groups, called strata, in place of the labels.
 
     Examples
     --------
+    Here each client favours the class that has its own number:
+
+    >>> import numpy as np
+    >>> import fedskew as fs
     >>> from dataclasses import dataclass
     >>> @dataclass(frozen=True)
     ... class Favourite(fs.Scheme):
@@ -144,9 +149,29 @@ class Scheme(Value):
     """
 
     def weights(self, totals: Counts, clients: int, rng: Rng) -> ArrayLike:
-        """A clients x strata table of weights. Each stratum is shared out in proportion to its column.
+        """Say how much of each class each client should get. Define this method in your own scheme.
 
-        `totals` holds the rows of each stratum, in sorted order. A weight of zero forbids the cell.
+        The weights must be finite and not negative, and every class needs a weight above 0 at some client.
+
+        Parameters
+        ----------
+        totals : numpy.ndarray
+            The number of rows of each class, with the classes in sorted order.
+        clients : int
+            The number of clients.
+        rng : numpy.random.Generator
+            The generator for any random choices, so that the split follows from its seed.
+
+        Returns
+        -------
+        array-like
+            A table with a row for each client and a column for each class. Each class is shared out in
+            proportion to its column, and a client with a weight of 0 gets none of it.
+
+        Raises
+        ------
+        NotImplementedError
+            If the subclass does not define it. Of the built-in schemes, only `Weights` does.
         """
         raise NotImplementedError(f"{type(self).__name__} must define weights(self, totals, clients, rng).")
 

@@ -20,19 +20,36 @@ _TRADES = 10
 
 @value
 class ClassesPerClient(Scheme):
-    """Exactly k labels a client, every label held, and holders per label as even as can be.
+    """Give each client exactly `k` different labels.
+
+    Every label goes to at least one client, and all labels go to about the same number of clients.
 
     Parameters
     ----------
     k : int
-        Labels for each client.
+        The number of labels that each client has.
     alpha : float, optional
-        Split a label among its holders by Dir(alpha), not evenly. Every holder still gets a row.
+        If given, a label's rows are divided among its clients by a draw from Dir(alpha), so that a smaller
+        alpha gives more unequal shares. Each of them still gets at least one row. By default the rows are
+        divided evenly.
+
+    Raises
+    ------
+    FedSkewError
+        If `k` is less than 1 or `alpha` is not above 0. `partition` raises it if the data has fewer than `k`
+        labels, or if there are too few clients to hold all labels.
+
+    References
+    ----------
+    Li et al. (2022). "Federated Learning on Non-IID Data Silos: An Experimental Study". ICDE.
 
     Examples
     --------
-    >>> fs.partition(np.arange(600) % 6, fs.ClassesPerClient(3), clients=4).sizes.tolist()
-    [150, 150, 150, 150]
+    >>> import numpy as np
+    >>> import fedskew as fs
+    >>> part = fs.partition(np.arange(600) % 6, fs.ClassesPerClient(3), clients=4)
+    >>> (part.counts > 0).sum(axis=1).tolist()
+    [3, 3, 3, 3]
     """
 
     k: int

@@ -33,31 +33,69 @@ def check_alpha(alpha: Any) -> None:
 
 @value
 class Dirichlet(Scheme):
-    """Label shares drawn from a Dirichlet distribution. The smaller alpha, the stronger the skew.
+    """Give each client its own mix of labels, drawn from a Dirichlet distribution.
+
+    Papers use this name for four different methods, so say which `variant` you used when you report results.
 
     Parameters
     ----------
-    alpha : float
-        The concentration, above 0.
+    alpha : float, optional
+        How even the mixes are. It must be above 0. At 0.1 most clients have only a few labels, and at 100
+        they are close to IID. Give either this or `hellinger`.
     variant : str
-        "per-class": each class is spread by Dir(alpha) over the clients (Yurochkin et al. 2019, Flower).
-        "capped": the same, class by class, but a client that holds its even share of the rows gets no
-        more (NIID-Bench, FedLab, PFLlib). "per-client": each client's mix is Dir(alpha) over the
-        classes, with equal sizes (Acar et al. 2021). "prior": each client's mix is Dir(alpha * p) for
-        the global mix p, with equal sizes (Hsu et al. 2019).
-    hellinger : float
-        In place of alpha: find the alpha at which this very split has this mean Hellinger distance,
-        within 0.01. The partition's recipe records the alpha.
+        Which method to use.
+
+        - "per-class": each class is spread over the clients by a draw from Dir(alpha), so the sizes are
+          unequal. This is the method of Yurochkin et al. and of Flower.
+        - "capped": the same, one class after another, but a client that has reached its even share of the
+          rows gets no more. NIID-Bench (Li et al.), FedLab and PFLlib do this.
+        - "per-client": each client's mix of classes is drawn from Dir(alpha), and the sizes are equal. This
+          is the method of Acar et al.
+        - "prior": each client's mix is drawn from Dir(alpha * p), where p is the overall mix, and the sizes
+          are equal. This is the method of Hsu et al. With ten equally common classes, it needs ten times the
+          alpha of "per-client" for the same skew.
+    hellinger : float, optional
+        The amount of skew that you want, from 0 to 1, as `measure` reports it. fedskew finds an alpha at
+        which this very split comes within 0.01 of it, and records that alpha in the partition's recipe.
     sampled : bool
-        Draw each row's label or client from the shares, as Hsu and Acar do. By default the counts are the
-        rounded shares, as in Flower. The two differ where a client has few rows for each class. Only this
-        works past 100 million clients x classes.
+        Whether to draw each row at random from the shares, as Hsu et al. and Acar et al. do. By default the
+        shares are rounded to whole rows, as in Flower. The two differ if a client has few rows of each class.
+        It must be True if clients times classes is more than 100 million.
+
+    Raises
+    ------
+    FedSkewError
+        If both or neither of `alpha` and `hellinger` are given, if one is out of range, or if `variant` is
+        unknown. `partition` raises it if no alpha reaches `hellinger`.
+
+    References
+    ----------
+    Yurochkin et al. (2019). "Bayesian Nonparametric Federated Learning of Neural Networks". ICML.
+
+    Li et al. (2022). "Federated Learning on Non-IID Data Silos: An Experimental Study". ICDE.
+
+    Acar et al. (2021). "Federated Learning Based on Dynamic Regularization". ICLR.
+
+    Hsu et al. (2019). "Measuring the Effects of Non-Identical Data Distribution for Federated Visual
+    Classification". arXiv:1909.06335.
 
     Examples
     --------
-    >>> part = fs.partition(np.arange(5000) % 10, fs.Dirichlet(hellinger=0.5), clients=10)
-    >>> round(fs.measure(part).hellinger, 1), part.recipe.scheme.alpha < 1
-    (0.5, True)
+    A smaller alpha gives more skew:
+
+    >>> import numpy as np
+    >>> import fedskew as fs
+    >>> y = np.arange(5000) % 10
+    >>> strong = fs.partition(y, fs.Dirichlet(alpha=0.1), clients=10)
+    >>> mild = fs.partition(y, fs.Dirichlet(alpha=10), clients=10)
+    >>> fs.measure(strong).hellinger > fs.measure(mild).hellinger
+    True
+
+    You can also ask for an amount of skew:
+
+    >>> part = fs.partition(y, fs.Dirichlet(hellinger=0.5), clients=10)
+    >>> round(fs.measure(part).hellinger, 1)
+    0.5
     """
 
     alpha: float | None = None

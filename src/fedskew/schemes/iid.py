@@ -12,15 +12,24 @@ from fedskew.schemes.base import ListPlan, Plan, Request, Scheme, WeightPlan
 
 @value
 class IID(Scheme):
-    """Shuffle the rows and cut them into equal parts, or into `sizes`.
+    """Deal the rows at random, so that the clients differ only by chance.
+
+    IID stands for independent and identically distributed. The clients get equal numbers of rows, unless
+    `partition` is given `sizes`.
 
     Parameters
     ----------
     stratified : bool
-        Give every client the same label shares, to one row.
+        Whether to give every client the same mix of labels, to within one row of each.
+
+    Raises
+    ------
+    FedSkewError
+        If `stratified` is not True or False.
 
     Examples
     --------
+    >>> import fedskew as fs
     >>> fs.partition([0] * 6 + [1] * 4, fs.IID(stratified=True), clients=2).counts.tolist()
     [[3, 2], [3, 2]]
     """

@@ -18,20 +18,29 @@ from fedskew.schemes.base import Plan, Request, Scheme, WeightPlan
 
 @value
 class LabelGroups(Scheme):
-    """Labels form groups, and clients form as many consecutive blocks, as equal as can be.
+    """Give each group of labels to its own block of clients.
 
-    A group's rows are dealt evenly and at random inside its block.
+    With two groups and ten clients, the clients 0 to 4 share the rows of the first group, and the clients 5
+    to 9 those of the second. Inside a block, the rows are dealt evenly and at random.
 
     Parameters
     ----------
-    groups : "odd-even", int or list of lists
-        "odd-even" gives odd labels to the first half of the clients and even labels to the rest. An
-        integer makes that many runs of consecutive labels. Lists name each group's labels.
+    groups : str, int or list of lists
+        With "odd-even", the odd labels form the first group and the even labels the second. A number cuts the
+        sorted labels into that many groups. Lists such as `[[0, 1], [2, 3]]` name each group's labels.
     drop_remainder : bool
-        Leave a few rows out, so that the clients of a block have exactly equal shares.
+        Whether to leave out a few rows, so that the clients of a block have exactly equal sizes. This cannot
+        be combined with `sizes`.
+
+    Raises
+    ------
+    FedSkewError
+        If `groups` has none of these forms. `partition` raises it if a label is in no group or in two, or if
+        there are more groups than clients.
 
     Examples
     --------
+    >>> import fedskew as fs
     >>> fs.partition([0, 1, 2, 3] * 5, fs.LabelGroups("odd-even"), clients=2).counts.tolist()
     [[0, 5, 0, 5], [5, 0, 5, 0]]
     """

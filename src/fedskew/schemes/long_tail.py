@@ -11,18 +11,30 @@ from fedskew.core.values import Value, value
 
 @value
 class LongTail(Value):
-    """For `keep`: class i of C, in sorted order, keeps n * ratio ** (-i / (C - 1)) random rows.
+    """Thin out the classes, so that each is rarer than the one before. Pass it to `partition` as `keep`.
 
-    n is the first class's size, and the counts are rounded down, as in Cui et al. 2019, "Class-Balanced Loss
-    Based on Effective Number of Samples". Every class keeps a row, and unlabelled rows all stay.
+    With C classes in sorted order, class i keeps `n * ratio ** (-i / (C - 1))` random rows, rounded down,
+    where n is the size of the first class. Every class keeps at least one row, and all unlabelled rows stay.
+    `partition` warns if a class has fewer rows than it should keep.
 
     Parameters
     ----------
     ratio : float
-        The first class's rows over the last one's.
+        How many times as many rows the first class has as the last.
+
+    Raises
+    ------
+    FedSkewError
+        If `ratio` is less than 1.
+
+    References
+    ----------
+    Cui et al. (2019). "Class-Balanced Loss Based on Effective Number of Samples". CVPR.
 
     Examples
     --------
+    >>> import numpy as np
+    >>> import fedskew as fs
     >>> fs.partition(np.arange(300) % 3, clients=1, keep=fs.LongTail(100)).counts.tolist()
     [[100, 10, 1]]
     """

@@ -18,18 +18,26 @@ from fedskew.schemes.by_column import ByColumn
 
 @value
 class Natural(ByColumn):
-    """One client for each id, in sorted order. The ids are kept as the partition's `names`.
+    """Use the clients that the data already has, such as hospitals or writers.
 
-    With fewer `clients` than ids, whole ids are packed into that many clients, largest first, each to
-    the client that is furthest from its size.
+    Each id becomes one client, in sorted order, and the partition's `names` are the ids. If you ask
+    `partition` for fewer `clients` than there are ids, several ids share a client. They are placed largest
+    first, each at the client that has the most room left. An id is never divided.
 
     Parameters
     ----------
     by : str or array-like
-        The column of ids, or the ids themselves.
+        The name of the column of ids, or each row's id.
+
+    Raises
+    ------
+    FedSkewError
+        From `partition`, if the column does not exist, if there are more clients than ids, or if a client
+        would have fewer rows than `min_size`.
 
     Examples
     --------
+    >>> import fedskew as fs
     >>> part = fs.partition([0, 1, 1], fs.Natural(["Zurich", "Basel", "Zurich"]))
     >>> part.names.tolist(), part[1].tolist()
     (['Basel', 'Zurich'], [0, 2])

@@ -23,22 +23,30 @@ from fedskew.schemes.inside import check_inner, inside_each
 
 @value
 class Nested(Scheme):
-    """Every value of `by`, such as a domain, gets `each` clients, and `scheme` spreads its rows over those.
+    """Give each group of rows, such as a domain, its own clients, and run another scheme inside it.
 
-    The groups come in sorted order, and the clients are named like "sketch/0". `truth["nested"]["group"]`
-    has each client's group.
+    The groups come in sorted order, and their clients have names such as "sketch/0". The partition's
+    `truth["nested"]["group"]` has each client's group.
 
     Parameters
     ----------
     by : str or array-like
-        The column of groups, or each row's group.
+        The name of the column of groups, or each row's group.
     scheme : Scheme
-        What runs inside each group.
+        How a group's rows are spread over its clients.
     each : int
-        The clients of one group.
+        The number of clients in each group.
+
+    Raises
+    ------
+    FedSkewError
+        If `each` is less than 1, or if `scheme` is another `Nested` or has `drop_remainder`. `partition`
+        raises it if `clients` is given and is not the number of groups times `each`.
 
     Examples
     --------
+    >>> import numpy as np
+    >>> import fedskew as fs
     >>> domain = ["photo"] * 60 + ["sketch"] * 40
     >>> part = fs.partition(np.arange(100) % 5, fs.Nested(domain, fs.IID(), each=2))
     >>> part.names.tolist(), part.sizes.tolist()

@@ -11,22 +11,36 @@ from fedskew.schemes.base import ListPlan, Plan, Request, Scheme
 
 @value
 class Shards(Scheme):
-    """Sort by label, cut into clients x per_client shards, and give each client that many at random.
+    """Sort the rows by label, cut them into shards, and give each client a few shards at random.
 
-    From McMahan et al. 2017, "Communication-Efficient Learning of Deep Networks from Decentralized
-    Data". A shard can span two labels. Rows of one label are in random order, so the order of the data
-    adds no skew of its own. With `sizes`, a client's shards are as long as its size needs.
+    A shard can span two labels, and a client can draw two shards of one label. For an exact number of labels,
+    use `ClassesPerClient`. The rows of one label are shuffled first, so the order of your data adds no skew.
+    With `sizes`, a client's shards are as long as its size requires.
 
     Parameters
     ----------
     per_client : int
-        Shards for each client.
+        The number of shards that each client gets.
     drop_remainder : bool
-        Leave a few random rows out, so that all shards are exactly equal.
+        Whether to leave out a few random rows, so that all shards are exactly equal. This cannot be combined
+        with `sizes`.
+
+    Raises
+    ------
+    FedSkewError
+        If `per_client` is less than 1. `partition` raises it if there are more shards than rows.
+
+    References
+    ----------
+    McMahan et al. (2017). "Communication-Efficient Learning of Deep Networks from Decentralized Data".
+    AISTATS.
 
     Examples
     --------
-    >>> fs.partition(np.arange(100) % 10, fs.Shards(2), clients=5).counts.astype(bool).sum(axis=1).tolist()
+    >>> import numpy as np
+    >>> import fedskew as fs
+    >>> part = fs.partition(np.arange(100) % 10, fs.Shards(2), clients=5)
+    >>> (part.counts > 0).sum(axis=1).tolist()
     [2, 2, 2, 2, 2]
     """
 

@@ -16,7 +16,17 @@ from fedskew.core.wording import option
 
 
 class SizeLaw(Value):
-    """A law that client sizes follow: `Equal`, `DirichletSizes`, `LogNormal` or `PowerLaw`."""
+    """The base class of the rules for how many rows each client gets.
+
+    Pass one of `Equal`, `DirichletSizes`, `LogNormal` and `PowerLaw` to `partition` as `sizes`. For sizes of
+    your own, pass a list of counts or shares instead.
+
+    Examples
+    --------
+    >>> import fedskew as fs
+    >>> isinstance(fs.LogNormal(), fs.SizeLaw)
+    True
+    """
 
     @abstractmethod
     def _log_shares(self, clients: int, rng: Rng) -> Array: ...
@@ -24,7 +34,16 @@ class SizeLaw(Value):
 
 @value
 class Equal(SizeLaw):
-    """The same number of rows for every client, to one row."""
+    """Give all clients the same number of rows, to within one. Pass it to `partition` as `sizes`.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import fedskew as fs
+    >>> part = fs.partition(np.arange(900) % 3, fs.Dirichlet(0.5), clients=3, sizes=fs.Equal())
+    >>> part.sizes.tolist()
+    [300, 300, 300]
+    """
 
     def _log_shares(self, clients: int, rng: Rng) -> Array:
         return np.zeros(clients)
@@ -32,7 +51,29 @@ class Equal(SizeLaw):
 
 @value
 class DirichletSizes(SizeLaw):
-    """Shares drawn from Dir(alpha), as in NIID-Bench. The smaller alpha, the more unequal."""
+    """Draw the clients' shares of the rows from a Dirichlet distribution. Pass it as `sizes`.
+
+    Parameters
+    ----------
+    alpha : float
+        How even the sizes are. At 0.1 a few clients have most rows, and at 100 all have about as many.
+
+    Raises
+    ------
+    FedSkewError
+        If `alpha` is not above 0.
+
+    References
+    ----------
+    Li et al. (2022). "Federated Learning on Non-IID Data Silos: An Experimental Study". ICDE.
+
+    Examples
+    --------
+    >>> import fedskew as fs
+    >>> part = fs.partition([0, 1] * 500, clients=10, sizes=fs.DirichletSizes(0.5))
+    >>> int(part.sizes.sum()), fs.measure(part).size_gini > 0.3
+    (1000, True)
+    """
 
     alpha: float = 0.5
 
@@ -45,7 +86,26 @@ class DirichletSizes(SizeLaw):
 
 @value
 class LogNormal(SizeLaw):
-    """Sizes whose logarithms are normal with the deviation sigma. Zero gives equal sizes."""
+    """Draw the clients' sizes from a log-normal distribution. Pass it to `partition` as `sizes`.
+
+    Parameters
+    ----------
+    sigma : float
+        The standard deviation of the sizes' logarithms. At 0 the sizes are equal. At 1, about two thirds of
+        the clients are within a factor of 2.7 of the median size.
+
+    Raises
+    ------
+    FedSkewError
+        If `sigma` is negative or above a million.
+
+    Examples
+    --------
+    >>> import fedskew as fs
+    >>> part = fs.partition([0, 1] * 500, clients=20, sizes=fs.LogNormal(1.0))
+    >>> int(part.sizes.sum()), fs.measure(part).size_gini > 0.3
+    (1000, True)
+    """
 
     sigma: float = 1.0
 
@@ -58,7 +118,28 @@ class LogNormal(SizeLaw):
 
 @value
 class PowerLaw(SizeLaw):
-    """The client of rank r gets a share in proportion to r ** -exponent. Ranks go to clients at random."""
+    """Make the clients' sizes fall with their rank. Pass it to `partition` as `sizes`.
+
+    The client of rank r gets a share in proportion to `r ** -exponent`. The ranks are given out at random.
+
+    Parameters
+    ----------
+    exponent : float
+        How fast the sizes fall. At 0 they are equal. At 1, the second largest client has half as many rows as
+        the largest, and the third a third as many.
+
+    Raises
+    ------
+    FedSkewError
+        If `exponent` is negative or above a million.
+
+    Examples
+    --------
+    >>> import fedskew as fs
+    >>> part = fs.partition([0, 1] * 55, clients=3, sizes=fs.PowerLaw(1.0))
+    >>> sorted(part.sizes.tolist())
+    [20, 30, 60]
+    """
 
     exponent: float = 1.0
 

@@ -14,18 +14,31 @@ from fedskew.schemes.by_column import ByColumn
 
 @value
 class Sorted(ByColumn):
-    """Rank rows by strictness * z + (1 - strictness) * noise, for the standardised number z, and cut.
+    """Sort the rows by a number, such as age, and give each client one stretch of them.
+
+    Client 0 gets the lowest values, and the last client the highest.
 
     Parameters
     ----------
     by : str or array-like
-        A column of numbers or dates, or the values themselves. Ties are broken at random.
+        The name of a column of numbers or dates, or each row's value. Ties are broken at random.
     strictness : float
-        From 0, which is IID, to 1, which is fully sorted.
+        How strictly the rows are sorted, from 0 for a random order to 1 for an exact one. They are ranked by
+        `strictness * z + (1 - strictness) * noise`, where z is the standardised value and the noise is
+        standard normal.
+
+    Raises
+    ------
+    FedSkewError
+        If `strictness` is not from 0 to 1. `partition` raises it if the values are not numbers or dates.
 
     Examples
     --------
-    >>> fs.partition([0, 1, 0, 1], fs.Sorted([70, 20, 30, 60]), clients=2).owner.tolist()
+    The two youngest people go to client 0:
+
+    >>> import fedskew as fs
+    >>> age = [70, 20, 30, 60]
+    >>> fs.partition([0, 1, 0, 1], fs.Sorted(age), clients=2).owner.tolist()
     [1, 0, 0, 1]
     """
 

@@ -73,20 +73,33 @@ def find_strata(given: StrataLike, data: Data, rng: Rng, who: str, inside: Coded
 
 @value
 class Bins(Strata):
-    """Bins of a number, each with about as many rows. Equal values share a bin, so there may be fewer.
+    """Group the rows by ranges of a number, so that a scheme can spread the ranges as it would labels.
+
+    Pass it to `partition` as `over`. The bins hold about equally many rows. Equal values always share a bin,
+    so there may be fewer bins than you ask for.
 
     Parameters
     ----------
     by : str or array-like, optional
-        A column of numbers or dates, or the values themselves. By default the target.
+        The name of a column of numbers or dates, or each row's value. By default the numeric target is used.
     n : int
         The number of bins.
 
+    Raises
+    ------
+    FedSkewError
+        If `n` is less than 1. `partition` raises it if the values are not numbers or dates.
+
     Examples
     --------
+    Each client gets one of four price ranges:
+
+    >>> import numpy as np
+    >>> import fedskew as fs
     >>> price = np.linspace(0, 1, 100)
-    >>> fs.partition(price, fs.Shards(1), clients=4, over=fs.Bins(price, 4)).counts.max(axis=1).tolist()
-    [25, 25, 25, 25]
+    >>> part = fs.partition(price, fs.LabelGroups(4), clients=4, over=fs.Bins(n=4))
+    >>> part.counts.tolist()
+    [[25, 0, 0, 0], [0, 25, 0, 0], [0, 0, 25, 0], [0, 0, 0, 25]]
     """
 
     by: str | ArrayLike | None = None
@@ -120,15 +133,30 @@ class Bins(Strata):
 
 @value
 class Clusters(Strata):
-    """k-means clusters of x, on its first 32 principal components. The label plays no part.
+    """Group rows with similar features, so that a scheme can spread the groups as it would labels.
 
-    x may be images, embeddings, texts, sparse rows, or a table of any of these. In `Subclasses`, n
-    clusters are found inside each label.
+    Pass it to `partition` as `over`, or to `Subclasses` to find clusters inside each label. The clusters come
+    from k-means on the first 32 principal components of the features, and the label plays no part. The
+    features may be images, embeddings, texts, sparse rows, or a table of any of these.
 
     Parameters
     ----------
     n : int
-        The number of clusters.
+        The number of clusters. In `Subclasses`, it is the number for each label.
+
+    Raises
+    ------
+    FedSkewError
+        If `n` is less than 1. `partition` raises it if it has no features, or fewer rows than `n`.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import fedskew as fs
+    >>> x = np.array([[0.0], [0.1], [0.2], [9.0], [9.1], [9.2]])
+    >>> part = fs.partition(None, fs.ClassesPerClient(1), clients=2, x=x, over=fs.Clusters(2))
+    >>> sorted(rows.tolist() for rows in part.values())
+    [[0, 1, 2], [3, 4, 5]]
     """
 
     n: int
@@ -153,15 +181,22 @@ class Clusters(Strata):
 
 @value
 class RarestLabel(Strata):
-    """For multi-label and detection data: a row counts under the rarest of its labels.
+    """Count a row that has several labels under the rarest of them. Pass it to `partition` as `over`.
 
-    The labels are a matrix of zeros and ones, or a list for each row. Rows without any form a stratum.
+    Use it for multi-label and object detection data. The labels may be a matrix of zeros and ones, or a list
+    for each row. Rows without any label form a group of their own.
+
+    Raises
+    ------
+    FedSkewError
+        From `partition`, if the data has no labels.
 
     Examples
     --------
+    >>> import fedskew as fs
     >>> tags = [["car", "bus"], ["car"], ["car", "dog"], ["car"]]
-    >>> fs.partition(tags, clients=2, over=fs.RarestLabel()).classes.tolist()
-    ['bus', 'car', 'dog']
+    >>> fs.partition(tags, clients=2, over=fs.RarestLabel()).strata.tolist()
+    ['bus', 'car', 'dog', 'car']
     """
 
     def _find(self, data: Data, rng: Rng, inside: Coded | None) -> Coded:

@@ -14,21 +14,38 @@ from fedskew.schemes.strata import StrataLike, as_strata
 
 @value
 class Subclasses(Value):
-    """Give clients different sub-populations of each label. `counts` stay exactly as they were.
+    """Give the clients different kinds of rows within each label. Pass it to `partition` as `within`.
+
+    For example, one client's dogs are mostly poodles, and another's are mostly terriers. How many rows of
+    each label a client has stays exactly as the scheme decided.
 
     Parameters
     ----------
     by : str, array-like, Bins or Clusters
-        Finer labels, or clusters to be found inside each label.
+        The finer labels, as a column's name or one value for each row. With `Clusters`, they are found from
+        the features inside each label.
     alpha : float
-        A client's mix of one label's subclasses is Dir(alpha). The smaller, the purer.
+        How mixed a client's subclasses of one label are. The mix is drawn from Dir(alpha), so a small alpha
+        leaves a client with mostly one subclass.
+
+    Raises
+    ------
+    FedSkewError
+        If `alpha` is not above 0.
 
     Examples
     --------
+    The label says whether a digit is odd. Both clients have the same labels, but different digits:
+
+    >>> import numpy as np
+    >>> import fedskew as fs
     >>> digit = np.arange(1000) % 10
     >>> within = fs.Subclasses(digit, alpha=0.1)
-    >>> fs.partition(digit % 2, fs.IID(stratified=True), clients=2, within=within).counts.tolist()
+    >>> part = fs.partition(digit % 2, fs.IID(stratified=True), clients=2, within=within)
+    >>> part.counts.tolist()
     [[250, 250], [250, 250]]
+    >>> fs.measure(part, over=digit).total_variation > 0.2
+    True
     """
 
     by: StrataLike

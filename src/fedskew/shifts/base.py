@@ -32,20 +32,40 @@ class Block:
 
 @dataclass(frozen=True)
 class Setting:
-    """What `Shift.draw` may draw its parameters from.
+    """What a shift knows about the split when it chooses each client's parameters.
+
+    fedskew passes one to `Shift.draw`, so you need it only to write your own shift.
 
     Attributes
     ----------
     clients : int
         The number of clients.
-    classes, class_names : array and tuple of str, or None
-        The sorted classes, unless the labels are numbers or sets; and their names, if they have any.
+    classes : numpy.ndarray or None
+        The sorted classes. It is None unless the labels are classes, with one for each row.
+    class_names : tuple of str or None
+        The names of the classes, if they have any.
     columns : tuple of str or None
-        The numeric columns of a table or matrix. None for images, or if x was not given.
+        The names of the numeric columns of a table or matrix. It is None for images, or if `partition` was
+        not given the features.
     rng : numpy.random.Generator
-        This shift's own generator.
-    chosen : array of int or None
-        The clients that the shift's `clients` names, in that order. No others are touched.
+        This shift's own random generator, which follows from the split's seed.
+    chosen : numpy.ndarray or None
+        The numbers of the clients that the shift's `clients` names, in that order. It is None if the shift
+        applies to all.
+
+    Examples
+    --------
+    >>> import fedskew as fs
+    >>> from dataclasses import dataclass
+    >>> @dataclass(frozen=True)
+    ... class Offset(fs.Shift):
+    ...     def draw(self, setting):
+    ...         return {"amount": setting.rng.normal(size=setting.clients)}
+    ...     def change_x(self, x, batch):
+    ...         return x + batch.params["amount"]
+    >>> part = fs.partition([0, 1] * 3, clients=3, shifts=[Offset()])
+    >>> part.truth["offset"]["amount"].shape
+    (3,)
     """
 
     clients: int
@@ -57,25 +77,45 @@ class Setting:
 
     @property
     def is_chosen(self) -> Array:
-        """For each client, whether the shift may touch it."""
+        """An array that says for each client whether the shift applies to it."""
         everyone = np.arange(self.clients)
         return np.isin(everyone, everyone if self.chosen is None else self.chosen)
 
 
 @dataclass(frozen=True)
 class Batch:
-    """Some rows of one client, as `Shift.change_x` and `Shift.change_y` get them.
+    """What a shift knows about the rows that it is changing, which all belong to one client.
+
+    fedskew passes one to `Shift.change_x` and `Shift.change_y`, so you need it only to write your own shift.
 
     Attributes
     ----------
     client : int
         The client's number in the split as it was made, before any `select`.
-    rows : array of int
+    rows : numpy.ndarray
         The rows' numbers in the whole data.
     params : mapping
-        This client's entry of everything that the shift drew.
-    classes, columns
-        As in `Setting`.
+        This client's entry of each array that `Shift.draw` returned.
+    classes : numpy.ndarray or None
+        The sorted classes. It is None unless the labels are classes, with one for each row.
+    columns : tuple of str or None
+        In `change_x`, the names of the numeric columns of a table or matrix. It is None for images.
+
+    Examples
+    --------
+    This shift sets about half of all values to 0, and the same ones at every reading:
+
+    >>> import numpy as np
+    >>> import fedskew as fs
+    >>> from dataclasses import dataclass
+    >>> @dataclass(frozen=True)
+    ... class Dropout(fs.Shift):
+    ...     def change_x(self, x, batch):
+    ...         return x * (batch.uniform(*x.shape[1:]) < 0.5)
+    >>> x, y = np.ones((100, 20)), [0, 1] * 50
+    >>> fed = fs.partition(y, clients=2, shifts=[Dropout()]).bind(x, y)
+    >>> round(float(fed[0][0].mean()), 1), np.array_equal(fed[0][0], fed[0][0])
+    (0.5, True)
     """
 
     client: int
@@ -86,41 +126,79 @@ class Batch:
     _address: int
 
     def uniform(self, *shape: int) -> Array:
-        """Uniforms of the shape (rows, *shape). A row gets the same ones in any batch and process."""
+        """Draw random numbers for each row, uniformly between 0 and 1.
+
+        A row gets the same numbers at every call, in any batch and in any process. If you need two
+        independent sets, draw them together with a larger shape.
+
+        Parameters
+        ----------
+        *shape : int
+            The shape of the numbers for one row. Leave it out to get one number for each row.
+
+        Returns
+        -------
+        numpy.ndarray
+            An array of the shape `(len(rows), *shape)`.
+        """
         return uniform_at(self._address, self.rows, math.prod(shape)).reshape(len(self.rows), *shape)
 
     def normal(self, *shape: int) -> Array:
-        """Standard normals, like `uniform`."""
+        """Draw random numbers for each row, from the standard normal distribution.
+
+        A row gets the same numbers at every call, in any batch and in any process. If you need two
+        independent sets, draw them together with a larger shape.
+
+        Parameters
+        ----------
+        *shape : int
+            The shape of the numbers for one row. Leave it out to get one number for each row.
+
+        Returns
+        -------
+        numpy.ndarray
+            An array of the shape `(len(rows), *shape)`.
+        """
         return normal_at(self._address, self.rows, math.prod(shape)).reshape(len(self.rows), *shape)
 
 
 @value
 class Shift(Value, metaclass=OwnFieldsInOrder):
-    """Something that happens to a client's rows when they are read.
+    """The base class of all shifts. A shift changes a client's features or labels when they are read.
 
-    For a shift of your own, derive a frozen dataclass from this and write `change_x` or `change_y`, and
-    `draw` if clients get random parameters. Treat each row on its own, and take random numbers from
-    the batch, so that a row's value does not depend on what it is read with.
+    To write your own, derive a frozen dataclass from this class and define `change_x` or `change_y`. Define
+    `draw` too if each client gets random parameters. Treat each row on its own, and take random numbers from
+    `Batch.uniform` or `Batch.normal`. A row then has the same value whichever rows it is read with.
 
     Parameters
     ----------
     labels : list, optional
-        Touch only the rows that have these labels when the shift's turn comes.
+        Change only the rows that have one of these labels, after any earlier shifts.
     clients : list, optional
-        Touch only these clients, given by number, by name or by their `Nested` group. One level, such as
-        a rate of noise, then holds for each of them, and a list's levels go to them in turn.
-    on : "train", "val", "test" or a list of those, optional
-        Touch only these parts. What `like` spreads counts as a test part.
+        Change only these clients, given by number, by name or by their `Nested` group.
+    on : str or list of str, optional
+        Change only these parts, out of "train", "val" and "test". The rows of `Partition.like` count as
+        "test".
+
+    Raises
+    ------
+    FedSkewError
+        If `on` names an unknown part. `partition` raises it if `labels` or `clients` names one that does not
+        exist, or if the shift defines neither `change_x` nor `change_y`.
 
     Examples
     --------
+    >>> import numpy as np
+    >>> import fedskew as fs
     >>> from dataclasses import dataclass
     >>> @dataclass(frozen=True)
     ... class Negate(fs.Shift):
     ...     def change_x(self, x, batch):
-    ...         return -x if batch.client % 2 else x
-    >>> fs.partition([0, 1], clients=2, shifts=[Negate()]).bind(np.ones((2, 1)), [0, 1])[1][0].tolist()
-    [[-1.0]]
+    ...         return -x
+    >>> x, y = np.ones((2, 1)), [0, 1]
+    >>> fed = fs.partition(y, clients=2, shifts=[Negate(clients=[1])]).bind(x, y)
+    >>> fed[0][0].tolist(), fed[1][0].tolist()
+    ([[1.0]], [[-1.0]])
     """
 
     labels: Sequence[Any] | None = dataclasses.field(default=None, kw_only=True)
@@ -161,19 +239,59 @@ class Shift(Value, metaclass=OwnFieldsInOrder):
         return True
 
     def draw(self, setting: Setting) -> Mapping[str, ArrayLike]:
-        """Named arrays with an entry for each client. They are saved, and are the partition's `truth`."""
+        """Choose each client's parameters. `partition` calls this when it makes the split.
+
+        Parameters
+        ----------
+        setting : Setting
+            The clients, classes and columns of the split, and a random generator.
+
+        Returns
+        -------
+        mapping
+            Named arrays, each with one entry for each client. They are saved with the partition, appear in
+            its `truth`, and come back in `Batch.params`. By default there are none.
+        """
         return {}
 
     def change_x(self, x: Array, batch: Batch) -> Array:
-        """The shifted features, in the same shape. fedskew rounds and clips them back to x's type.
+        """Change the features of some rows. By default they stay as they are.
 
-        A table's numeric columns come as one matrix of float64, with NaN for gaps. Each of its image or
-        vector columns comes in a call of its own.
+        A table's numeric columns come as one matrix of float64, with NaN for missing values. Each of its
+        image or vector columns comes in a call of its own. fedskew converts the result back to the data's
+        type, and rounds and clips it if that is an integer type.
+
+        Parameters
+        ----------
+        x : numpy.ndarray
+            The features of some rows of one client.
+        batch : Batch
+            Which client and rows these are, and what `draw` gave that client.
+
+        Returns
+        -------
+        numpy.ndarray
+            The changed features, in the same shape.
         """
         return x
 
     def change_y(self, y: Array, batch: Batch) -> Array:
-        """The shifted labels. Class labels must stay among `batch.classes`."""
+        """Change the labels of some rows. By default they stay as they are.
+
+        Class labels must stay among `batch.classes`.
+
+        Parameters
+        ----------
+        y : numpy.ndarray
+            The labels of some rows of one client.
+        batch : Batch
+            Which client and rows these are, and what `draw` gave that client.
+
+        Returns
+        -------
+        numpy.ndarray
+            The changed labels, in the same shape.
+        """
         return y
 
     def _aim(self, blocks: Sequence[Block]) -> list[tuple[Block, "Shift"]]:

@@ -14,27 +14,46 @@ from fedskew.shifts.base import Shift
 
 @value
 class Drift(Shift):
-    """A shift that sets in at round `start`. Read a round with `fed.at(round)`; a plain read is round 0.
+    """Make another shift set in during training, at once or gradually.
 
-    `truth["drift"]` has what the shift drew; each client's `start` and `end`, which are -1 if it never
-    drifts; and the `share` of its rows that have drifted by the round that is read.
+    Read the clients in a given round with `fed.at(round)`. Without that, you read round 0.
+
+    The partition's `truth["drift"]` has what the inner shift drew, and each client's `start` and `end`, which
+    are -1 if it never drifts. Its `share` says how much of each client has drifted by the round that is read.
 
     Parameters
     ----------
     shift : Shift
-        Any shift. A row that has drifted has the very value that this shift alone would give it.
+        The shift that sets in. A row that has drifted has the same value that this shift alone would give it.
     start : int
-        The first round with the shift.
+        The round in which the shift sets in.
     end : int, optional
-        Makes the drift gradual: the share of the rows that it reaches grows linearly from 0 at `start` to
+        If given, the drift is gradual: the share of rows that have drifted grows evenly from 0 at `start` to
         1 at `end`. A row that has drifted stays so.
     stagger : float
-        Client k is k * stagger rounds late.
+        How many rounds each client lags behind the one before. With 5, client 2 starts 10 rounds after client
+        0.
+    labels : list, optional
+        Change only the rows that have one of these labels, after any earlier shifts.
+    clients : list, optional
+        Change only these clients, given by number, by name or by their `Nested` group.
+    on : str or list of str, optional
+        Change only these parts, out of "train", "val" and "test".
+
+    Raises
+    ------
+    FedSkewError
+        If `shift` is not a shift or is another `Drift`, if `start` or `stagger` is negative, or if `end`
+        comes before `start`. Also if `labels`, `clients` or `on` is given both here and to the inner shift.
 
     Examples
     --------
+    In round 20, the first client has drifted fully, the second by half, and the third not yet:
+
+    >>> import fedskew as fs
     >>> drift = fs.Drift(fs.Rotate([90]), start=10, end=20, stagger=5)
-    >>> fs.partition([0] * 9, clients=3, shifts=[drift]).at(20).truth["drift"]["share"].tolist()
+    >>> part = fs.partition([0] * 9, clients=3, shifts=[drift])
+    >>> part.at(20).truth["drift"]["share"].tolist()
     [1.0, 0.5, 0.0]
     """
 

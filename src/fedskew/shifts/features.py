@@ -78,16 +78,42 @@ class _ByColumn(Shift):
 
 @value
 class Noise(_ByColumn):
-    """Gaussian noise. Client k of K gets the deviation sigma * k / (K - 1), as in NIID-Bench.
+    """Add Gaussian noise to the features, with a different strength at each client.
 
     Parameters
     ----------
     sigma : float or list
-        In the data's own units: 25 on bytes is 0.1 on pixels from 0 to 1. A list's values go to the
-        clients in turn.
+        The standard deviation of the noise, in the data's own units: 25 on pixels from 0 to 255 is like 0.1
+        on pixels from 0 to 1. A list's values go to the clients in turn, so a list of one value treats all
+        clients alike. A single number rises evenly from 0 at the first client to that number at the last. If
+        you name `clients`, each of them gets the whole number.
     columns : list, optional
-        The columns to touch, by name or by position among the numeric ones. By default all numeric, image
-        and vector features.
+        The columns to change, by name or by their position among the numeric columns. By default all numeric,
+        image and vector features are changed.
+    labels : list, optional
+        Change only the rows that have one of these labels, after any earlier shifts.
+    clients : list, optional
+        Change only these clients, given by number, by name or by their `Nested` group.
+    on : str or list of str, optional
+        Change only these parts, out of "train", "val" and "test".
+
+    Raises
+    ------
+    FedSkewError
+        If `sigma` is negative. A column that does not exist raises it once the features are known.
+
+    References
+    ----------
+    Li et al. (2022). "Federated Learning on Non-IID Data Silos: An Experimental Study". ICDE.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import fedskew as fs
+    >>> x, y = np.zeros((3000, 4)), [0, 1] * 1500
+    >>> fed = fs.partition(y, clients=3, shifts=[fs.Noise(1.0)]).bind(x, y)
+    >>> [round(float(features.std()), 1) for features, labels in fed.values()]
+    [0.0, 0.5, 1.0]
     """
 
     sigma: float | Sequence[float]
@@ -98,7 +124,23 @@ class Noise(_ByColumn):
         self._set("columns", None if self.columns is None else as_list(self.columns))
 
     def draw(self, setting: Setting) -> Mapping[str, Array]:
-        """Each client's `sigma`."""
+        """Work out how much noise each client gets.
+
+        Parameters
+        ----------
+        setting : Setting
+            The clients, classes and columns of the split, and a random generator.
+
+        Returns
+        -------
+        mapping
+            Each client's `sigma`.
+
+        Raises
+        ------
+        FedSkewError
+            If `columns` names a column that the setting does not have.
+        """
         if setting.columns is not None:
             self._chosen(setting.columns)
         return {"sigma": levels(self.sigma, setting)}
@@ -107,7 +149,20 @@ class Noise(_ByColumn):
         return np.asarray(drawn["sigma"] > 0)
 
     def change_x(self, x: Array, batch: Batch) -> Array:
-        """Add the noise."""
+        """Add the client's noise to some rows.
+
+        Parameters
+        ----------
+        x : numpy.ndarray
+            The features of some rows of one client.
+        batch : Batch
+            Which client and rows these are, and what `draw` gave that client.
+
+        Returns
+        -------
+        numpy.ndarray
+            The changed features, in the same shape.
+        """
         if not batch.params["sigma"]:
             return x
         noise = batch.normal(*x.shape[1:])
@@ -118,19 +173,42 @@ class Noise(_ByColumn):
 
 @value
 class Rescale(_ByColumn):
-    """A gain and an offset for each client and numeric column, like differently calibrated instruments.
+    """Scale and move the features at each client, as differently calibrated instruments would.
 
-    An image gets one gain and one offset for all its values.
+    A value x becomes `x * gain + offset`, with a random gain and offset for each client and numeric column.
+    For images, a client has one gain and one offset for all pixels.
 
     Parameters
     ----------
     gain : float
-        The deviation of the gains' logarithms: 0.2 is about 20% up or down.
+        The standard deviation of the gains' logarithms. At 0.2, a typical gain is about 20% above or below 1.
     offset : float
-        The deviation of the offsets, in the data's own units.
+        The standard deviation of the offsets, in the data's own units.
     columns : list, optional
-        The columns to touch, by name or by position among the numeric ones. By default all numeric, image
-        and vector features.
+        The columns to change, by name or by their position among the numeric columns. By default all numeric,
+        image and vector features are changed.
+    labels : list, optional
+        Change only the rows that have one of these labels, after any earlier shifts.
+    clients : list, optional
+        Change only these clients, given by number, by name or by their `Nested` group.
+    on : str or list of str, optional
+        Change only these parts, out of "train", "val" and "test".
+
+    Raises
+    ------
+    FedSkewError
+        If `gain` is not from 0 to 10, or if `offset` is negative. A column that does not exist raises it once
+        the features are known.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import fedskew as fs
+    >>> x, y = np.ones((4, 2)), [0, 1, 0, 1]
+    >>> part = fs.partition(y, clients=2, x=x, shifts=[fs.Rescale()])
+    >>> drawn = part.truth["rescale"]
+    >>> np.allclose(part.bind(x, y)[1][0], 1 * drawn["gain"][1] + drawn["offset"][1])
+    True
     """
 
     gain: float = 0.2
@@ -143,7 +221,24 @@ class Rescale(_ByColumn):
         self._set("columns", None if self.columns is None else as_list(self.columns))
 
     def draw(self, setting: Setting) -> Mapping[str, Array]:
-        """Each client's `key`, and the `gain` and `offset` that follow from it if the columns are known."""
+        """Draw each client's calibration.
+
+        Parameters
+        ----------
+        setting : Setting
+            The clients, classes and columns of the split, and a random generator.
+
+        Returns
+        -------
+        mapping
+            Each client's `key`, a random number from which its gains and offsets follow. If the columns are
+            known, it also has `gain` and `offset`, with a row for each client and a column for each feature.
+
+        Raises
+        ------
+        FedSkewError
+            If `columns` names a column that the setting does not have.
+        """
         keys = setting.rng.integers(2**62, size=setting.clients)
         if setting.columns is None:
             return {"key": keys}
@@ -158,7 +253,20 @@ class Rescale(_ByColumn):
         return np.exp(self.gain * draws[..., 0]), self.offset * draws[..., 1]
 
     def change_x(self, x: Array, batch: Batch) -> Array:
-        """x * gain + offset."""
+        """Multiply some rows by the client's gains, and add its offsets.
+
+        Parameters
+        ----------
+        x : numpy.ndarray
+            The features of some rows of one client.
+        batch : Batch
+            Which client and rows these are, and what `draw` gave that client.
+
+        Returns
+        -------
+        numpy.ndarray
+            The changed features, in the same shape.
+        """
         gain, offset = self._calibration(np.array([batch.params["key"]]), batch.columns)
         kind = np.result_type(x.dtype, np.float32)
         scaled: Array = x * gain[0].astype(kind)

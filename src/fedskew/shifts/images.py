@@ -58,7 +58,25 @@ class ImageShift(Shift):
         return super()._aim(next(filter(None, by_kind), []))
 
     def change_x(self, x: Array, batch: Batch) -> Array:
-        """The shifted images."""
+        """Change some images of one client.
+
+        Parameters
+        ----------
+        x : numpy.ndarray
+            The features of some rows of one client.
+        batch : Batch
+            Which client and rows these are, and what `draw` gave that client.
+
+        Returns
+        -------
+        numpy.ndarray
+            The changed features, in the same shape.
+
+        Raises
+        ------
+        FedSkewError
+            If the rows are not images, if they do not fit `shape`, or if `layout` is needed and not given.
+        """
         who, shape = type(self).__name__, tuple(self.shape or x.shape[1:])
         if math.prod(shape) != math.prod(x.shape[1:]):
             raise FedSkewError(f"{who} has shape={list(shape)}, but a row of x has {x[0].size:,} values.")
@@ -80,24 +98,46 @@ def _floats(images: Array) -> Array:
 
 @value
 class Rotate(ImageShift):
-    """Turn each client's images anticlockwise. Right angles are exact; others are bilinear.
+    """Turn each client's images anticlockwise by an angle of its own.
 
-    The frame keeps its size: corners are cut off, and what is uncovered is 0.
+    Right angles are exact, and other angles use bilinear interpolation. An image keeps its size, so corners
+    are cut off and uncovered pixels are 0.
 
     Parameters
     ----------
-    angles : list or float
-        Degrees, given to the clients in turn. One number rises from 0 at client 0 to that angle.
-    layout : "channels-first" or "channels-last", optional
-        Needed only where the shape does not tell.
-    shape : list, optional
-        The shape of one image, if the rows are flat.
+    angles : float or list
+        The angles, in degrees. A list's values go to the clients in turn, so a list of one value treats all
+        clients alike. A single number rises evenly from 0 at the first client to that number at the last. If
+        you name `clients`, each of them gets the whole number.
+    labels : list, optional
+        Change only the rows that have one of these labels, after any earlier shifts.
+    clients : list, optional
+        Change only these clients, given by number, by name or by their `Nested` group.
+    on : str or list of str, optional
+        Change only these parts, out of "train", "val" and "test".
+    layout : str, optional
+        Either "channels-first" or "channels-last". It is needed only if the images' shape does not show where
+        the colour channels are.
+    shape : list of int, optional
+        The shape of one image, such as `[28, 28]`, if the images are stored as flat rows.
+
+    Raises
+    ------
+    FedSkewError
+        If `angles` is empty or holds anything but finite numbers. Reading a client raises it if the features
+        are not images.
 
     Examples
     --------
-    >>> part = fs.partition([0] * 8, clients=4, shifts=[fs.Rotate([0, 90])])
+    >>> import numpy as np
+    >>> import fedskew as fs
+    >>> x, y = np.array([[[1, 2], [3, 4]]] * 4), [0, 1, 0, 1]
+    >>> part = fs.partition(y, clients=4, shifts=[fs.Rotate([0, 90])])
     >>> part.truth["rotate"]["angle"].tolist()
     [0.0, 90.0, 0.0, 90.0]
+    >>> images, labels = part.bind(x, y)[1]
+    >>> images[0].tolist()
+    [[2, 4], [1, 3]]
     """
 
     angles: float | Sequence[float]
@@ -106,7 +146,18 @@ class Rotate(ImageShift):
         self._set("angles", check_levels("angles", self.angles))
 
     def draw(self, setting: Setting) -> Mapping[str, Array]:
-        """Each client's `angle`, and its `group` of clients with the same angle."""
+        """Work out each client's angle.
+
+        Parameters
+        ----------
+        setting : Setting
+            The clients, classes and columns of the split, and a random generator.
+
+        Returns
+        -------
+        mapping
+            Each client's `angle`, and its `group`, a number that clients with the same angle share.
+        """
         angle = levels(self.angles, setting)
         return {"angle": angle, "group": np.unique(angle % 360, return_inverse=True)[1]}
 
@@ -149,14 +200,37 @@ def _rotation(angle: float, height: int, width: int, dtype: np.dtype[Any]) -> An
 
 @value
 class Blur(ImageShift):
-    """Gaussian blur. Client k of K gets the radius sigma * k / (K - 1), in pixels.
+    """Blur each client's images with a Gaussian filter of its own width.
 
     Parameters
     ----------
     sigma : float or list
-        A list's values go to the clients in turn.
-    layout, shape
-        As for `Rotate`.
+        The filter's standard deviation, in pixels. A list's values go to the clients in turn, so a list of
+        one value treats all clients alike. A single number rises evenly from 0 at the first client to that
+        number at the last. If you name `clients`, each of them gets the whole number.
+    labels : list, optional
+        Change only the rows that have one of these labels, after any earlier shifts.
+    clients : list, optional
+        Change only these clients, given by number, by name or by their `Nested` group.
+    on : str or list of str, optional
+        Change only these parts, out of "train", "val" and "test".
+    layout : str, optional
+        Either "channels-first" or "channels-last". It is needed only if the images' shape does not show where
+        the colour channels are.
+    shape : list of int, optional
+        The shape of one image, such as `[28, 28]`, if the images are stored as flat rows.
+
+    Raises
+    ------
+    FedSkewError
+        If `sigma` is not from 0 to 1,000. Reading a client raises it if the features are not images.
+
+    Examples
+    --------
+    >>> import fedskew as fs
+    >>> part = fs.partition(fs.read("digits"), clients=3, shifts=[fs.Blur(2.0)])
+    >>> part.truth["blur"]["sigma"].tolist()
+    [0.0, 1.0, 2.0]
     """
 
     sigma: float | Sequence[float] = 1.5
@@ -165,7 +239,18 @@ class Blur(ImageShift):
         self._set("sigma", check_levels("sigma", self.sigma, 0, 1000))
 
     def draw(self, setting: Setting) -> Mapping[str, Array]:
-        """Each client's `sigma`."""
+        """Work out how much each client's images are blurred.
+
+        Parameters
+        ----------
+        setting : Setting
+            The clients, classes and columns of the split, and a random generator.
+
+        Returns
+        -------
+        mapping
+            Each client's `sigma`.
+        """
         return {"sigma": levels(self.sigma, setting)}
 
     def _changes_at(self, drawn: Mapping[str, Array]) -> Array:
@@ -180,17 +265,42 @@ class Blur(ImageShift):
 
 @value
 class Color(ImageShift):
-    """A camera for each client: factors on brightness, on contrast, and on each colour channel.
+    """Give each client's images their own brightness, contrast and tint, as different cameras would.
 
-    Each factor is drawn uniformly from 1 - amount to 1 + amount. Contrast turns about the image's own
-    mean. Grey images have no tint, and an alpha channel is left alone.
+    Each client draws its factors uniformly from `1 - amount` to `1 + amount`. The contrast stretches an image
+    about its own mean. Grey images get no tint, and an alpha channel stays as it is.
 
     Parameters
     ----------
-    brightness, contrast, tint : float
-        Amounts from 0 to 1.
-    layout, shape
-        As for `Rotate`.
+    brightness : float
+        How much the brightness varies, from 0 to 1. At 0.4, the factors lie between 0.6 and 1.4.
+    contrast : float
+        How much the contrast varies, from 0 to 1.
+    tint : float
+        How much each of the red, green and blue channels varies, from 0 to 1.
+    labels : list, optional
+        Change only the rows that have one of these labels, after any earlier shifts.
+    clients : list, optional
+        Change only these clients, given by number, by name or by their `Nested` group.
+    on : str or list of str, optional
+        Change only these parts, out of "train", "val" and "test".
+    layout : str, optional
+        Either "channels-first" or "channels-last". It is needed only if the images' shape does not show where
+        the colour channels are.
+    shape : list of int, optional
+        The shape of one image, such as `[28, 28]`, if the images are stored as flat rows.
+
+    Raises
+    ------
+    FedSkewError
+        If an amount is not from 0 to 1. Reading a client raises it if the features are not images.
+
+    Examples
+    --------
+    >>> import fedskew as fs
+    >>> part = fs.partition(fs.read("digits"), clients=3, shifts=[fs.Color(brightness=0.4)])
+    >>> all(0.6 <= factor <= 1.4 for factor in part.truth["color"]["brightness"])
+    True
     """
 
     brightness: float = 0.4
@@ -202,7 +312,18 @@ class Color(ImageShift):
             check_number(name, getattr(self, name), 0, 1)
 
     def draw(self, setting: Setting) -> Mapping[str, Array]:
-        """Each client's `brightness`, `contrast` and three `tint` factors."""
+        """Draw each client's factors.
+
+        Parameters
+        ----------
+        setting : Setting
+            The clients, classes and columns of the split, and a random generator.
+
+        Returns
+        -------
+        mapping
+            Each client's `brightness`, its `contrast`, and its three factors of `tint`.
+        """
         draws = setting.rng.uniform(-1, 1, (setting.clients, 5)) * setting.is_chosen[:, None]
         return {
             "brightness": 1 + self.brightness * draws[:, 0],

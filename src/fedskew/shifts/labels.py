@@ -33,7 +33,20 @@ class _Relabel(Shift):
         return np.asarray(drawn["group"] > 0)
 
     def change_y(self, y: Array, batch: Batch) -> Array:
-        """The labels as this client records them."""
+        """Replace some true labels by those that the client records for them.
+
+        Parameters
+        ----------
+        y : numpy.ndarray
+            The labels of some rows of one client.
+        batch : Batch
+            Which client and rows these are, and what `draw` gave that client.
+
+        Returns
+        -------
+        numpy.ndarray
+            The changed labels, in the same shape.
+        """
         assert batch.classes is not None
         return np.asarray(batch.params["label_map"][np.searchsorted(batch.classes, y)])
 
@@ -44,21 +57,39 @@ class _Default(float):
 
 @value
 class SwapLabels(_Relabel):
-    """A random share of the clients swaps the labels of each pair.
+    """Make some of the clients swap pairs of labels, so that they call a 3 an 8 and an 8 a 3.
+
+    The features stay as they are.
 
     Parameters
     ----------
     pairs : list of pairs
-        No label may stand in two pairs.
+        The labels to swap, such as `[(3, 8), (1, 7)]`. A label may be in only one pair.
     share : float
-        The share of the clients that swap, rounded, and at least one client unless it is 0. With
-        `clients`, it is a share of those, and by default all of them swap.
+        The share of the clients that swap, from 0 to 1. They are chosen at random, and there is at least one
+        unless the share is 0. If you name `clients`, it is a share of those, and by default all of them swap.
+    labels : list, optional
+        Change only the rows that have one of these labels, after any earlier shifts.
+    clients : list, optional
+        Change only these clients, given by number, by name or by their `Nested` group.
+    on : str or list of str, optional
+        Change only these parts, out of "train", "val" and "test".
+
+    Raises
+    ------
+    FedSkewError
+        If `pairs` does not hold pairs, or if `share` is out of range. `partition` raises it if a label does
+        not exist or is in two pairs.
 
     Examples
     --------
-    >>> part = fs.partition([0, 1, 2] * 2, clients=2, shifts=[fs.SwapLabels([(0, 2)], share=0.5)])
-    >>> sorted(part.truth["swap-labels"]["label_map"].tolist())
-    [[0, 1, 2], [2, 1, 0]]
+    >>> import numpy as np
+    >>> import fedskew as fs
+    >>> x, y = np.zeros((6, 1)), [0, 1, 2, 0, 1, 2]
+    >>> swap = fs.SwapLabels([(0, 2)], clients=[1])
+    >>> fed = fs.partition(y, fs.Natural(list("aaabbb")), shifts=[swap]).bind(x, y)
+    >>> fed[0][1].tolist(), fed[1][1].tolist()
+    ([0, 1, 2], [2, 1, 0])
     """
 
     pairs: Sequence[Sequence[Any]]
@@ -81,7 +112,24 @@ class SwapLabels(_Relabel):
         self._set("pairs", pairs)
 
     def draw(self, setting: Setting) -> Mapping[str, Array]:
-        """Each client's `label_map`, in the order of `classes`, and its `group`: 1 if it swaps."""
+        """Choose the clients that swap.
+
+        Parameters
+        ----------
+        setting : Setting
+            The clients, classes and columns of the split, and a random generator.
+
+        Returns
+        -------
+        mapping
+            Each client's `label_map`, which lists the label that it records for each of the sorted classes,
+            and its `group`, which is 1 if it swaps and otherwise 0.
+
+        Raises
+        ------
+        FedSkewError
+            If there are fewer than two classes, or if a label does not exist or is in two pairs.
+        """
         classes = self._mapped_classes(setting)
         codes = locate(
             [label for pair in self.pairs for label in pair], classes, "SwapLabels", setting.class_names
@@ -100,16 +148,40 @@ class SwapLabels(_Relabel):
 
 @value
 class PermuteLabels(_Relabel):
-    """Clients form equal random groups, and each group names the classes in an order of its own.
+    """Put the clients into groups that each use the labels in a different order.
 
-    Group 0 keeps the true labels, and no two groups share an order (Sattler et al. 2020). With
-    `labels`, only those are permuted, among themselves. With `clients`, those form the other groups
-    in turn, and all the rest are group 0.
+    The groups are random and about equal in size. Group 0 keeps the true labels, and no two groups have the
+    same order. The features stay as they are.
 
     Parameters
     ----------
     groups : int
-        The number of groups.
+        The number of groups, including group 0.
+    labels : list, optional
+        Reorder only these labels, among themselves.
+    clients : list, optional
+        Change only these clients, given by number, by name or by their `Nested` group. They are put into the
+        groups from 1 onwards in turn, and all other clients form group 0.
+    on : str or list of str, optional
+        Change only these parts, out of "train", "val" and "test".
+
+    Raises
+    ------
+    FedSkewError
+        If `groups` is less than 1. `partition` raises it if there are more groups than clients, or than
+        orders of the labels.
+
+    References
+    ----------
+    Sattler, Müller and Samek (2021). "Clustered Federated Learning: Model-Agnostic Distributed Multitask
+    Optimization Under Privacy Constraints". IEEE Transactions on Neural Networks and Learning Systems.
+
+    Examples
+    --------
+    >>> import fedskew as fs
+    >>> part = fs.partition([0, 1] * 4, clients=4, shifts=[fs.PermuteLabels(groups=2)])
+    >>> sorted(part.truth["permute-labels"]["label_map"].tolist())
+    [[0, 1], [0, 1], [1, 0], [1, 0]]
     """
 
     groups: int = 2
@@ -118,7 +190,24 @@ class PermuteLabels(_Relabel):
         check_whole("groups", self.groups)
 
     def draw(self, setting: Setting) -> Mapping[str, Array]:
-        """Each client's `label_map`, in the order of `classes`, and its `group`."""
+        """Choose each client's group, and each group's order of the labels.
+
+        Parameters
+        ----------
+        setting : Setting
+            The clients, classes and columns of the split, and a random generator.
+
+        Returns
+        -------
+        mapping
+            Each client's `label_map`, which lists the label that it records for each of the sorted classes,
+            and its `group`.
+
+        Raises
+        ------
+        FedSkewError
+            If there are fewer than two classes, or too few clients or orders of the labels for the groups.
+        """
         classes = self._mapped_classes(setting)
         codes = np.arange(len(classes))
         if self.labels is not None:
@@ -157,14 +246,38 @@ def _nth_order(rank: int, length: int) -> Array:
 
 @value
 class LabelNoise(Shift):
-    """Wrong labels. Client k of K gets each label wrong with the chance rate * k / (K - 1).
+    """Make some labels wrong at random, at a different rate for each client.
+
+    The features stay as they are.
 
     Parameters
     ----------
     rate : float or list
-        A list's values go to the clients in turn.
-    to : "any" or "next"
-        A wrong label is any other class with equal chance, or always the next class in sorted order.
+        The chance that a label is wrong, from 0 to 1. A list's values go to the clients in turn, so a list of
+        one value treats all clients alike. A single number rises evenly from 0 at the first client to that
+        number at the last. If you name `clients`, each of them gets the whole number.
+    to : str
+        What a wrong label becomes. With "any", all other classes are equally likely. With "next", it is
+        always the next class in sorted order, and the last class becomes the first.
+    labels : list, optional
+        Change only the rows that have one of these labels, after any earlier shifts.
+    clients : list, optional
+        Change only these clients, given by number, by name or by their `Nested` group.
+    on : str or list of str, optional
+        Change only these parts, out of "train", "val" and "test".
+
+    Raises
+    ------
+    FedSkewError
+        If `rate` is out of range or `to` is unknown. `partition` raises it unless the labels are classes, and
+        there are at least two.
+
+    Examples
+    --------
+    >>> import fedskew as fs
+    >>> part = fs.partition([0, 1] * 30, clients=3, shifts=[fs.LabelNoise(0.4)])
+    >>> part.truth["label-noise"]["rate"].tolist()
+    [0.0, 0.2, 0.4]
     """
 
     rate: float | Sequence[float]
@@ -175,7 +288,23 @@ class LabelNoise(Shift):
         check_choice("to", self.to, ("any", "next"))
 
     def draw(self, setting: Setting) -> Mapping[str, Array]:
-        """Each client's `rate`."""
+        """Work out each client's chance of a wrong label.
+
+        Parameters
+        ----------
+        setting : Setting
+            The clients, classes and columns of the split, and a random generator.
+
+        Returns
+        -------
+        mapping
+            Each client's `rate`.
+
+        Raises
+        ------
+        FedSkewError
+            If the labels are not classes, or if there are fewer than two.
+        """
         _classes(self, setting)
         return {"rate": levels(self.rate, setting)}
 
@@ -183,7 +312,20 @@ class LabelNoise(Shift):
         return np.asarray(drawn["rate"] > 0)
 
     def change_y(self, y: Array, batch: Batch) -> Array:
-        """The labels, some of them wrong."""
+        """Make each label wrong with the client's chance.
+
+        Parameters
+        ----------
+        y : numpy.ndarray
+            The labels of some rows of one client.
+        batch : Batch
+            Which client and rows these are, and what `draw` gave that client.
+
+        Returns
+        -------
+        numpy.ndarray
+            The changed labels, in the same shape.
+        """
         assert batch.classes is not None
         count, draws = len(batch.classes), batch.uniform(2)
         step = 1 if self.to == "next" else 1 + (draws[:, 1] * (count - 1)).astype(np.int64)
