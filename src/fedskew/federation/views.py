@@ -344,8 +344,9 @@ class Partition(Mapping[int, NDArray[np.int64]]):
         Raises
         ------
         FedSkewError
-            If the other rows have an id that no client has, or such a label while `exact` is False. With
-            `exact`, if they lack a label that the clients have.
+            If the other rows have a label or an id that no client has. With `exact`, also if they lack a
+            label that the clients have. But `exact` leaves out the rows of a label that was in the data and
+            that no client got.
 
         Warns
         -----
