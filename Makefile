@@ -3,7 +3,7 @@ BIN := .venv/bin
 PEERS := .venv-peers/bin
 LOWEST := .venv-lowest/bin
 
-.PHONY: demo test test-lowest lint wheel-check bench bench-diagnosis pictures
+.PHONY: demo test test-lowest lint docs wheel-check bench bench-diagnosis pictures
 
 demo: .venv/.core
 	$(BIN)/fedskew demo --out fedskew-demo --force
@@ -19,6 +19,9 @@ lint: .venv/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: .venv/.dev
+	$(BIN)/mkdocs build --strict
 
 wheel-check: .venv/.dev
 	bash .ci/wheel-check

@@ -1,0 +1,98 @@
+site_name: fedskew
+site_description: Build, measure and diagnose non-IID data for federated learning.
+# With this, the pages also work when they are opened as files.
+use_directory_urls: false
+exclude_docs: |
+  *.py
+  __pycache__/
+hooks: [docs/hooks.py]
+extra_css: [site.css]
+watch: [README.md, CONTRIBUTING.md, src]
+
+theme:
+  name: material
+  # Web fonts would be loaded from another host.
+  font: false
+  features: [navigation.sections, navigation.footer, content.code.copy]
+  palette:
+    - media: "(prefers-color-scheme: light)"
+      scheme: default
+    - media: "(prefers-color-scheme: dark)"
+      scheme: slate
+
+validation:
+  nav:
+    omitted_files: warn
+    not_found: warn
+    absolute_links: warn
+  links:
+    not_found: warn
+    anchors: warn
+    absolute_links: warn
+    unrecognized_links: warn
+
+markdown_extensions:
+  - pymdownx.highlight
+  - pymdownx.superfences
+  - toc:
+      permalink: true
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [src]
+          options:
+            extensions: [docs/signatures.py]
+            docstring_style: numpy
+            docstring_section_style: list
+            filters: ["!^_"]
+            members_order: source
+            merge_init_into_class: true
+            separate_signature: true
+            line_length: 80
+            show_bases: false
+            show_labels: false
+            show_root_heading: true
+            show_source: false
+            show_symbol_type_heading: true
+
+nav:
+  - Home: index.md
+  - Build:
+      - The five kinds: kinds.md
+      - Set up an experiment: experiments.md
+      - Data: data.md
+      - Splitting: splitting.md
+      - Shifts: shifts.md
+  - Measure and diagnose:
+      - Measuring: measuring.md
+      - Diagnosis: diagnosis.md
+      - Method of the diagnosis: diagnosis-method.md
+      - Accuracy of the diagnosis: diagnosis-accuracy.md
+      - Survey: survey.md
+  - Use with other tools:
+      - Command line: command-line.md
+      - Integrations: integrations.md
+      - Export: export.md
+      - PFLlib and FL-bench: suites.md
+      - Coming from another tool: migrating.md
+  - API reference:
+      - Overview: api/index.md
+      - Reading and exporting: api/data.md
+      - Partitions and federations: api/partitions.md
+      - Schemes: api/schemes.md
+      - Sizes and strata: api/sizes.md
+      - Shifts: api/shifts.md
+      - Measures and plots: api/measuring.md
+      - Diagnosis: api/diagnosis.md
+      - Survey: api/survey.md
+      - Integrations: api/integrations.md
+      - Errors and warnings: api/errors.md
+  - More:
+      - File formats: file-format.md
+      - Files of a survey: survey-files.md
+      - Benchmarks: benchmarks.md
+      - Upgrading: upgrading.md
+      - Contributing: contributing.md
