@@ -55,6 +55,8 @@ def test_counts_and_lists_of_clients_score_as_their_partition(digits, form):
         (pd.DataFrame({"name": ["a"], "cat": [3]}), "its index"),
         (pd.DataFrame({"client": [0, 1], "cat": [3, 4]}), "'client' looks like none"),
         (pd.crosstab([0, 1], [0, 1], margins=True), "'All' looks like none"),
+        ([np.array([164, 55, 36]), np.array([188, 106])], "labels, its counts"),
+        (np.array([[3, np.nan]]), "fillna"),
         ([[0] * 20, [1] * 20], "labels, its counts"),
         ([np.array([0, 1, 1]), np.array(["a", "b"])], "client 0 and client 1"),
     ],
@@ -154,6 +156,25 @@ def test_the_description_spells_out_defaults_and_cites(shell):
     )
     assert all(words in paragraph for words in wanted)
     assert [line.split()[0] for line in references.splitlines()] == ["Cui", "Yurochkin"]
+
+
+@pytest.mark.filterwarnings("ignore::fedskew.FedSkewWarning")
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"clients": 200, "test": 0.1}, "came to 33.3%"),
+        ({"sizes": [1, 599], "test": 0.2}, "no row was left for testing at 1 client"),
+        ({"clients": 3, "shifts": [fs.SwapLabels([(0, 1)])]}, "at 2 clients, labels were swapped"),
+        ({"clients": 2, "shifts": [fs.Rotate([0, 90, 180])]}, "0 and 90 for"),
+        ({"clients": 5, "scheme": fs.ClassesPerClient(1), "subject": np.arange(600) // 3}, "more classes"),
+        (
+            {"clients": 2, "scheme": fs.Sorted(range(600)), "within": fs.Subclasses(np.arange(600) % 7)},
+            "moved no",
+        ),
+    ],
+)
+def test_the_description_says_what_came_out(options, words):
+    assert words in fs.partition(np.arange(600) % 5, **options).describe().lower()
 
 
 def test_only_a_whole_split_is_described(tmp_path):

@@ -82,6 +82,12 @@ def test_photos_of_any_size_go_to_pfllib_and_are_shown(photos, shell):
     assert "never reads" in shell.error("diagnose", "out")
 
 
+def test_images_that_are_not_read_are_counted(photos):
+    Image.new("L", (9, 9)).save(photos / "cat" / "moving.GIF")
+    with pytest.warns(fs.FedSkewWarning, match="Left out 1 image such as cat/moving"):
+        assert len(fs.read(photos)) == 90
+
+
 def test_images_of_mixed_depths_each_keep_their_white(tmp_path):
     for row, white in enumerate([np.uint16(65535), np.uint8(255)] * 10):
         (folder := tmp_path / "in" / "ab"[row % 2]).mkdir(parents=True, exist_ok=True)

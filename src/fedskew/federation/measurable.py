@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from functools import cache
+from os import PathLike
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -36,6 +37,8 @@ def measurable(given: Any, label: str | None = None) -> Measurable:
         return Measurable(state_of(given), lambda: binding_of(given))
     if isinstance(given, Partition):
         return Measurable(state_of(given))
+    if isinstance(given, str | PathLike):
+        raise FedSkewError(f"For a saved split, pass fs.load(path). For a folder, run: fedskew show {given}")
     if not isinstance(given, Mapping | list | tuple):
         return Measurable(state_from_counts(given))
     # What pandas' value_counts gives has that name.
@@ -64,11 +67,11 @@ def _check_labels(entries: list[Any]) -> None:
     arrays = [np.asarray(list(each) if isinstance(each, set) else each) for each in entries]
     if any(a.ndim != 1 or a.dtype.kind not in "iuf" or (a % 1 != 0).any() or (a < 0).any() for a in arrays):
         return
-    every, length = np.concatenate(arrays), len(arrays[0])
+    every, length = np.concatenate(arrays), max(map(len, arrays))
     # Labels seldom pass a client's number of rows, and counts mostly pass the number of classes.
     plain, alike = isinstance(entries[0], list | tuple), all(len(a) == length for a in arrays)
     rows = len(np.unique(every)) == len(every) > 20 or isinstance(entries[0], set)
-    if rows or (alike and (plain or every.max(initial=0) >= length)):
+    if rows or (alike and plain) or every.max(initial=0) >= length:
         raise FedSkewError(
             "These numbers may be each client's labels, its counts or its row numbers. Pass counts as one "
             "NumPy array of clients x classes, labels as [collections.Counter(labels), ...], and row numbers "

@@ -408,6 +408,11 @@ class Partition(Mapping[int, NDArray[np.int64]]):
         str
             One paragraph that spells out the defaults too, followed by the references that it cites.
 
+        Raises
+        ------
+        FedSkewError
+            If this is a part, a selection or a stage of a split, or was made by `like`. Describe the whole.
+
         Examples
         --------
         >>> import fedskew as fs

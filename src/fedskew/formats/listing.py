@@ -8,7 +8,7 @@ from pathlib import Path
 
 from fedskew.core.errors import FedSkewError
 from fedskew.core.notes import Notes
-from fedskew.core.text import joined, listed
+from fedskew.core.text import joined, listed, plural
 from fedskew.formats.base import Format
 from fedskew.formats.manifest import MANIFEST
 from fedskew.formats.parts import Steps
@@ -19,6 +19,7 @@ OVERRULE = "To choose other files, give a subfolder or a quoted pattern."
 _WORK_FOLDERS = ("_temporary", "_delta_log", "__MACOSX", "__pycache__")
 # From this rank on, files beside the data are usually its settings or its description.
 _SIDE_RANK = 5
+_OTHER_IMAGES = (".gif", ".heic", ".heif", ".avif", ".jfif", ".jp2")
 
 
 def list_folder(folder: Path) -> list[Steps]:
@@ -65,6 +66,11 @@ def choose_format(folder: Path, files: Sequence[Steps], notes: Notes) -> tuple[F
     if left := [steps for form in others if form.rank < _SIDE_RANK for steps in by_format[form.name]]:
         notes.tell(
             f"Took the {best.title} files for the data of {folder}, and left out {named(left)}. {OVERRULE}"
+        )
+    if best.name == "images" and (odd := [s for s in files if s[-1].lower().endswith(_OTHER_IMAGES)]):
+        notes.warn(
+            f"Left out {plural(len(odd), 'image')} such as {'/'.join(odd[0])}, as torchvision does. fedskew "
+            "reads JPEG, PNG, BMP, PPM, PGM, TIFF and WebP files."
         )
     return best, by_format[best.name]
 

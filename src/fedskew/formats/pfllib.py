@@ -68,12 +68,15 @@ def _prepare(state: State, data: Data, layout: Layout) -> Layout:
     if len(features) == 1 and features[0].kind == "image":
         own = _images(data, features[0], layout.shape)
         shape = " x ".join(map(str, own.shape))
+        side = own.shape[1]
         if own.shape in _NAME_FOR:
             run += f", and with {_NAME_FOR[own.shape]} in the folder's name"
         else:
+            near = min(_NAME_FOR, key=lambda known: abs(known[1] - side))
+            flag = either(f"shape={near}", f"--shape {','.join(map(str, near))}")
             data.notes.warn(
                 f"PFLlib's CNN takes images of 1 x 28 x 28, 3 x 32 x 32 or 3 x 64 x 64, and these are "
-                f"{shape}. To convert them, give {either('shape=(3, 32, 32)', '--shape 3,32,32')}."
+                f"{shape}. To convert them, give {flag}."
             )
     elif layout.shape is not None:
         raise FedSkewError(f"{option('shape')} converts images, and these features are none.")

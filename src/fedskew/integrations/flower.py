@@ -278,10 +278,11 @@ class Partitioner(FlowerPartitioner):  # type: ignore[misc]
 
         Raises
         ------
-        AttributeError
+        FedSkewError
             If no dataset is assigned yet.
         """
-        return self.dataset.select(self.partition.public)
+        rows = self.partition.public
+        return self.dataset.select(rows)
 
     @property
     def num_partitions(self) -> int:

@@ -126,4 +126,4 @@ def client_datasets(
         raise FedSkewError(
             f"This takes one datasets.Dataset, such as dataset['train'], not a {type(dataset).__name__}."
         )
-    return _Clients(dataset, part if round is None else part.at(round), label, shuffle)
+    return _Clients(dataset, Partition(state_of(part).at(round)), label, shuffle)

@@ -256,6 +256,7 @@ def client_datasets(
     torch.Size([8, 3])
     """
     state, pair = state_of(part).at(round), isinstance(dataset, tuple) and len(dataset) == 2
+    part = Partition(state)
     own = not pair and unwrapped(dataset) is None and is_dataset(dataset)
     binding = Binding(state, matched(state, *dataset) if pair else matched(state, dataset))
     binding.data.features("client_datasets")

@@ -67,9 +67,11 @@ def _counts(given: Any) -> Array:
         raise FedSkewError(
             "A table of counts must hold only numbers. Make a column of the clients' names its index."
         ) from None
+    if np.isnan(counts).any():
+        raise FedSkewError("Some counts are missing. If those are 0, fill them in, as with fillna(0).")
     if not ((counts >= 0) & (counts <= _MOST_ROWS) & (counts == np.rint(counts))).all():
         raise FedSkewError(
-            f"Counts are whole numbers of rows from 0 to {_MOST_ROWS:,}, without gaps. Multiply shares by "
+            f"Counts are whole numbers of rows from 0 to {_MOST_ROWS:,}. Multiply shares by "
             "the clients' sizes."
         )
     return counts.astype(np.int64)

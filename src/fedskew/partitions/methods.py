@@ -1,6 +1,6 @@
 """A split in words, for the methods of a paper."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -8,6 +8,7 @@ import numpy as np
 from fedskew.core.distances import by_size, from_global_mix
 from fedskew.core.errors import FedSkewError
 from fedskew.core.text import joined, plural
+from fedskew.core.types import Array
 from fedskew.core.values import Value, typed
 from fedskew.core.version import __version__
 from fedskew.partitions.recipe import Recipe
@@ -29,6 +30,7 @@ from fedskew.shifts.drift import Drift
 from fedskew.shifts.features import Noise, Rescale
 from fedskew.shifts.images import Blur, Color, Rotate
 from fedskew.shifts.labels import LabelNoise, PermuteLabels, SwapLabels
+from fedskew.shifts.shifter import truth_names
 
 _REFERENCES = {
     "Acar et al., 2021": "Federated Learning Based on Dynamic Regularization, ICLR",
@@ -75,10 +77,19 @@ def _sentences(state: State) -> Iterator[str]:
             yield f"the data is {state.notes[0].partition('. ')[0]} (Li et al., 2020)"
         yield from _set_aside(state, recipe)
         yield from _spread(recipe)
-        yield from (note.rstrip(".") for note in state.notes if note.startswith(_RESULT_NOTES))
+        yield from (
+            said for start, said in _DEPARTURES.items() if any(n.startswith(start) for n in state.notes)
+        )
         yield from _parts(state, recipe)
-        yield from map(_shift, recipe.shifts)
-    yield f"the clients have {sizes.min():,} to {sizes.max():,} rows, with a median of {np.median(sizes):,g}"
+        yield from (
+            _shift(each, state.truth[name])
+            for each, name in zip(recipe.shifts, truth_names(recipe.shifts), strict=True)
+        )
+    if np.ptp(sizes):
+        median = f"{np.median(sizes):,.10g}"
+        yield f"the clients have {sizes.min():,} to {sizes.max():,} rows, with a median of {median}"
+    else:
+        yield f"every client has {plural(int(sizes[0]), 'row')}"
     if target.kind == "classes":
         score = by_size(from_global_mix(state.occupied)["hellinger"], sizes)
         before = " before any shift" * bool(recipe and recipe.shifts)
@@ -88,8 +99,14 @@ def _sentences(state: State) -> Iterator[str]:
         )
 
 
-# The notes that say how the rows came to differ from what the recipe alone would give.
-_RESULT_NOTES = ("Lifted", "The sizes could not", "Drew from", "No public", "Kept each of")
+# How the rows came to differ from what the recipe alone would give, by the start of the split's note on that.
+_DEPARTURES = {
+    "Lifted": "clients below the minimum were filled up with rows from the larger ones",
+    "The sizes could not": "the scheme did not allow those sizes exactly",
+    "Drew from": "the draws came from a Pólya urn, and were cut to the classes' totals",
+    "Some subjects have several": "subjects with several labels brought clients more classes than that",
+    "`within` changed nothing": "that draw of subclasses moved no row, since the scheme left it no choice",
+}
 
 
 def _drawn(state: State) -> str:
@@ -102,7 +119,7 @@ def _drawn(state: State) -> str:
 
 
 def _column(given: Any) -> str:
-    return f"the column {given!r}" if isinstance(given, str) else "given values"
+    return f"the column {given!r}" if isinstance(given, str) else "values that we supplied"
 
 
 def _set_aside(state: State, recipe: Recipe) -> Iterator[str]:
@@ -120,9 +137,9 @@ def _set_aside(state: State, recipe: Recipe) -> Iterator[str]:
 def _strata(over: Any) -> str:
     match over:
         case Clusters():
-            return f"{over.n} k-means clusters of the features' first 32 principal components"
+            return f"{over.n} k-means clusters of the features, on at most 32 principal components"
         case Bins():
-            return f"{over.n} quantile bins of {'the target' if over.by is None else _column(over.by)}"
+            return f"up to {over.n} quantile bins of {'the target' if over.by is None else _column(over.by)}"
         case RarestLabel():
             return "each row's rarest label"
     return _column(over)
@@ -215,19 +232,29 @@ def _parts(state: State, recipe: Recipe) -> Iterator[str]:
     if held := [f"{100 * share:g}% for {use}" for use, share in uses.items() if share]:
         how = _drawn(state) if recipe.order is None else f"the latest by {_column(recipe.order)}"
         yield f"of each client's rows, we held out {joined(held)}, {how}"
+    for name, use, share in (("test", "testing", recipe.test), ("val", "validation", recipe.val)):
+        if share:
+            sizes = state.only(name).sizes
+            if abs((reached := sizes.sum() / state.sizes.sum()) - share) >= 0.005:
+                yield f"in whole rows, the share for {use} came to {reached:.1%}"
+            if empty := int((sizes == 0).sum()):
+                yield f"no row was left for {use} at {plural(empty, 'client')}"
     if state.unseen is not None and state.unseen.any():
         names = state.client_names[state.unseen].tolist()
         yield f"we kept {plural(len(names), 'client')} out of training ({joined(names, 10)})"
 
 
-def _levels(levels: Any, chosen: bool) -> str:
+def _levels(levels: Any, drawn: Mapping[str, Array]) -> str:
+    clients = int(drawn["chosen"].sum()) if "chosen" in drawn else len(next(iter(drawn.values())))
     if np.ndim(levels):
-        each = [f"{level:g}" for level in levels]
+        each = [f"{level:g}" for level in levels[:clients]]
         return each[0] if len(each) == 1 else f"{joined(each, 20)} for the clients in turn"
-    return f"{levels:g}" if chosen else f"from 0 at the first client, rising evenly to {levels:g} at the last"
+    if "chosen" in drawn or clients == 1:
+        return f"{levels * ('chosen' in drawn):g}"
+    return f"from 0 at the first client, rising evenly to {levels:g} at the last"
 
 
-def _shift(shift: Any) -> str:
+def _shift(shift: Any, drawn: Mapping[str, Array]) -> str:
     if isinstance(shift, Drift):
         when = f"from round {shift.start} on"
         if shift.end not in (None, shift.start):
@@ -235,7 +262,7 @@ def _shift(shift: Any) -> str:
                 f"for a share of the rows that grows linearly from round {shift.start} to round {shift.end}"
             )
         late = f", with client k delayed by {shift.stagger:g} k" * bool(shift.stagger)
-        return f"{when}{late}, {_shift(shift.shift)}"
+        return f"{when}{late}, {_shift(shift.shift, drawn)}"
     if not is_known(shift) or type(shift).__module__.partition(".")[0] != "fedskew":
         return f"the rows were changed by {shift!r}"
     scope = [
@@ -243,25 +270,23 @@ def _shift(shift: Any) -> str:
         for words, given in (("the clients", shift._scope("clients")), ("the labels", shift.labels))
         if given is not None
     ] + [f"the {joined(on)} rows" for on in [shift._scope("on")] if on]
-    return _change(
-        shift, shift._scope("clients") is not None
-    ) + f", only for {', and for '.join(scope)}" * bool(scope)
+    return _change(shift, drawn) + f", only for {', and for '.join(scope)}" * bool(scope)
 
 
-def _change(shift: Any, chosen: bool) -> str:
+def _change(shift: Any, drawn: Mapping[str, Array]) -> str:
     columns = f" in the columns {joined(shift.columns, 10)}" if getattr(shift, "columns", None) else ""
     match shift:
         case Rotate():
-            return f"images were turned anticlockwise (degrees: {_levels(shift.angles, chosen)})"
+            return f"images were turned anticlockwise (degrees: {_levels(shift.angles, drawn)})"
         case Blur():
-            return f"images got a Gaussian blur (sigma in pixels: {_levels(shift.sigma, chosen)})"
+            return f"images got a Gaussian blur (sigma in pixels: {_levels(shift.sigma, drawn)})"
         case Color():
             return (
                 f"each client's images got their own brightness, contrast and tint, by factors within "
                 f"{shift.brightness:g}, {shift.contrast:g} and {shift.tint:g} of 1"
             )
         case Noise():
-            return f"the features{columns} got Gaussian noise (sigma: {_levels(shift.sigma, chosen)})"
+            return f"the features{columns} got Gaussian noise (sigma: {_levels(shift.sigma, drawn)})"
         case Rescale():
             return (
                 f"each client's features{columns} got log-normal gains (sigma: {shift.gain:g}) and normal "
@@ -269,10 +294,10 @@ def _change(shift: Any, chosen: bool) -> str:
             )
         case SwapLabels():
             pairs = "; ".join(f"{a} and {b}" for a, b in shift.pairs)
-            return f"at {100 * shift.share:g}% of the clients, labels were swapped ({pairs})"
+            return f"at {plural(int((drawn['group'] > 0).sum()), 'client')}, labels were swapped ({pairs})"
         case PermuteLabels():
             return f"the clients formed {shift.groups} groups, of which all but one permuted the labels"
         case LabelNoise():
             to = "the next class" if shift.to == "next" else "any other class"
-            return f"labels were replaced by {to} (rate: {_levels(shift.rate, chosen)})"
+            return f"labels were replaced by {to} (rate: {_levels(shift.rate, drawn)})"
     return f"the rows were changed by {shift!r}"

@@ -11,7 +11,7 @@ import numpy as np
 from fedskew.core.clients import Roster
 from fedskew.core.distances import by_size, from_global_mix
 from fedskew.core.encode import Coded, encode
-from fedskew.core.errors import FedSkewError, warn
+from fedskew.core.errors import FedSkewError
 from fedskew.core.notes import Notes
 from fedskew.core.streams import key, stream
 from fedskew.core.text import plural
@@ -140,7 +140,7 @@ def _deal(
     if assignment.plan.lifted:
         notes.keep(lift_note(assignment.plan.lifted, recipe))
     warn_of_misses(owner, request, recipe, notes)
-    cells = subclasses and _redeal_within(owner, rows, subclasses, recipe, target, request)
+    cells = subclasses and _redeal_within(owner, rows, subclasses, recipe, target, request, notes)
     if subject is not None:
         finer = joint(cells) if cells else None
         owner = regroup(owner, request, Coded(subject.values, subject.codes[rows]), finer, recipe, notes)
@@ -156,7 +156,13 @@ def _skew(request: Request, recipe: Recipe, scheme: Scheme) -> float:
 
 
 def _redeal_within(
-    owner: Owner, rows: Rows | slice, subclasses: Coded, recipe: Recipe, target: Target, request: Request
+    owner: Owner,
+    rows: Rows | slice,
+    subclasses: Coded,
+    recipe: Recipe,
+    target: Target,
+    request: Request,
+    notes: Notes,
 ) -> list[Codes]:
     """Rows move only inside a label and a stratum, so that both tables of counts stay as they are.
 
@@ -169,7 +175,7 @@ def _redeal_within(
     if recipe.scheme._places_rows() or not recipe.within._redeal(
         owner, cells, subclass, stream(recipe.seed, "within")
     ):
-        warn(
+        notes.warn(
             "`within` changed nothing: it needs a label with several subclasses that several clients share, "
             "and a scheme that does not place each row itself, as Natural and Sorted do."
         )

@@ -48,8 +48,10 @@ def axes_for(
     """The caller's axes, or as many in a new figure of the caller's size or the usual one."""
     if given is not None:
         found = list(np.ravel(given))
-        if figsize is not None or len(found) != count or not all(isinstance(a, Axes) for a in found):
-            raise FedSkewError(f"ax must be {count} of Matplotlib's Axes, and figsize is then left out.")
+        if figsize is not None:
+            raise FedSkewError("figsize is the size of a new figure, so leave it out with ax.")
+        if len(found) != count or not all(isinstance(each, Axes) for each in found):
+            raise FedSkewError(f"ax must hold one of Matplotlib's Axes for each plot, which is {count} here.")
         return found
     if figsize is not None and np.shape(figsize) != (2,):
         raise FedSkewError(f"figsize is a width and a height in inches, such as (6, 3), not {figsize!r}.")
