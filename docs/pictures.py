@@ -35,7 +35,7 @@ splits = {
     "Shards(2)": fs.partition(y, fs.Shards(2), clients=10),
     "Dirichlet(0.3)": fs.partition(y, fs.Dirichlet(0.3), clients=10),
     "Dirichlet(0.3), sizes=Equal()": fs.partition(y, fs.Dirichlet(0.3), clients=10, sizes=fs.Equal()),
-    "IID(), sizes=LogNormal(1)": fs.partition(y, clients=10, sizes=fs.LogNormal(1)),
+    "IID(), sizes=LogNormal(0.5)": fs.partition(y, clients=10, sizes=fs.LogNormal(0.5)),
 }
 pictures = {
     "splits": fs.plot_compare(splits),
