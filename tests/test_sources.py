@@ -223,6 +223,9 @@ def test_leaf_and_plain_json_splits_can_be_shown_and_diagnosed(shell, digits):
         json.loads(shell("show", *words, "--json").stdout)
         for words in (["leaf.json"], ["rows.json", "data.npz"])
     ]
+    # The rows come in another order, so the sampled distances are only close.
+    for scores in ([each["measures"] for each in shown], [each["measures"]["baseline"] for each in shown]):
+        assert scores[0].pop("feature_distance") == pytest.approx(scores[1].pop("feature_distance"), rel=0.1)
     assert shown[0] == shown[1]
     assert shown[0]["names"] == ["ann", "bob"]
     assert "name the data" in shell("show", "rows.json").stdout

@@ -133,6 +133,7 @@ def _open(split: Path, source: str | None, flags: SourceFlags) -> tuple[Partitio
         )
     path = Path(split_off_part(str(split))[0])
     if path.is_dir() or (path.suffix.lower() == ".json" and is_leaf(path)):
-        return own_clients(flags.open(str(split)), split), None
+        own = flags.open(str(split))
+        return own_clients(own, split), own
     part, data = open_split(split, source, flags)
     return part, data and matched(state_of(part), data)
