@@ -1,5 +1,6 @@
 """Data on disk, through the command line."""
 
+import copy
 import functools
 import gzip
 import hashlib
@@ -223,6 +224,7 @@ def test_leaf_and_plain_json_splits_can_be_shown_and_diagnosed(shell, digits):
         json.loads(shell("show", *words, "--json").stdout)
         for words in (["leaf.json"], ["rows.json", "data.npz"])
     ]
+    first = copy.deepcopy(shown[0])
     # The rows come in another order, so the sampled distances are only close.
     for scores in ([each["measures"] for each in shown], [each["measures"]["baseline"] for each in shown]):
         assert scores[0].pop("feature_distance") == pytest.approx(scores[1].pop("feature_distance"), rel=0.1)
@@ -233,7 +235,7 @@ def test_leaf_and_plain_json_splits_can_be_shown_and_diagnosed(shell, digits):
         assert json.loads(shell("diagnose", *words, "--json").stdout)["kinds"] == ["label-skew"]
     Path("leaf.json").write_text(json.dumps(leaf | {"num_samples": [1, 1]}))
     result = shell("show", "leaf.json", "--json")
-    assert (json.loads(result.stdout), "num_samples" in result.stderr) == (shown[0], True)
+    assert (json.loads(result.stdout), "num_samples" in result.stderr) == (first, True)
 
 
 @pytest.fixture
