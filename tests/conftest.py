@@ -1,4 +1,5 @@
 import gzip
+import inspect
 import os
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,6 +17,8 @@ from typer.testing import CliRunner
 
 from fedskew.cli.app import app
 
+# The lowest Flower needs a Click that mixes the two output streams unless it is told not to.
+APART = {"mix_stderr": False} if "mix_stderr" in inspect.signature(CliRunner).parameters else {}
 SHARED = Path(__file__).resolve().parents[2] / "shared" / "data"
 
 
@@ -129,13 +132,13 @@ def table():
 @dataclass
 class Shell:
     def __call__(self, *words):
-        result = CliRunner().invoke(app, list(map(str, words)), catch_exceptions=False)
+        result = CliRunner(**APART).invoke(app, list(map(str, words)), catch_exceptions=False)
         assert result.exit_code == 0, result.output
         return result
 
     def error(self, *words):
         """The one message of a command that must fail as a user's mistake."""
-        result = CliRunner().invoke(app, list(map(str, words)), catch_exceptions=False)
+        result = CliRunner(**APART).invoke(app, list(map(str, words)), catch_exceptions=False)
         errors = [line for line in result.stderr.splitlines() if line.startswith("Error")]
         assert (result.exit_code, len(errors)) == (2, 1), result.output
         return errors[0]
