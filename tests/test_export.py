@@ -356,8 +356,9 @@ ODD_TYPES = {
     "duration": pa.array(range(6), pa.duration("ms")),
     "time": pa.array(range(6), pa.time64("us")),
     "ragged": pa.array([[1] * n for n in range(6)]),
-    "json": pa.array(["{}"] * 6, pa.json_()),
 }
+# The type came with PyArrow 19.
+ODD_TYPES |= {"json": pa.array(["{}"] * 6, pa.json_())} if hasattr(pa, "json_") else {}
 
 
 @pytest.mark.parametrize("name", ODD_TYPES)

@@ -24,6 +24,7 @@ import pyarrow.parquet as pq
 import pytest
 import torch
 import typer
+from conftest import APART
 from PIL import Image
 from torch.utils.data import TensorDataset
 from typer.testing import CliRunner
@@ -78,7 +79,7 @@ def rows_of(part):
 
 
 def shell(*words):
-    result = CliRunner().invoke(app, list(map(str, words)), catch_exceptions=False)
+    result = CliRunner(**APART).invoke(app, list(map(str, words)), catch_exceptions=False)
     assert result.exit_code == 0, result.output
     return result.stdout
 

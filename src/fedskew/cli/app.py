@@ -39,7 +39,7 @@ app = typer.Typer(
 
 
 def _fail(message: object, code: int = 2) -> NoReturn:
-    print(f"Error: {printable(message)}", file=sys.stderr)
+    print(f"Error: {printable(message)}", file=sys.stderr, flush=True)
     raise typer.Exit(code)
 
 
@@ -56,7 +56,7 @@ def _in_shell() -> Iterator[None]:
         LOG.removeHandler(log)
         IN_SHELL.reset(token)
     for note in dict.fromkeys(record.msg for record in log.buffer):
-        print(f"Note: {printable(note)}", file=sys.stderr)
+        print(f"Note: {printable(note)}", file=sys.stderr, flush=True)
 
 
 def _guarded(command: Callable[..., None]) -> Callable[..., None]:
@@ -69,7 +69,7 @@ def _guarded(command: Callable[..., None]) -> Callable[..., None]:
         def tell(message: Warning | str, *_: Any, **__: Any) -> None:
             if str(message) not in seen:
                 seen.add(str(message))
-                print(f"Warning: {printable(message)}", file=sys.stderr)
+                print(f"Warning: {printable(message)}", file=sys.stderr, flush=True)
 
         with warnings.catch_warnings():
             warnings.simplefilter("always", FedSkewWarning)
@@ -135,5 +135,5 @@ def main() -> None:
 
 def _stop(number: int) -> NoReturn:
     with suppress(OSError):
-        print(f"Stopped by {signal.Signals(number).name}.", file=sys.stderr)
+        print(f"Stopped by {signal.Signals(number).name}.", file=sys.stderr, flush=True)
     sys.exit(128 + number)
