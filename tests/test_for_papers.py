@@ -177,6 +177,14 @@ def test_the_description_says_what_came_out(options, words):
     assert words in fs.partition(np.arange(600) % 5, **options).describe().lower()
 
 
+def test_a_users_shift_that_draws_nothing_is_described():
+    class Halve(fs.Shift):
+        def change_x(self, x, batch):
+            return x / 2
+
+    assert "changed by Halve()" in fs.partition(np.arange(60) % 5, clients=3, shifts=[Halve()]).describe()
+
+
 def test_only_a_whole_split_is_described(tmp_path):
     y = np.arange(500) % 5
     part = fs.partition(y, clients=4, test=0.2, keep=y < 2)

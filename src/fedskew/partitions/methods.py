@@ -82,7 +82,7 @@ def _sentences(state: State) -> Iterator[str]:
         )
         yield from _parts(state, recipe)
         yield from (
-            _shift(each, state.truth[name])
+            _shift(each, state.truth.get(name, {}))
             for each, name in zip(recipe.shifts, truth_names(recipe.shifts), strict=True)
         )
     if np.ptp(sizes):
