@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.spatial.distance import jensenshannon
 
 import fedskew as fs
 
@@ -167,6 +168,10 @@ def test_disjoint_mixes_are_at_the_largest_distance():
         1,
         1,
     ]
+    # The client's own row is in the global mix, which keeps each distance just below 1.
+    exact = [np.sqrt(1 - 1e-5**0.5), 1 - 1e-5, jensenshannon([1, 0], [1e-5, 1 - 1e-5], base=2) ** 2]
+    got = [far[name][0] for name in ("hellinger", "total_variation", "jensen_shannon")]
+    assert got == pytest.approx(exact, rel=1e-9)
 
 
 def test_small_iid_clients_are_shown_beside_their_baseline(many_x, many_y):

@@ -266,6 +266,7 @@ def test_a_site_refuses_to_answer_from_other_data():
     for changed in (
         north[1:],
         north.assign(ill=north.ill.to_numpy()[::-1]),
+        north.drop(columns="age"),
         north.rename(columns={"age": "ag"}),
     ):
         with pytest.raises(fs.FedSkewError, match="not the same as in round 1"):
