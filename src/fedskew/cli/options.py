@@ -1,7 +1,7 @@
 """Options that several commands share."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -33,3 +33,8 @@ Select = Annotated[
 Subject = Annotated[
     str | None, typer.Option(metavar="COL", help="The patient or device, where one has several rows.")
 ]
+
+
+def flag(metavar: str, text: str, *names: str, **limits: Any) -> Any:
+    """An option that takes a value, and whose help shows no default."""
+    return typer.Option(*names, metavar=metavar, help=text, show_default=False, **limits)

@@ -8,29 +8,26 @@ from typing import Annotated, Any
 
 import typer
 
+from fedskew.cli.options import flag
 from fedskew.core.errors import FedSkewError
 from fedskew.data.arguments import open_data
 from fedskew.data.data import Data
 from fedskew.entry.read import read
 
 
-def _option(metavar: str, text: str, *names: str, **limits: Any) -> Any:
-    return typer.Option(*names, metavar=metavar, help=text, show_default=False, **limits)
-
-
 @dataclass(frozen=True)
 class SourceFlags:
     """The arguments of `fs.read`."""
 
-    label: Annotated[str | None, _option("COL", "The table's label column.")] = None
-    features: Annotated[
-        list[str] | None, _option("COL", "The feature columns. Repeat it, or use commas.")
-    ] = None
+    label: Annotated[str | None, flag("COL", "The table's label column.")] = None
+    features: Annotated[list[str] | None, flag("COL", "The feature columns. Repeat it, or use commas.")] = (
+        None
+    )
     ignore: Annotated[
-        list[str] | None, _option("COL", "A column that is no feature. Repeat it, or use commas.")
+        list[str] | None, flag("COL", "A column that is no feature. Repeat it, or use commas.")
     ] = None
     kind: Annotated[
-        list[str] | None, _option("COL=KIND", "What a column holds: number, category, text, image or vector.")
+        list[str] | None, flag("COL=KIND", "What a column holds: number, category, text, image or vector.")
     ] = None
     unlabelled: Annotated[
         bool | None,
@@ -41,12 +38,12 @@ class SourceFlags:
         ),
     ] = None
     encoding: Annotated[
-        str | None, _option("NAME", "That of a text file, such as latin-1. By default UTF-8.")
+        str | None, flag("NAME", "That of a text file, such as latin-1. By default UTF-8.")
     ] = None
-    names: Annotated[str | None, _option("A,B,C", "The columns' names, for a table without a header.")] = None
-    skip_rows: Annotated[int, _option("N", "Lines above a table's header.", min=0, max=10**6)] = 0
-    skip_footer: Annotated[int, _option("N", "Lines below a table's last row.", min=0, max=10**6)] = 0
-    sheet: Annotated[str | None, _option("NAME", "The sheet of a workbook.")] = None
+    names: Annotated[str | None, flag("A,B,C", "The columns' names, for a table without a header.")] = None
+    skip_rows: Annotated[int, flag("N", "Lines above a table's header.", min=0, max=10**6)] = 0
+    skip_footer: Annotated[int, flag("N", "Lines below a table's last row.", min=0, max=10**6)] = 0
+    sheet: Annotated[str | None, flag("NAME", "The sheet of a workbook.")] = None
 
     def files(self, source: str, part: str | None = None) -> Data:
         """A source as its files describe it."""

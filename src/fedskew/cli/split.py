@@ -8,6 +8,7 @@ import numpy as np
 import typer
 
 from fedskew.cli import options
+from fedskew.cli.options import flag
 from fedskew.cli.source import SourceFlags
 from fedskew.cli.spec import parse_clients, parse_keep, parse_sizes, parse_strata, parse_value
 from fedskew.cli.summary import say
@@ -28,12 +29,8 @@ from fedskew.schemes.subclasses import Subclasses
 from fedskew.shifts.base import Shift
 
 
-def _flag(takes: str, text: str) -> Any:
-    return typer.Option(metavar=takes, help=text, show_default=False)
-
-
 def _spec(text: str) -> Any:
-    return _flag("SPEC", text)
+    return flag("SPEC", text)
 
 
 def split(
@@ -58,20 +55,18 @@ def split(
     test: Annotated[
         float | None, typer.Option(metavar="SHARE", help="Hold out this share of each client.")
     ] = None,
-    val: Annotated[float | None, _flag("SHARE", "Keep this share of each client to validate on.")] = None,
-    min_train: Annotated[int | None, _flag("N", "The fewest training rows of a client.")] = None,
-    order: Annotated[str | None, _flag("COL", "Hold out each client's latest rows by this column.")] = None,
-    parts: Annotated[str | None, _flag("COL", "The column that says train, val or test.")] = None,
+    val: Annotated[float | None, flag("SHARE", "Keep this share of each client to validate on.")] = None,
+    min_train: Annotated[int | None, flag("N", "The fewest training rows of a client.")] = None,
+    order: Annotated[str | None, flag("COL", "Hold out each client's latest rows by this column.")] = None,
+    parts: Annotated[str | None, flag("COL", "The column that says train, val or test.")] = None,
     subject: Annotated[
-        str | None, _flag("COL", "Keep each patient's rows in one client and one part.")
+        str | None, flag("COL", "Keep each patient's rows in one client and one part.")
     ] = None,
     keep: Annotated[str | None, _spec("The rows to use.")] = None,
-    public: Annotated[float | None, _flag("N|SHARE", "Set these rows aside for the server.")] = None,
-    unseen: Annotated[
-        str | None, _flag("SHARE|CLIENTS", "The clients that are kept out of training.")
-    ] = None,
+    public: Annotated[float | None, flag("N|SHARE", "Set these rows aside for the server.")] = None,
+    unseen: Annotated[str | None, flag("SHARE|CLIENTS", "The clients that are kept out of training.")] = None,
     stages: Annotated[
-        int | None, _flag("N", "Also cut each client into stages, with a file for each.")
+        int | None, flag("N", "Also cut each client into stages, with a file for each.")
     ] = None,
     stage_scheme: Annotated[str | None, _spec("How the stages are cut. By default iid.")] = None,
     seed: Annotated[int | None, typer.Option(metavar="N", help="Decides every draw. By default 0.")] = None,

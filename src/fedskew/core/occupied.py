@@ -61,8 +61,10 @@ class Occupied:
 
     def from_column(self, first: int) -> "Occupied":
         """The table without its first columns."""
+        if not first:
+            return self
         kept, shape = self.column >= first, (self.shape[0], self.shape[1] - first)
-        return Occupied(self.line[kept], self.column[kept] - first, self.rows[kept], shape) if first else self
+        return Occupied(self.line[kept], self.column[kept] - first, self.rows[kept], shape)
 
     def pairs(self) -> list[list[list[int]]]:
         """Each line's cells, as [column, rows]."""

@@ -160,7 +160,8 @@ def gaps_in(column: Cells) -> Array:
 
 def encode_with_gaps(column: Cells) -> Coded:
     """`encode` for a column in which values may be missing. Those rank last."""
-    cells, gaps = to_arrow(column), gaps_in(column)
+    cells = to_arrow(column)
+    gaps = gaps_in(cells)
     if not gaps.any():
         return encode(column, "values")
     codes = np.full(len(gaps), len(gaps))

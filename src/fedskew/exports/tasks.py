@@ -172,14 +172,14 @@ def gather(task: Gather) -> int:
                 for entry, cells in zip(schema, table.columns, strict=True)
             ]
             table = pa.Table.from_arrays(columns, schema=schema)
-            if task.writer.numbered and len(rows):
+            if not task.writer.numbered:
+                yield table
+            elif len(rows):
                 if reader:
                     labels = reader.shifter.labels(output.client, rows, reader.values[codes])
                     codes = np.searchsorted(reader.values, labels)
                 ranks = codes.astype(np.int64) - task.first_class
                 yield table.append_column(ROW, [rows]).append_column(RANK, [ranks])
-            elif not task.writer.numbered:
-                yield table
 
     for output, pieces in zip(task.outputs, _by_slot(task), strict=True):
         draft = sibling(task.scratch / str(output.slot), "partial")

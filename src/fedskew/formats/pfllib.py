@@ -13,7 +13,6 @@ import pyarrow as pa
 
 from fedskew.core.arrays import chunks
 from fedskew.core.errors import FedSkewError
-from fedskew.core.occupied import Occupied
 from fedskew.core.text import listed, plural
 from fedskew.core.types import Array
 from fedskew.core.wording import either, option
@@ -168,7 +167,7 @@ def _write(path: Path, client: str, tables: Iterable[Any], layout: Layout) -> No
 
 
 def _config(state: State) -> dict[str, bytes]:
-    cells: Occupied = state.count(state.shifted_codes())
+    cells = state.count(state.shifted_codes())
     config = {
         "num_clients": state.clients,
         "num_classes": cells.shape[1],

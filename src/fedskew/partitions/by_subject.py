@@ -60,14 +60,16 @@ def regroup(
             f"{option('min_size', request.min_size)} was not reached with whole subjects: {count:,} of those "
             f"leave {short:,} of {plural(request.clients, 'client')} short. Use fewer clients."
         )
-    miss, astray = np.abs(sizes - planned), _astray(plan, owner, strata)
+    # Each row's cell in the table of clients and strata: first as it was planned, then as it was reached.
+    cells = joint([np.concatenate([plan, owner]), np.tile(strata, 2)])
+    miss, astray = np.abs(sizes - planned), _astray(cells)
     large = astray > _LARGE_MISS or miss.sum() > _LARGE_MISS * len(owner)
     near = f"are within {plural(int(miss.max()), 'row')} of the plan" if miss.any() else "are as planned"
     (notes.warn if large else notes.keep)(
         f"Kept each of {plural(count, 'subject')} at one client. The sizes {near}, and {astray:.1%} of the "
         "rows would have to move for the planned mixes."
     )
-    if scheme._limits_labels() and (beyond := _beyond(plan, owner, strata)):
+    if scheme._limits_labels() and (beyond := _beyond(cells)):
         notes.warn(
             f"Some subjects have several labels, so {plural(beyond, 'row')} are at clients that "
             f"{type(scheme).__name__} gave none of their label."
@@ -75,13 +77,12 @@ def regroup(
     return owner
 
 
-def _beyond(plan: Owner, owner: Owner, strata: Codes) -> int:
+def _beyond(cells: Codes) -> int:
     """The rows in cells that the plan left empty."""
-    planned, reached = np.split(joint([np.concatenate([plan, owner]), np.tile(strata, 2)]), 2)
+    planned, reached = np.split(cells, 2)
     return int((~np.isin(reached, planned)).sum())
 
 
-def _astray(plan: Owner, owner: Owner, strata: Codes) -> float:
+def _astray(cells: Codes) -> float:
     """The total variation between the planned table of strata and clients, and the one that was reached."""
-    cells = joint([np.concatenate([plan, owner]), np.tile(strata, 2)])
-    return float(np.abs(np.bincount(cells, np.repeat([1, -1], len(plan)))).sum() / len(cells))
+    return float(np.abs(np.bincount(cells, np.repeat([1, -1], len(cells) // 2))).sum() / len(cells))

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fedskew.core.arrays import tally
+from fedskew.core.arrays import crosstab, tally
 from fedskew.core.encode import Coded, encode
 from fedskew.core.errors import FedSkewError
 from fedskew.core.notes import Notes
@@ -121,8 +121,7 @@ def _report(parts: Parts, owner: Owner, sizes: Counts, whole: bool, recipe: Reci
     """Count the clients that lack a part, and say how far whole subjects are from the shares."""
     assert parts.codes is not None
     count = len(parts.names)
-    rows = tally((owner + np.int32(1)) * np.int32(count) + parts.codes, (len(sizes) + 1) * count)
-    table = dict(zip(parts.names, rows.reshape(-1, count)[1:].T, strict=True))
+    table = dict(zip(parts.names, crosstab(owner, len(sizes), parts.codes, count).T, strict=True))
     if short := int((table["train"] < recipe.min_train).sum()):
         raise FedSkewError(
             f"{option('min_train', recipe.min_train)} cannot be met with the parts as they are given: "

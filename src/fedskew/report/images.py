@@ -8,17 +8,17 @@ from matplotlib.figure import Figure
 
 from fedskew.core.errors import FedSkewError
 from fedskew.core.types import Array
+from fedskew.numerics.resize import channels_last
 from fedskew.report.canvas import axes_for, figure_of, set_title
 
 
-def _channels_last(image: Array) -> Array:
-    if image.ndim == 3 and image.shape[0] <= 4 < image.shape[2]:
-        image = np.moveaxis(image, 0, 2)
+def _grey_or_rgb(image: Array) -> Array:
     if image.ndim not in (2, 3):
         raise FedSkewError(
             f"plot_samples needs images, but a row of x has the shape {image.shape}. Reshape x."
         )
-    return image if image.ndim == 2 else image[..., :3] if image.shape[2] >= 3 else image[..., 0]
+    image = channels_last(image)
+    return image[..., :3] if image.shape[2] >= 3 else image[..., 0]
 
 
 def image_grid(lines: Mapping[str, Sequence[tuple[Array, str]]], title: str, ax: Any, figsize: Any) -> Figure:
@@ -31,7 +31,7 @@ def image_grid(lines: Mapping[str, Sequence[tuple[Array, str]]], title: str, ax:
     (axes,) = axes_for(ax, figsize, (0.62 * across + 1.1, 0.78 * len(lines) + 0.4 * bool(title)))
     for down, line in enumerate(lines.values()):
         for place, (image, caption) in enumerate(line):
-            pixels = (_channels_last(image) - np.float64(low)) / ((high - low) or 1)
+            pixels = (_grey_or_rgb(image) - np.float64(low)) / ((high - low) or 1)
             box = (place, place + 0.92, 1.25 * down + 0.92, 1.25 * down)
             axes.imshow(pixels, cmap="gray", vmin=0, vmax=1, extent=box, interpolation="nearest")
             axes.text(
