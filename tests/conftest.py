@@ -1,25 +1,14 @@
 import gzip
-import inspect
 import os
-from dataclasses import dataclass
-from pathlib import Path
-
-os.environ["FLWR_TELEMETRY_ENABLED"] = "0"
-os.environ["HF_HUB_OFFLINE"] = "1"
-os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 
 import numpy as np
 import pandas as pd
 import pytest
 from scipy import ndimage
 from sklearn.datasets import load_digits
-from typer.testing import CliRunner
 
-from fedskew.cli.app import app
-
-# The lowest Flower needs a Click that mixes the two output streams unless it is told not to.
-APART = {"mix_stderr": False} if "mix_stderr" in inspect.signature(CliRunner).parameters else {}
-SHARED = Path(__file__).resolve().parents[2] / "shared" / "data"
+from support.paths import SHARED
+from support.shell import Shell
 
 
 @pytest.hookimpl(wrapper=True)
@@ -127,21 +116,6 @@ def table():
             "y": np.array(["cat", "dog", "eel"])[label],
         }
     )
-
-
-@dataclass
-class Shell:
-    def __call__(self, *words):
-        result = CliRunner(**APART).invoke(app, list(map(str, words)), catch_exceptions=False)
-        assert result.exit_code == 0, result.output
-        return result
-
-    def error(self, *words):
-        """The one message of a command that must fail as a user's mistake."""
-        result = CliRunner(**APART).invoke(app, list(map(str, words)), catch_exceptions=False)
-        errors = [line for line in result.stderr.splitlines() if line.startswith("Error")]
-        assert (result.exit_code, len(errors)) == (2, 1), result.output
-        return errors[0]
 
 
 @pytest.fixture

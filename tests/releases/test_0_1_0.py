@@ -1,19 +1,13 @@
 """What release 0.1.0 gave: its rows, parts and shifted values by every route, and its public surface.
 
-samples/release-0.1.0 was recorded by running this file against that release, and is never written again.
+samples/release-0.1.0 was recorded by running this module against that release, and is never written again.
 """
 
-import hashlib
-import inspect
 import json
-import os
 import sys
-import tempfile
 import warnings
 from functools import partial
 from pathlib import Path
-
-os.environ["FLWR_TELEMETRY_ENABLED"] = "0"
 
 import datasets
 import numpy as np
@@ -23,66 +17,30 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import torch
-import typer
-from conftest import APART
 from PIL import Image
 from torch.utils.data import TensorDataset
-from typer.testing import CliRunner
 
 import fedskew as fs
-from fedskew.cli.app import app
 from fedskew.integrations import flower, huggingface
 from fedskew.integrations import torch as pytorch
 
-SAMPLES = Path(__file__).parent / "samples" / "release-0.1.0"
-pytestmark = pytest.mark.filterwarnings("ignore::fedskew.FedSkewWarning")
-
-RNG = np.random.default_rng(0)
-Y = RNG.choice(4, 360, p=[0.4, 0.3, 0.2, 0.1])
-BLOB = RNG.integers(3, size=360)
-IMAGES = (RNG.integers(60, size=(360, 8, 8, 3)) + 80 * BLOB[:, None, None, None]).astype(np.uint8)
-VECTORS = RNG.normal(4 * BLOB[:, None], size=(360, 60)).astype(np.float32)
-TABLE = pd.DataFrame(
-    {
-        "zip": [f"{code:05d}" for code in RNG.integers(100, 105, 360)],
-        "age": RNG.integers(20, 40, 360) + 25 * BLOB,
-        "y": np.array(["cat", "dog", "eel", "fox"])[Y],
-        "dose": np.where(RNG.random(360) < 0.1, np.nan, RNG.normal(3 * BLOB, 1).round(2)),
-        "site": RNG.choice(["north", "south", "east"], 360),
-        "ok": RNG.random(360) < 0.5,
-        "weight": RNG.normal(70, 9, 360).round(1),
-    }
+from releases.pins import (
+    BLOB,
+    IMAGES,
+    TABLE,
+    VECTORS,
+    Y,
+    digest,
+    in_a_new_folder,
+    keys,
+    names_and_flags,
+    rows_of,
+    shell,
 )
+from support.paths import SAMPLES
 
-
-def plain(item):
-    """Nested lists of Python values, with gaps as None and floats rounded past any CPU's differences."""
-    if hasattr(item, "columns"):
-        frame = item if isinstance(item, pd.DataFrame) else item.to_pandas()
-        return [[name, plain(frame[name])] for name in frame]
-    if isinstance(item, Image.Image):
-        item = np.asarray(item)
-    item = item.tolist() if hasattr(item, "tolist") else item
-    if isinstance(item, dict):
-        return plain(sorted(item.items()))
-    if isinstance(item, list | tuple):
-        return list(map(plain, item))
-    return (None if item != item else round(item, 2) + 0.0) if isinstance(item, float) else item
-
-
-def digest(*items):
-    return hashlib.sha256(json.dumps(plain(items)).encode()).hexdigest()[:12]
-
-
-def rows_of(part):
-    return digest(part.owner, part.test.owner, part.counts, part.classes, part.names, dict(part.truth))
-
-
-def shell(*words):
-    result = CliRunner(**APART).invoke(app, list(map(str, words)), catch_exceptions=False)
-    assert result.exit_code == 0, result.output
-    return result.stdout
-
+RECORDED = SAMPLES / "release-0.1.0"
+pytestmark = pytest.mark.filterwarnings("ignore::fedskew.FedSkewWarning")
 
 SCHEMES = [
     fs.IID(),
@@ -245,7 +203,7 @@ SAVED = {
 
 
 def saved(name):
-    return fs.load(SAMPLES / f"{name.replace(' ', '-')}.npz")
+    return fs.load(RECORDED / f"{name.replace(' ', '-')}.npz")
 
 
 def cases():
@@ -286,43 +244,9 @@ def cases():
     return found
 
 
-def signature(call):
-    """Each argument, with its place if it can be given by place, and its default."""
-    return [
-        f"{p.name} at {place if p.kind == p.POSITIONAL_OR_KEYWORD else '-'} = {p.default!r}"
-        for place, p in enumerate(inspect.signature(call).parameters.values())
-        if not p.name.startswith("_")
-    ]
-
-
-def keys(content, prefix=""):
-    if isinstance(content, list):
-        return keys(content[0], prefix) if content else []
-    items = content.items() if isinstance(content, dict) else ()
-    return [path for key, item in items for path in (prefix + key, *keys(item, f"{prefix}{key}."))]
-
-
 def surface():
     """A line for each public name, argument, flag and JSON key."""
-    lines = []
-    made_for_users = (fs.Partition, fs.Federation, fs.Diagnosis, fs.Measures, pytorch.ClientDataset)
-    for module in (fs, pytorch, huggingface, flower):
-        for name in set(module.__all__) - {"__version__"}:
-            item, path = getattr(module, name), f"{module.__name__}.{name}"
-            lines.append(path)
-            if isinstance(item, type) and issubclass(item, Exception):
-                continue
-            if item not in made_for_users:
-                lines += [f"{path}({argument})" for argument in signature(item)]
-            members = (
-                {*dir(item), *getattr(item, "__dataclass_fields__", ())} if isinstance(item, type) else ()
-            )
-            for member in (member for member in members if not member.startswith("_")):
-                lines.append(f"{path}.{member}")
-                if inspect.isroutine(method := getattr(item, member, None)) and callable(method):
-                    lines += [f"{path}.{member}({argument})" for argument in signature(method)]
-    for name, command in typer.main.get_command(app).commands.items():
-        lines += [f"fedskew {name} {flag}" for p in command.params for flag in (*p.opts, *p.secondary_opts)]
+    lines = names_and_flags(fs, pytorch, huggingface, flower)
     part = shifted(TABLE, TABLE_SHIFTS["all"], label="y")
     by_export("t.csv", "csv", part)
     with np.load("split.npz") as arrays:
@@ -341,7 +265,7 @@ CASES = cases()
 
 @pytest.fixture(scope="module")
 def recorded():
-    return json.loads((SAMPLES / "results.json").read_text())
+    return json.loads((RECORDED / "results.json").read_text())
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -356,21 +280,15 @@ def test_no_recorded_case_has_gone(recorded):
 
 def test_names_arguments_flags_and_keys_stay(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    assert not set((SAMPLES / "surface.txt").read_text().splitlines()) - set(surface())
-
-
-def in_a_new_folder(call):
-    with tempfile.TemporaryDirectory() as folder:
-        os.chdir(folder)
-        return call()
+    assert not set((RECORDED / "surface.txt").read_text().splitlines()) - set(surface())
 
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    SAMPLES = Path(sys.argv[1]).absolute()
-    SAMPLES.mkdir()
+    RECORDED = Path(sys.argv[1]).absolute()
+    RECORDED.mkdir()
     for sample, make in SAVED.items():
-        make().save(SAMPLES / f"{sample.replace(' ', '-')}.npz")
+        make().save(RECORDED / f"{sample.replace(' ', '-')}.npz")
     results = {name: in_a_new_folder(call) for name, call in CASES.items()}
-    (SAMPLES / "results.json").write_text(json.dumps(results, indent=0) + "\n")
-    (SAMPLES / "surface.txt").write_text("\n".join(in_a_new_folder(surface)) + "\n")
+    (RECORDED / "results.json").write_text(json.dumps(results, indent=0) + "\n")
+    (RECORDED / "surface.txt").write_text("\n".join(in_a_new_folder(surface)) + "\n")
