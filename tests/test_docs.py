@@ -1,14 +1,14 @@
 """The examples in the docs and in the docstrings run, and the docs' links lead somewhere."""
 
 import re
-from pathlib import Path
 
 import pytest
-from doc_examples import run_page
 
 import fedskew as fs
 
-ROOT = Path(__file__).parents[1]
+from support.doc_examples import run_page
+from support.paths import ROOT
+
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 WORKED_EXAMPLE = re.compile(r"^## A worked example\n.*?(?=^## )", re.DOTALL | re.MULTILINE)
 

@@ -7,14 +7,15 @@ import inspect
 import pkgutil
 import re
 from functools import cached_property
-from pathlib import Path
 
 import pytest
 
 import fedskew as fs
 from fedskew import integrations
 
-API = Path(__file__).parents[1] / "docs" / "api"
+from support.paths import ROOT
+
+API = ROOT / "docs" / "api"
 SECTIONS = ["Parameters", "Attributes", "Returns", "Raises", "Warns", "Notes", "References", "Examples"]
 # Users get these from fedskew and never call the class, so its arguments are internal.
 MADE_BY_FEDSKEW = {

@@ -9,7 +9,6 @@ import subprocess
 import sys
 import warnings
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -18,28 +17,9 @@ from hypothesis import strategies as st
 
 import fedskew as fs
 
-# Each makes a scheme from (rows, classes, clients).
-SCHEMES = {
-    "iid": lambda n, c, k: fs.IID(),
-    "stratified": lambda n, c, k: fs.IID(stratified=True),
-    "label-groups": lambda n, c, k: fs.LabelGroups(min(c, k, 3)),
-    "shards": lambda n, c, k: fs.Shards(2),
-    "per-class": lambda n, c, k: fs.Dirichlet(0.3),
-    "per-class-sharp": lambda n, c, k: fs.Dirichlet(0.001),
-    "capped": lambda n, c, k: fs.Dirichlet(0.05, "capped"),
-    "per-client": lambda n, c, k: fs.Dirichlet(0.3, "per-client"),
-    "sampled": lambda n, c, k: fs.Dirichlet(0.3, sampled=True),
-    "sampled-per-client": lambda n, c, k: fs.Dirichlet(0.3, "per-client", sampled=True),
-    "prior": lambda n, c, k: fs.Dirichlet(0.01, "prior"),
-    "classes-per-client": lambda n, c, k: fs.ClassesPerClient(max(-(-c // k), min(c, 2))),
-    "classes-per-client-alpha": lambda n, c, k: fs.ClassesPerClient(max(-(-c // k), min(c, 2)), alpha=0.1),
-    "weights": lambda n, c, k: fs.Weights(1 + 9 * np.eye(k, c)),
-    "natural": lambda n, c, k: fs.Natural(np.arange(n) % (3 * k)),
-    "sorted": lambda n, c, k: fs.Sorted(np.arange(n) % 17, 0.7),
-    "nested": lambda n, c, k: fs.Nested(np.arange(n) % (2 - k % 2), fs.Dirichlet(0.3), k // (2 - k % 2)),
-}
-PINNED = ("label-groups", "classes-per-client", "classes-per-client-alpha", "natural", "nested")
-LAWS = [None, fs.Equal(), fs.DirichletSizes(0.3), fs.LogNormal(1.5), fs.PowerLaw(1.2)]
+from support.battery import LAWS, PINNED, SCHEMES
+from support.paths import SAMPLES
+
 every_scheme = pytest.mark.parametrize("name", SCHEMES)
 quick = settings(max_examples=25, deadline=None, derandomize=True, database=None)
 pytestmark = pytest.mark.filterwarnings("ignore:The sizes could not be met")
@@ -240,7 +220,7 @@ def hashes():
     }
 
 
-GOLDEN = Path(__file__).parent / "samples" / "golden.json"
+GOLDEN = SAMPLES / "golden.json"
 
 
 @pytest.mark.parametrize("hash_seed", ["1", "2"])

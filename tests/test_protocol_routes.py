@@ -12,7 +12,8 @@ import fedskew as fs
 from fedskew.integrations import huggingface, torch
 from fedskew.integrations.flower import Partitioner
 
-SAMPLES = Path(__file__).parent / "samples"
+from support.paths import SAMPLES
+
 SCHEME = fs.Nested("site", fs.Dirichlet(1, "per-client"), each=2)
 OPTIONS = {
     "label": "y",

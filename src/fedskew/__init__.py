@@ -3,38 +3,32 @@
 from fedskew.core.errors import FedSkewError, FedSkewWarning
 from fedskew.core.version import __version__
 from fedskew.data.source import Source
-from fedskew.entry.diagnose import diagnose, diagnose_shift
-from fedskew.entry.partition import load, partition
-from fedskew.entry.read import read
-from fedskew.entry.shift_split import shift_split
-from fedskew.entry.survey import Request, Summary, Survey, summarize
-from fedskew.entry.synthetic import synthetic
-from fedskew.exports.entry import export
-from fedskew.federation.views import Federation, Partition
+from fedskew.diagnosis.diagnose import diagnose, diagnose_shift
+from fedskew.diagnosis.diagnosis import Diagnosis
+from fedskew.diagnosis.report.page import save_report
+from fedskew.diagnosis.survey.survey import Request, Summary, Survey, summarize
+from fedskew.io.export import export
+from fedskew.io.read import read
+from fedskew.io.synthetic import synthetic
 from fedskew.metrics.measure import Measures, measure
-from fedskew.partitions.recipe import Recipe
-from fedskew.report.diagnosis import Diagnosis
-from fedskew.report.page import save_report
-from fedskew.report.plots import plot_bars, plot_compare, plot_heatmap, plot_samples
-from fedskew.schemes.base import Scheme
-from fedskew.schemes.classes_per_client import ClassesPerClient
-from fedskew.schemes.dirichlet import Dirichlet
-from fedskew.schemes.iid import IID
-from fedskew.schemes.label_groups import LabelGroups
-from fedskew.schemes.long_tail import LongTail
-from fedskew.schemes.natural import Natural
-from fedskew.schemes.nested import Nested
-from fedskew.schemes.shards import Shards
-from fedskew.schemes.sizes import DirichletSizes, Equal, LogNormal, PowerLaw, SizeLaw
-from fedskew.schemes.sorted import Sorted
-from fedskew.schemes.strata import Bins, Clusters, RarestLabel
-from fedskew.schemes.subclasses import Subclasses
-from fedskew.schemes.weights import Weights
-from fedskew.shifts.base import Batch, Setting, Shift
-from fedskew.shifts.drift import Drift
-from fedskew.shifts.features import Noise, Rescale
-from fedskew.shifts.images import Blur, Color, Rotate
-from fedskew.shifts.labels import LabelNoise, PermuteLabels, SwapLabels
+from fedskew.metrics.plots import plot_bars, plot_compare, plot_heatmap, plot_samples
+from fedskew.splitting.partition import load, partition
+from fedskew.splitting.recipe import Recipe
+from fedskew.splitting.schemes.base import Scheme
+from fedskew.splitting.schemes.by_column import Natural, Sorted
+from fedskew.splitting.schemes.dirichlet import Dirichlet
+from fedskew.splitting.schemes.few_labels import ClassesPerClient, LabelGroups, Shards
+from fedskew.splitting.schemes.mixes import IID, Weights
+from fedskew.splitting.schemes.nested import Nested
+from fedskew.splitting.schemes.sizes import DirichletSizes, Equal, LogNormal, LongTail, PowerLaw, SizeLaw
+from fedskew.splitting.schemes.strata import Bins, Clusters, RarestLabel, Subclasses
+from fedskew.splitting.shift_split import shift_split
+from fedskew.splitting.shifts.base import Batch, Setting, Shift
+from fedskew.splitting.shifts.drift import Drift
+from fedskew.splitting.shifts.features import Noise, Rescale
+from fedskew.splitting.shifts.images import Blur, Color, Rotate
+from fedskew.splitting.shifts.labels import LabelNoise, PermuteLabels, SwapLabels
+from fedskew.splitting.views import Federation, Partition
 
 __all__ = [
     "IID",

@@ -17,17 +17,14 @@ import typer
 from fedskew.cli.demo import demo
 from fedskew.cli.diagnose import diagnose
 from fedskew.cli.export import export
-from fedskew.cli.options import SOURCE_HELP
 from fedskew.cli.show import show
-from fedskew.cli.source import with_source_flags
+from fedskew.cli.source import SOURCE_HELP, with_source_flags
 from fedskew.cli.split import split
 from fedskew.cli.summarize import summarize
 from fedskew.cli.survey import survey
-from fedskew.core.errors import FedSkewError, FedSkewWarning
-from fedskew.core.notes import LOG
-from fedskew.core.text import printable
+from fedskew.core.errors import LOG, FedSkewError, FedSkewWarning
+from fedskew.core.text import IN_SHELL, printable
 from fedskew.core.version import __version__
-from fedskew.core.wording import IN_SHELL
 
 app = typer.Typer(
     add_completion=False,

@@ -6,27 +6,25 @@ from typing import Annotated, Any
 import numpy as np
 import typer
 
-from fedskew.cli import options
+from fedskew.cli import source as options
 from fedskew.cli.summary import say, say_table
 from fedskew.core.files import check_target
 from fedskew.core.text import joined
-from fedskew.entry.diagnose import diagnose
-from fedskew.entry.partition import partition
-from fedskew.entry.survey import Survey, summarize
-from fedskew.federation.views import Federation
+from fedskew.diagnosis.diagnose import diagnose
+from fedskew.diagnosis.diagnosis import Diagnosis
+from fedskew.diagnosis.report.page import save_report
+from fedskew.diagnosis.survey.survey import Survey, summarize
 from fedskew.metrics.measure import measure
-from fedskew.report.diagnosis import Diagnosis
-from fedskew.report.page import save_report
-from fedskew.report.plots import plot_compare, plot_heatmap, plot_samples
-from fedskew.schemes.classes_per_client import ClassesPerClient
-from fedskew.schemes.dirichlet import Dirichlet
-from fedskew.schemes.iid import IID
-from fedskew.schemes.label_groups import LabelGroups
-from fedskew.schemes.shards import Shards
-from fedskew.schemes.sizes import LogNormal
-from fedskew.schemes.subclasses import Subclasses
-from fedskew.shifts.images import Rotate
-from fedskew.shifts.labels import SwapLabels
+from fedskew.metrics.plots import plot_compare, plot_heatmap, plot_samples
+from fedskew.splitting.partition import partition
+from fedskew.splitting.schemes.dirichlet import Dirichlet
+from fedskew.splitting.schemes.few_labels import ClassesPerClient, LabelGroups, Shards
+from fedskew.splitting.schemes.mixes import IID
+from fedskew.splitting.schemes.sizes import LogNormal
+from fedskew.splitting.schemes.strata import Subclasses
+from fedskew.splitting.shifts.images import Rotate
+from fedskew.splitting.shifts.labels import SwapLabels
+from fedskew.splitting.views import Federation
 
 _PLOTS = (
     "splits",
@@ -51,7 +49,7 @@ def demo(
     """
     from sklearn.datasets import load_digits
 
-    from fedskew.report.canvas import save
+    from fedskew.metrics.canvas import save
 
     files = [check_target(out / name, force) for name in (*(f"{plot}.png" for plot in _PLOTS), "report.html")]
     digits = load_digits()

@@ -6,17 +6,15 @@ from typing import Annotated
 
 import typer
 
-from fedskew.cli import options
-from fedskew.cli.source import SourceFlags
-from fedskew.cli.splits import open_split, viewed
+from fedskew.cli import source as options
+from fedskew.cli.source import SourceFlags, open_split, viewed
 from fedskew.cli.summary import say, say_json
-from fedskew.core.errors import FedSkewError
+from fedskew.core.errors import LOG, FedSkewError
 from fedskew.core.files import check_target
-from fedskew.core.notes import LOG
 from fedskew.data.arguments import with_label
-from fedskew.entry import diagnose as entry
-from fedskew.report.diagnosis import Diagnosis
-from fedskew.report.page import save_report
+from fedskew.diagnosis import diagnose as entry
+from fedskew.diagnosis.diagnosis import Diagnosis
+from fedskew.diagnosis.report.page import save_report
 
 
 def diagnose(

@@ -5,13 +5,12 @@ from typing import Annotated
 
 import typer
 
-from fedskew.cli import options
-from fedskew.cli.source import SourceFlags
+from fedskew.cli import source as options
+from fedskew.cli.source import SourceFlags, open_split, viewed
 from fedskew.cli.spec import parse_sizes
-from fedskew.cli.splits import open_split, viewed
 from fedskew.cli.summary import say
-from fedskew.exports.entry import export as write_export
-from fedskew.federation.views import state_of
+from fedskew.io.export import export as write_export
+from fedskew.splitting.views import state_of
 
 
 def export(
@@ -51,7 +50,7 @@ def export(
       fedskew export split.npz photos --format pfllib --shape 3,32,32 -o PFLlib/dataset/Cifar10-photos
       fedskew export split.npz 'logs/*.parquet' -o clients --scheduler tcp://head:8786
     """
-    from fedskew.exports.folder import check_folder
+    from fedskew.io.export_folder import check_folder
 
     # Opening the source may take long, so this is not left to the export.
     check_folder(output, force)

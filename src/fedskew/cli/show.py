@@ -5,20 +5,19 @@ from typing import Annotated
 
 import typer
 
-from fedskew.cli import options
-from fedskew.cli.source import SourceFlags
+from fedskew.cli import source as options
+from fedskew.cli.source import SourceFlags, open_split, own_clients, viewed
 from fedskew.cli.spec import parse_strata
-from fedskew.cli.splits import open_split, own_clients, viewed
 from fedskew.cli.summary import as_dict, say, say_json, say_summary, scores_of
 from fedskew.core.errors import FedSkewError
 from fedskew.core.files import check_target
 from fedskew.data.data import Data
-from fedskew.entry.partition import load
-from fedskew.entry.survey import SURVEY_FILE, Request, Summary
-from fedskew.federation.views import Partition, state_of
-from fedskew.partitions.from_counts import state_from_counts
-from fedskew.partitions.matching import matched
-from fedskew.report.plots import plot_bars, plot_heatmap
+from fedskew.diagnosis.survey.survey import SURVEY_FILE, Request, Summary
+from fedskew.metrics.plots import plot_bars, plot_heatmap
+from fedskew.splitting.matching import matched
+from fedskew.splitting.outside import state_from_counts
+from fedskew.splitting.partition import load
+from fedskew.splitting.views import Partition, state_of
 
 
 def show(
@@ -70,7 +69,7 @@ def show(
         _show_message(split, holds, as_json)
         return
     if plot is not None:
-        from fedskew.report.canvas import image_format
+        from fedskew.metrics.canvas import image_format
 
         image_format(check_target(plot, force))
     if describe and (as_json or over):
@@ -87,7 +86,7 @@ def show(
         if part.recipe is None and state_of(part).target.kind == "none":
             say("For label counts, name the data and its labels: fedskew show SPLIT SOURCE --label COL")
     if plot is not None:
-        from fedskew.report.canvas import save
+        from fedskew.metrics.canvas import save
 
         save((plot_heatmap if heatmap else plot_bars)(part), plot, force)
         if not (as_json or describe):
@@ -95,14 +94,14 @@ def show(
 
 
 def _survey_file(path: Path) -> str | None:
-    from fedskew.survey.storage import held_in
+    from fedskew.diagnosis.survey.storage import held_in
 
     path = path / SURVEY_FILE if path.is_dir() else path
     return held_in(path) if path.is_file() else None
 
 
 def _show_message(path: Path, holds: str, as_json: bool) -> None:
-    from fedskew.survey.storage import in_full
+    from fedskew.diagnosis.survey.storage import in_full
 
     if holds == "survey":
         folder = path if path.is_dir() else path.parent
@@ -117,9 +116,9 @@ def _show_message(path: Path, holds: str, as_json: bool) -> None:
 def _open(split: Path, source: str | None, flags: SourceFlags) -> tuple[Partition, Data | None]:
     if source is None and split.suffix.lower() == ".npz" and split.is_file():
         return load(split), None
-    from fedskew.formats.label_counts import read_label_counts
-    from fedskew.formats.leaf import is_leaf
-    from fedskew.formats.parts import split_off_part
+    from fedskew.io.formats.label_counts import read_label_counts
+    from fedskew.io.formats.leaf import is_leaf
+    from fedskew.io.formats.parts import split_off_part
 
     if (found := read_label_counts(split)) is not None:
         if source is not None:

@@ -1,18 +1,61 @@
-"""The flags that say how a source is read, which every command with a source shares."""
+"""The flags that several commands share, and the source and the split that they name."""
 
 import inspect
 from collections.abc import Callable
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import wraps
+from pathlib import Path
 from typing import Annotated, Any
 
+import numpy as np
 import typer
 
-from fedskew.cli.options import flag
+from fedskew.cli.spec import parse_clients
+from fedskew.core.arrays import group, pieces
+from fedskew.core.encode import encode
 from fedskew.core.errors import FedSkewError
 from fedskew.data.arguments import open_data
 from fedskew.data.data import Data
-from fedskew.entry.read import read
+from fedskew.data.source import PARTS
+from fedskew.io.read import read
+from fedskew.splitting.outside import read_indices
+from fedskew.splitting.partition import load
+from fedskew.splitting.views import Partition, state_of
+
+SOURCE_HELP = (
+    "SOURCE is a CSV, Excel, Parquet, Feather, JSON, JSON Lines, .npy or .npz file; a folder or quoted "
+    "glob of such files; a folder of images, IDX files or LEAF data; or digits, mnist, fashion-mnist or "
+    "cifar10; or synthetic:alpha=1,beta=1. Add :val, :test or :all for other parts than :train."
+)
+
+Force = Annotated[bool, typer.Option("--force", help="Replace the output if it exists.")]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Html = Annotated[Path | None, typer.Option(metavar="FILE", help="Write a report as one offline page.")]
+Numeric = Annotated[
+    bool | None,
+    typer.Option(
+        "--numeric/--classes", help="What the label is. By default its values decide.", show_default=False
+    ),
+]
+Round = Annotated[
+    int | None,
+    typer.Option("--round", metavar="N", help="Read the rows as they are in this round of a drift."),
+]
+Select = Annotated[
+    str | None,
+    typer.Option(
+        metavar="CLIENTS", help="Only these: seen, unseen, or numbers, names and groups such as 0,3."
+    ),
+]
+Subject = Annotated[
+    str | None, typer.Option(metavar="COL", help="The patient or device, where one has several rows.")
+]
+
+
+def flag(metavar: str, text: str, *names: str, **limits: Any) -> Any:
+    """An option that takes a value, and whose help shows no default."""
+    return typer.Option(*names, metavar=metavar, help=text, show_default=False, **limits)
 
 
 @dataclass(frozen=True)
@@ -47,8 +90,8 @@ class SourceFlags:
 
     def files(self, source: str, part: str | None = None) -> Data:
         """A source as its files describe it."""
-        from fedskew.formats.base import Options
-        from fedskew.formats.open import open_source
+        from fedskew.io.formats.base import Options
+        from fedskew.io.sources import open_source
 
         names = None if self.names is None else [name.strip() for name in self.names.split(",")]
         return open_source(
@@ -102,3 +145,45 @@ def with_source_flags(command: Callable[..., None]) -> Callable[..., None]:
     vars(run)["__signature__"] = inspect.Signature(parameters)
     run.__annotations__ = {p.name: p.annotation for p in parameters}
     return run
+
+
+def open_split(path: Path, source: str | None, flags: SourceFlags) -> tuple[Partition, Data | None]:
+    """A .npz split, or a plain .json one, which takes its labels from the source."""
+    data = None if source is None else flags.open(source)
+    if path.suffix.lower() == ".json":
+        return Partition.from_indices(read_indices(path), data), data
+    state = state_of(part := load(path))
+    if source and data and state.schema.version_1 and data.rows != len(state.owner):
+        from fedskew.io.formats.parts import BY_PATH
+
+        with suppress(FedSkewError):
+            if (pooled := flags.open(source, BY_PATH)).rows == len(state.owner):
+                pooled.notes.warn(
+                    "This split was saved when all parts of a source were pooled, so they are read that way."
+                )
+                data = pooled
+    return part, data
+
+
+def own_clients(data: Data, name: object) -> Partition:
+    """The clients of a source that has a file or an entry for each."""
+    if data.origin.clients is None:
+        raise FedSkewError(f"{name} is not a split, and does not have a file for each client.")
+    ids = encode(data.origin.clients(), "clients")
+    rows = dict(zip(ids.values.tolist(), pieces(group(ids.codes), ids.totals), strict=True))
+    if data.origin.part_of_rows is None:
+        return Partition.from_indices(rows, data)
+    part = data.origin.part_of_rows()
+    parted = {key: {name: some[part[some] == name] for name in PARTS} for key, some in rows.items()}
+    state = state_of(Partition.from_indices(parted, data))
+    unseen = np.isin(state.client_names.astype(str), list(map(str, data.origin.unseen)))
+    return Partition(replace(state, unseen=unseen if unseen.any() else None))
+
+
+def viewed(part: Partition, select: str | None, number: int | None) -> Partition:
+    """The split as --select and --round say."""
+    if select == "unseen" and not len(part.unseen):
+        raise FedSkewError("This split has no unseen clients. Make one with --unseen.")
+    if select is not None:
+        part = part.select(getattr(part, select) if select in ("seen", "unseen") else parse_clients(select))
+    return part if number is None else part.at(number)

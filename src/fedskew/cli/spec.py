@@ -6,12 +6,11 @@ from typing import Any
 
 from fedskew.core.errors import FedSkewError
 from fedskew.core.text import suggest
-from fedskew.core.values import Value, spelling, subclasses
-from fedskew.schemes.base import Scheme
-from fedskew.schemes.long_tail import LongTail
-from fedskew.schemes.sizes import SizeLaw
-from fedskew.schemes.strata import Strata
-from fedskew.shifts.base import Shift, as_list
+from fedskew.splitting.schemes.base import Scheme
+from fedskew.splitting.schemes.sizes import LongTail, SizeLaw
+from fedskew.splitting.schemes.strata import Strata
+from fedskew.splitting.shifts.base import Shift, as_list
+from fedskew.splitting.values import Value, spelling, subclasses
 
 _WORDS = {"true": True, "false": False, "none": None}
 _DEEPEST = 8

@@ -7,26 +7,24 @@ from typing import Annotated, Any
 import numpy as np
 import typer
 
-from fedskew.cli import options
-from fedskew.cli.options import flag
-from fedskew.cli.source import SourceFlags
+from fedskew.cli import source as options
+from fedskew.cli.source import SourceFlags, flag
 from fedskew.cli.spec import parse_clients, parse_keep, parse_sizes, parse_strata, parse_value
 from fedskew.cli.summary import say
+from fedskew.core.arrays import Rows
 from fedskew.core.checks import check_whole
-from fedskew.core.errors import FedSkewError, warn
+from fedskew.core.errors import LOG, FedSkewError, warn
 from fedskew.core.files import check_target
-from fedskew.core.notes import LOG
-from fedskew.core.types import Rows
 from fedskew.data.arguments import with_label
-from fedskew.entry.partition import load, partition
-from fedskew.federation.binding import Binding
-from fedskew.federation.views import state_of
-from fedskew.partitions.matching import as_split
-from fedskew.partitions.recipe import Recipe
-from fedskew.partitions.state import State
-from fedskew.schemes.base import Scheme
-from fedskew.schemes.subclasses import Subclasses
-from fedskew.shifts.base import Shift
+from fedskew.splitting.binding import Binding
+from fedskew.splitting.matching import as_split
+from fedskew.splitting.partition import load, partition
+from fedskew.splitting.recipe import Recipe
+from fedskew.splitting.schemes.base import Scheme
+from fedskew.splitting.schemes.strata import Subclasses
+from fedskew.splitting.shifts.base import Shift
+from fedskew.splitting.state import State
+from fedskew.splitting.views import state_of
 
 
 def _spec(text: str) -> Any:

@@ -7,11 +7,11 @@ from typing import Annotated
 
 import typer
 
-from fedskew.cli import options
+from fedskew.cli import source as options
 from fedskew.cli.source import SourceFlags
 from fedskew.cli.summary import say
 from fedskew.core.files import check_target
-from fedskew.entry import survey
+from fedskew.diagnosis.survey import survey
 
 
 def summarize(

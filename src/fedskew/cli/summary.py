@@ -11,17 +11,17 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from fedskew.core.limits import fits_table
-from fedskew.core.occupied import Occupied
-from fedskew.core.part_names import PARTS
+from fedskew.core.checks import fits_table
 from fedskew.core.text import joined, plural, printable, short
-from fedskew.core.values import to_plain
 from fedskew.data.data import Data
-from fedskew.federation.binding import Binding
-from fedskew.federation.measurable import Measurable
-from fedskew.federation.views import Partition, state_of
+from fedskew.data.source import PARTS
+from fedskew.metrics.measurable import Measurable
 from fedskew.metrics.measure import Measures, Scores, counts_over, measure_counts
-from fedskew.shifts.base import is_known
+from fedskew.splitting.allocation.counts import Occupied
+from fedskew.splitting.binding import Binding
+from fedskew.splitting.shifts.base import is_known
+from fedskew.splitting.values import to_plain
+from fedskew.splitting.views import Partition, state_of
 
 _MOST_CLIENTS = 30
 _SOME_CLIENTS = 15

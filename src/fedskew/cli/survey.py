@@ -8,14 +8,13 @@ from typing import Annotated
 
 import typer
 
-from fedskew.cli import options
+from fedskew.cli import source as options
 from fedskew.cli.diagnose import say_diagnosis
 from fedskew.cli.summary import say, say_json
-from fedskew.core.errors import FedSkewError
+from fedskew.core.errors import LOG, FedSkewError
 from fedskew.core.files import check_target
-from fedskew.core.notes import LOG
 from fedskew.core.text import joined
-from fedskew.entry.survey import SURVEY_FILE, Summary, Survey
+from fedskew.diagnosis.survey.survey import SURVEY_FILE, Summary, Survey
 
 
 def survey(
@@ -94,7 +93,7 @@ def _same_settings(a: Survey, b: Survey) -> bool:
 
 def _with_summaries(survey: Survey, files: list[str], redo: bool) -> Survey:
     """The next survey. A closed round's summaries change nothing if they are the same."""
-    from fedskew.survey.coordinator.rounds import has_taken, reopened
+    from fedskew.diagnosis.survey.coordinator.rounds import has_taken, reopened
 
     first = Summary.load(files[0])._answer
     late = survey.done or first.round < survey.request.round

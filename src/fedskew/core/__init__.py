@@ -1,1 +1,1 @@
-"""Errors, random streams, label encoding, exact counts and dealing."""
+"""What all of the rest needs: errors, checks, random streams and text."""

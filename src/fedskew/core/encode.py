@@ -6,10 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from fedskew.core.arrays import chunks, code_type, tally
+from fedskew.core.arrays import Array, chunks, code_type, tally
 from fedskew.core.errors import FedSkewError
 from fedskew.core.text import listed
-from fedskew.core.types import Array
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from fedskew.core.errors import FedSkewError
-from fedskew.core.wording import force
+from fedskew.core.text import force
 
 PathLike: TypeAlias = str | os.PathLike[str]
 

@@ -4,7 +4,7 @@ import hashlib
 
 import numpy as np
 
-from fedskew.core.types import Array, Rng
+from fedskew.core.arrays import Array, Rng
 
 
 def key(seed: int, *names: object) -> int:

@@ -1,8 +1,12 @@
-"""Users' text and values, made safe and short enough to show."""
+"""Text for people: users' values made safe to show, arguments spelled as the caller does, and progress."""
 
 import difflib
 import html
-from collections.abc import Iterable, Sequence
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -63,3 +67,38 @@ def listed(values: Iterable[Any], most: int = 8) -> str:
     items = values.tolist() if isinstance(values, np.ndarray) else list(values)
     shown = ", ".join(repr(v.item() if isinstance(v, np.generic) else v)[:60] for v in items[:most])
     return shown + (f" and {len(items) - most:,} more" if len(items) > most else "")
+
+
+IN_SHELL = ContextVar("in_shell", default=False)
+_FLAGS = {"x": "features", "kinds": "kind", "shifts": "shift"}
+
+
+def either(python: str, shell: str) -> str:
+    """Whichever of two wordings fits the caller."""
+    return shell if IN_SHELL.get() else python
+
+
+def option(name: str, value: object = "") -> str:
+    """An argument as the caller would type it: min_size=5, or --min-size 5."""
+    return either(f"{name}={value}", f"--{_FLAGS.get(name, name).replace('_', '-')} {value}".rstrip())
+
+
+def force() -> str:
+    """How the caller allows an output to be replaced."""
+    return either("overwrite=True", "--force")
+
+
+@contextmanager
+def progress_bar(title: str, shown: bool | None) -> Iterator[Callable[[float], None]]:
+    """Give a function to call with each share of the work as it is done. None shows it only in a terminal."""
+    from rich.console import Console
+    from rich.progress import Progress
+
+    terminal = sys.stderr.isatty()
+    if not (terminal if shown is None else shown):
+        yield lambda share: None
+        return
+    with Progress(console=Console(stderr=True), transient=terminal) as bar:
+        task = bar.add_task(title, total=1)
+        yield partial(bar.advance, task)
+        bar.update(task, completed=1)

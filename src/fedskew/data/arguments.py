@@ -6,9 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from fedskew.core.errors import FedSkewError
-from fedskew.core.limits import check_rows
-from fedskew.core.notes import Notes
+from fedskew.core.checks import check_rows
+from fedskew.core.errors import FedSkewError, Notes
 from fedskew.core.text import listed
 from fedskew.data.adapters.arrays import ArrayTable
 from fedskew.data.adapters.datasets import ItemTable, LabelTable, is_dataset

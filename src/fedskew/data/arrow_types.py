@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from fedskew.core.arrays import Array, Cells
 from fedskew.core.errors import FedSkewError
-from fedskew.core.types import Array, Cells
 
 
 def is_number(kind: Any) -> bool:

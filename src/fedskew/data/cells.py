@@ -6,9 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from fedskew.core.arrays import as_objects
+from fedskew.core.arrays import Array, Cells, Rows, as_objects
 from fedskew.core.errors import FedSkewError
-from fedskew.core.types import Array, Cells, Rows
 from fedskew.data.schema import Column
 from fedskew.data.sparse import is_sparse, is_sparse_type, sparse_from_arrow, sparse_to_arrow
 

@@ -4,12 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from fedskew.core.arrays import frozen
+from fedskew.core.arrays import Array, Cells, frozen
+from fedskew.core.checks import check_rows
 from fedskew.core.encode import Coded, encode, refuse_missing
 from fedskew.core.errors import FedSkewError
-from fedskew.core.limits import check_rows
 from fedskew.core.text import listed
-from fedskew.core.types import Array, Cells
 from fedskew.data.cells import is_a, is_arrow, to_arrow
 from fedskew.data.sparse import is_sparse
 

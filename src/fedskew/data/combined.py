@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fedskew.core.types import Cells, Rows
+from fedskew.core.arrays import Cells, Rows
 from fedskew.data.adapters.arrays import common_length
 from fedskew.data.cells import take, to_arrow
 from fedskew.data.schema import Column

@@ -1,18 +1,16 @@
 """Data: a table with its schema. Nothing downstream asks what container the table came from."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fedskew.core.arrays import as_objects
-from fedskew.core.errors import FedSkewError
-from fedskew.core.notes import Notes
-from fedskew.core.text import listed
-from fedskew.core.types import Array, Cells, Mask, Rows
-from fedskew.core.wording import either, option
+from fedskew.core.arrays import Array, Cells, Mask, Rows, as_objects
+from fedskew.core.errors import FedSkewError, Notes
+from fedskew.core.text import either, listed, option
 from fedskew.data.cells import decoded, holds_arrays, is_arrow, to_arrow
 from fedskew.data.columns import (
     as_column,
@@ -25,13 +23,44 @@ from fedskew.data.columns import (
 )
 from fedskew.data.infer import settle
 from fedskew.data.labels import fingerprint
-from fedskew.data.origin import Origin
 from fedskew.data.schema import Column, Schema
 from fedskew.data.sparse import is_sparse
 from fedskew.data.table import Table
 
 if TYPE_CHECKING:
     from fedskew.data.spelling import Reading
+
+
+@dataclass(frozen=True)
+class Origin:
+    """The source's `format`, and each file's size and time when it was opened.
+
+    `clients` gives each row's client, if the rows came in a file or an entry for each. `parts` are those
+    of the source that were read, if it has several. `part_of_rows` and `unseen` are known of an export.
+    """
+
+    format: str | None = None
+    stamps: Mapping[Path, tuple[int, int]] = field(default_factory=dict)
+    clients: Callable[[], Array] | None = None
+    parts: tuple[str, ...] = ()
+    part_of_rows: Callable[[], Array] | None = None
+    unseen: Sequence[Any] = ()
+
+    @classmethod
+    def of(cls, paths: Iterable[Path], format: str | None = None) -> "Origin":
+        """These files as they are now."""
+        return cls(format, {path.absolute(): _stamp(path) for path in paths})
+
+    def check_unchanged(self) -> None:
+        """Fail if a file has been written since it was opened."""
+        for path, stamp in self.stamps.items():
+            if not path.exists() or _stamp(path) != stamp:
+                raise FedSkewError(f"{path} changed while it was in use. Open it again once it is at rest.")
+
+
+def _stamp(path: Path) -> tuple[int, int]:
+    status = path.stat()
+    return status.st_size, status.st_mtime_ns
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,9 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from PIL import Image, ImageOps
 
-from fedskew.core.arrays import stack
+from fedskew.core.arrays import Array, Cells, stack
 from fedskew.core.files import reading
-from fedskew.core.types import Array, Cells
 from fedskew.data.arrow_types import field_names, is_bytes
 from fedskew.data.schema import Column
 

@@ -5,10 +5,9 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from fedskew.core.notes import LOG, Notes
-from fedskew.core.text import UNSPACED, joined, listed
-from fedskew.core.types import Cells
-from fedskew.core.wording import either, option
+from fedskew.core.arrays import Cells
+from fedskew.core.errors import LOG, Notes
+from fedskew.core.text import UNSPACED, either, joined, listed, option
 from fedskew.data.cells import to_arrow
 from fedskew.data.schema import Column, Role, Schema
 from fedskew.data.table import Table

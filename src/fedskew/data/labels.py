@@ -6,11 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from fedskew.core.arrays import Array
 from fedskew.core.encode import Coded, encode, refuse_missing
-from fedskew.core.errors import FedSkewError
-from fedskew.core.notes import Notes
-from fedskew.core.types import Array
-from fedskew.core.wording import either
+from fedskew.core.errors import FedSkewError, Notes
+from fedskew.core.text import either
 from fedskew.data.columns import as_column
 from fedskew.data.schema import Column
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, get_args
 
+from fedskew.core.arrays import Cells
 from fedskew.core.errors import FedSkewError
 from fedskew.core.text import listed
-from fedskew.core.types import Cells
 
 if TYPE_CHECKING:
     from fedskew.data.spelling import Reading

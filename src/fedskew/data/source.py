@@ -1,14 +1,28 @@
-"""Source: what `fs.read` gives."""
+"""Source, which `fs.read` gives, and the names of a data set's parts."""
 
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from fedskew.core.arrays import Array
 from fedskew.core.text import listed, plural
-from fedskew.core.types import Array
 from fedskew.data.columns import as_numpy
 from fedskew.data.data import Data
+
+_WORDS = {
+    "train": ("train", "training", "trainset"),
+    "val": ("val", "valid", "validation", "dev", "eval"),
+    "test": ("test", "testing", "testset", "t10k"),
+}
+# A source's `:all` joins them in this order.
+PARTS = tuple(_WORDS)
+_PART_OF = {word: part for part, words in _WORDS.items() for word in words}
+
+
+def part_called(word: str) -> str | None:
+    """The part that a word stands for."""
+    return _PART_OF.get(word.strip().lower())
 
 
 class Source:

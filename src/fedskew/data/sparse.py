@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from fedskew.core.arrays import Cells
 from fedskew.core.errors import FedSkewError
-from fedskew.core.types import Cells
 
 _FIELDS = ["size", "indices", "values"]
 

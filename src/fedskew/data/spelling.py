@@ -10,11 +10,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fedskew.core.errors import FedSkewError
-from fedskew.core.notes import Notes
-from fedskew.core.text import listed
-from fedskew.core.types import Array, Cells
-from fedskew.core.wording import option
+from fedskew.core.arrays import Array, Cells
+from fedskew.core.errors import FedSkewError, Notes
+from fedskew.core.text import listed, option
 from fedskew.data.arrow_types import is_text, without_views
 from fedskew.data.cells import to_arrow
 from fedskew.data.schema import Kind

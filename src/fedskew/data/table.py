@@ -9,10 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fedskew.core.arrays import chunks
+from fedskew.core.arrays import Cells, Rows, chunks
 from fedskew.core.errors import FedSkewError
 from fedskew.core.text import listed, suggest
-from fedskew.core.types import Cells, Rows
 from fedskew.data.cells import take, to_arrow
 from fedskew.data.schema import Column
 

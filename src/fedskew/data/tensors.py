@@ -4,9 +4,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fedskew.core.arrays import as_objects, cast_back
+from fedskew.core.arrays import Array, Cells, as_objects, cast_back
 from fedskew.core.errors import FedSkewError
-from fedskew.core.types import Array, Cells
 from fedskew.data.arrow_types import as_type, is_list, one_array
 
 

@@ -2,9 +2,8 @@
 
 import numpy as np
 
-from fedskew.core.arrays import group
+from fedskew.core.arrays import Array, Codes, Counts, group
 from fedskew.core.streams import uniform_at
-from fedskew.core.types import Array, Codes, Counts
 
 # Means are rounded to the decimals that the values have, if those are no more than these.
 _MOST_DECIMALS = 3

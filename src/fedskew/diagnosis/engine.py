@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterator
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from fedskew.core.arrays import Counts
 from fedskew.core.encode import Coded
-from fedskew.core.progress import progress_bar
 from fedskew.core.streams import stream
-from fedskew.core.types import Counts
+from fedskew.core.text import progress_bar
 from fedskew.data.data import Data
 from fedskew.diagnosis.coordinator.choose_maps import draw_probes, label_means, map_features, map_labels
 from fedskew.diagnosis.coordinator.conclude import conclude

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fedskew.core.types import Array
+from fedskew.core.arrays import Array
 from fedskew.data.sparse import is_sparse
 from fedskew.diagnosis.coarse import fenced
 from fedskew.diagnosis.rows import SiteRows

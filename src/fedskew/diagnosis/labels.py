@@ -5,13 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from fedskew.core.arrays import lumping
+from fedskew.core.arrays import Array, Rows, lumping
 from fedskew.core.encode import Coded
-from fedskew.core.errors import FedSkewError
-from fedskew.core.notes import Notes
-from fedskew.core.text import plural
-from fedskew.core.types import Array, Rows
-from fedskew.core.wording import either
+from fedskew.core.errors import FedSkewError, Notes
+from fedskew.core.text import either, plural
 from fedskew.data.labels import is_continuous
 from fedskew.data.schema import Column
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from fedskew.core.notes import Notes
-from fedskew.core.types import Array, Codes
-from fedskew.core.wording import option
+from fedskew.core.arrays import Array, Codes
+from fedskew.core.errors import Notes
+from fedskew.core.text import option
 from fedskew.data.cells import to_arrow
 from fedskew.data.columns import encode_with_gaps
 from fedskew.data.data import Data

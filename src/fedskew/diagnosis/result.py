@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 
-from fedskew.core.types import Array, Counts
+from fedskew.core.arrays import Array, Counts
 from fedskew.diagnosis.findings import Finding
 
 QUESTIONS = ("P(y)", "P(x)", "P(x|y)", "P(y|x)")

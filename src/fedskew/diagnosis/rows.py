@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fedskew.core.types import Array, Mask
+from fedskew.core.arrays import Array, Mask
 from fedskew.data.schema import Kind
 
 

@@ -1,1 +1,1 @@
-"""Clients for PyTorch, Hugging Face and Flower, and exports on Dask. Each is an optional extra."""
+"""Clients for PyTorch, Hugging Face and Flower. Each module imports its own framework."""

@@ -9,17 +9,15 @@ from numpy.typing import ArrayLike
 
 from fedskew.core.errors import FedSkewError, missing_extra
 from fedskew.core.files import PathLike
-from fedskew.entry.partition import load, partition
-from fedskew.federation.views import Partition, state_of
-from fedskew.partitions.matching import SHUFFLED, matched
-from fedskew.partitions.recipe import Recipe
-from fedskew.schemes.base import Scheme
-from fedskew.schemes.iid import IID
-from fedskew.schemes.long_tail import LongTail
-from fedskew.schemes.sizes import Sizes
-from fedskew.schemes.strata import StrataLike
-from fedskew.schemes.subclasses import Subclasses
-from fedskew.shifts.base import Shift
+from fedskew.splitting.matching import SHUFFLED, matched
+from fedskew.splitting.partition import load, partition
+from fedskew.splitting.recipe import Recipe
+from fedskew.splitting.schemes.base import Scheme
+from fedskew.splitting.schemes.mixes import IID
+from fedskew.splitting.schemes.sizes import LongTail, Sizes
+from fedskew.splitting.schemes.strata import StrataLike, Subclasses
+from fedskew.splitting.shifts.base import Shift
+from fedskew.splitting.views import Partition, state_of
 
 try:
     from flwr_datasets.partitioner import Partitioner as FlowerPartitioner

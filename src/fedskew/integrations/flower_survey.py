@@ -11,11 +11,11 @@ from typing import Any
 from fedskew.core.checks import check_positive, check_whole
 from fedskew.core.errors import FedSkewError, missing_extra, warn
 from fedskew.core.text import listed, printable, short
-from fedskew.entry.read import read
-from fedskew.entry.survey import Request, Summary, Survey, summarize
-from fedskew.report.diagnosis import Diagnosis
-from fedskew.survey import storage
-from fedskew.survey.messages import Answer, Question
+from fedskew.diagnosis.diagnosis import Diagnosis
+from fedskew.diagnosis.survey import storage
+from fedskew.diagnosis.survey.messages import Answer, Question
+from fedskew.diagnosis.survey.survey import Request, Summary, Survey, summarize
+from fedskew.io.read import read
 
 try:
     from flwr.app import Array, ArrayRecord, Error, Message, RecordDict

@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from fedskew.core.arrays import Rows
 from fedskew.core.errors import FedSkewError, missing_extra
 from fedskew.core.streams import stream
-from fedskew.core.types import Rows
 from fedskew.data.adapters.arrow import typed_like
 from fedskew.data.adapters.huggingface import HubTable
-from fedskew.federation.reader import Reader
-from fedskew.federation.views import Partition, state_of
-from fedskew.partitions.matching import matched
+from fedskew.splitting.matching import matched
+from fedskew.splitting.reader import Reader
+from fedskew.splitting.views import Partition, state_of
 
 try:
     import datasets

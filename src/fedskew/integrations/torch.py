@@ -9,17 +9,17 @@ from typing import Any
 
 import numpy as np
 
+from fedskew.core.arrays import Array, Cells, Rows
 from fedskew.core.checks import check_whole
 from fedskew.core.errors import FedSkewError, missing_extra
-from fedskew.core.types import Array, Cells, Rows
 from fedskew.data.adapters.datasets import is_dataset, item_features, item_label
 from fedskew.data.arguments import unwrapped
 from fedskew.data.cells import decoded, is_a, to_arrow
 from fedskew.data.schema import Column
 from fedskew.data.sparse import is_sparse
-from fedskew.federation.binding import Binding
-from fedskew.federation.views import Partition, state_of
-from fedskew.partitions.matching import matched
+from fedskew.splitting.binding import Binding
+from fedskew.splitting.matching import matched
+from fedskew.splitting.views import Partition, state_of
 
 try:
     import torch

@@ -1,1 +1,1 @@
-"""How skewed a split is."""
+"""How skewed a split is, in numbers and in plots."""

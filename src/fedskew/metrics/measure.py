@@ -1,26 +1,59 @@
-"""How far the clients' label mixes and sizes are from even."""
+"""How far the clients' label mixes, sizes and features are from even."""
 
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from fedskew.core import distances
+from fedskew.core.arrays import Array, Codes
 from fedskew.core.errors import FedSkewError
-from fedskew.core.occupied import Occupied
 from fedskew.core.streams import stream
-from fedskew.core.text import html_card
-from fedskew.core.types import Array
-from fedskew.core.wording import either, option
+from fedskew.core.text import either, html_card, option
 from fedskew.data.adapters.arrays import ArrayTable
 from fedskew.data.data import Data
-from fedskew.federation.binding import Binding
-from fedskew.federation.measurable import Measurable, measurable
-from fedskew.federation.views import Partition
-from fedskew.schemes.strata import Strata, StrataLike, as_strata, find_strata
+from fedskew.data.embedding import principal_components
+from fedskew.metrics.measurable import Measurable, measurable
+from fedskew.splitting.allocation import counts as distances
+from fedskew.splitting.allocation.counts import Occupied
+from fedskew.splitting.binding import Binding
+from fedskew.splitting.schemes.strata import Strata, StrataLike, as_strata, find_strata
+from fedskew.splitting.views import Partition
+
+# The kernel of the sample is held whole.
+_MOST_ROWS, _MOST_CLIENTS = 4000, 100
+_WIDTH, _SHUFFLES = 32, 20
+
+
+def feature_distances(binding: Binding) -> tuple[float, float]:
+    """The size-weighted mean over the clients, and the same with the rows dealt at random."""
+    from scipy.spatial.distance import pdist, squareform
+
+    state, rng = binding.state, stream(0, "feature-distance")
+    clients = rng.permutation(np.flatnonzero(state.sizes))[:_MOST_CLIENTS]
+    rows = np.flatnonzero(np.isin(state.owner, clients))
+    rows = rng.choice(rows, min(len(rows), _MOST_ROWS), replace=False)
+    owner = np.full(len(state.owner), -1, np.int32)
+    owner[rows] = state.owner[rows]
+    data, of_rows = Binding(replace(state, owner=owner), binding.data).pooled()
+    squares = pdist(principal_components(data, _WIDTH, rng, "The feature distance"), "sqeuclidean")
+    if not squares.any():
+        return 0.0, 0.0
+    # A Gaussian kernel, whose width is the median distance between two rows.
+    kernel = squareform(np.exp(squares / -np.median(squares[squares > 0])))
+    np.fill_diagonal(kernel, 1)
+    shuffled = [_mean_distance(kernel, rng.permutation(of_rows.codes)) for _ in range(_SHUFFLES)]
+    return _mean_distance(kernel, of_rows.codes), float(np.mean(shuffled))
+
+
+def _mean_distance(kernel: Array, client: Codes) -> float:
+    sizes = np.bincount(client)
+    weights = (client == np.arange(len(sizes))[:, None]) / sizes[:, None] - 1 / len(client)
+    squares = np.maximum((weights @ kernel * weights).sum(axis=1), 0)
+    return float(np.average(np.sqrt(squares / 2), weights=sizes))
+
 
 _BASELINE_WORK = 2_000_000
 
@@ -99,7 +132,7 @@ class _Features:
 
     @cached_property
     def both(self) -> tuple[float, float]:
-        from fedskew.metrics.features import feature_distances
+        from fedskew.metrics.measure import feature_distances
 
         return feature_distances(self._binding())
 

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from fedskew.core.arrays import Array, Cells
 from fedskew.core.errors import FedSkewError
 from fedskew.core.text import listed
-from fedskew.core.types import Array, Cells
 from fedskew.data.cells import count_rows, holds_arrays, is_arrow, to_arrow
 from fedskew.data.schema import Column, Kind, Role
 from fedskew.data.table import Table

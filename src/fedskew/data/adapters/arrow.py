@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from fedskew.core.arrays import runs_within
-from fedskew.core.types import Array, Cells, Rows
+from fedskew.core.arrays import Array, Cells, Rows, runs_within
 from fedskew.data.arrow_types import as_type, carrying, row_bytes, without_views
 from fedskew.data.cells import take, to_arrow
 from fedskew.data.metadata import declared_columns

@@ -8,10 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from fedskew.core.arrays import stack
+from fedskew.core.arrays import Array, Cells, Rows, stack
 from fedskew.core.encode import encode
 from fedskew.core.errors import FedSkewError
-from fedskew.core.types import Array, Cells, Rows
 from fedskew.data.adapters.arrays import ArrayTable
 from fedskew.data.cells import is_a
 from fedskew.data.columns import as_column, as_numpy

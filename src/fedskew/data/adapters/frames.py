@@ -6,8 +6,8 @@ from typing import Any
 import narwhals as nw
 import pyarrow as pa
 
+from fedskew.core.arrays import Cells, Rows
 from fedskew.core.errors import FedSkewError
-from fedskew.core.types import Cells, Rows
 from fedskew.data.adapters.arrow import ArrowTable
 from fedskew.data.arrow_types import without_views
 from fedskew.data.metadata import declared_columns

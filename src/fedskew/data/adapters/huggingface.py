@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from fedskew.core.arrays import Array, Cells, Rows
 from fedskew.core.errors import FedSkewError
-from fedskew.core.types import Array, Cells, Rows
 from fedskew.data.adapters.arrow import ArrowTable
 from fedskew.data.cells import take
 from fedskew.data.table import Table

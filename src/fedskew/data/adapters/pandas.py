@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from fedskew.core.arrays import as_objects
+from fedskew.core.arrays import Cells, Rows, as_objects
 from fedskew.core.errors import FedSkewError
-from fedskew.core.types import Cells, Rows
 from fedskew.data.adapters.arrow import ArrowTable
 from fedskew.data.arrow_types import without_views
 from fedskew.data.cells import take, to_arrow

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import chdtrc, ndtr, rel_entr
 
-from fedskew.core.types import Array, Mask
+from fedskew.core.arrays import Array, Mask
 from fedskew.diagnosis.coordinator.compare import NAMING_LEVEL, Comparison
 from fedskew.diagnosis.features import Aspect
 

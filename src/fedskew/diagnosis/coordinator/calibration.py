@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.special import expit, ndtr
 
-from fedskew.core.types import Array, Mask
+from fedskew.core.arrays import Array, Mask
 from fedskew.diagnosis.coordinator.compare import Comparison, Test
 from fedskew.diagnosis.coordinator.ridge import Sites
 from fedskew.diagnosis.result import NEGLIGIBLE

@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtr
 
-from fedskew.core.arrays import lumping
-from fedskew.core.types import Array, Counts, Rng
+from fedskew.core.arrays import Array, Counts, Rng, lumping
 from fedskew.diagnosis.coordinator.profiles import Numbers, Profiles, quantiles
 from fedskew.diagnosis.features import (
     BELLS,

@@ -12,7 +12,7 @@ import numpy as np
 from scipy.sparse import csr_array
 from scipy.special import chdtrc
 
-from fedskew.core.types import Array, Mask
+from fedskew.core.arrays import Array, Mask
 from fedskew.diagnosis.site.cells import Cells
 
 # The chance that one question names an innocent client.

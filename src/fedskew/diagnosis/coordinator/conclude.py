@@ -5,16 +5,16 @@ from typing import Any
 
 import numpy as np
 
+from fedskew.core.arrays import Array, Counts
 from fedskew.core.text import joined
-from fedskew.core.types import Array, Counts
 from fedskew.diagnosis.coordinator import verdict
 from fedskew.diagnosis.coordinator.calibration import slopes_on_others
-from fedskew.diagnosis.coordinator.causes import find_causes
 from fedskew.diagnosis.coordinator.columns import ColumnResult, examine_columns
 from fedskew.diagnosis.coordinator.concept import Concept
 from fedskew.diagnosis.coordinator.evidence import Evidence
 from fedskew.diagnosis.coordinator.standouts import label_names, what_stands_out
 from fedskew.diagnosis.coordinator.training import outlook
+from fedskew.diagnosis.coordinator.verdict import find_causes
 from fedskew.diagnosis.features import ClassMap
 from fedskew.diagnosis.findings import UnequalSizes
 from fedskew.diagnosis.result import Cause, CauseName, Details, Outlook, Result, grade_of

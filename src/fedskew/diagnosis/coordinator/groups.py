@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.cluster import KMeans
 from sklearn.utils.extmath import randomized_svd
 
-from fedskew.core.types import Array, Codes, Mask, Rng
+from fedskew.core.arrays import Array, Codes, Mask, Rng
 from fedskew.diagnosis.coordinator.overlap import squared_distances
 from fedskew.diagnosis.coordinator.ridge import Sites, solve
 from fedskew.diagnosis.site.probe import Ridge

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.special import ndtr
 
-from fedskew.core.types import Array
+from fedskew.core.arrays import Array
 from fedskew.diagnosis.coordinator.ridge import FREE_BIAS, Sites
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fedskew.core.types import Array, Codes, Counts, Rng
+from fedskew.core.arrays import Array, Codes, Counts, Rng
 from fedskew.diagnosis.coordinator.groups import find_groups
 from fedskew.diagnosis.coordinator.ridge import FREE_BIAS, NO_BIAS, Sites, solve
 from fedskew.diagnosis.features import FeatureMap, LabelMap

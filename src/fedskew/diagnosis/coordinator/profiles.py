@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from fedskew.core.types import Array, Counts, Mask
+from fedskew.core.arrays import Array, Counts, Mask
 from fedskew.diagnosis.site.profile import Profile, Runs, Sketch
 
 # Values so many times larger or smaller suggest another unit: if they lie apart from the rest, and always.

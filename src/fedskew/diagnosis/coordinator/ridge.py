@@ -7,7 +7,7 @@ from itertools import product
 
 import numpy as np
 
-from fedskew.core.types import Array, Counts, Mask
+from fedskew.core.arrays import Array, Counts, Mask
 from fedskew.diagnosis.site.probe import Ridge
 from fedskew.diagnosis.site.sums import Moments
 

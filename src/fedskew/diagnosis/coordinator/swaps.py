@@ -6,7 +6,7 @@ from itertools import combinations
 import numpy as np
 from scipy.special import chdtrc, ndtr
 
-from fedskew.core.types import Array, Mask
+from fedskew.core.arrays import Array, Mask
 from fedskew.diagnosis.coordinator.compare import Contrast
 
 _LEVEL = 1e-3

@@ -7,7 +7,7 @@ from typing import Any, get_args
 import numpy as np
 from scipy.special import ndtri
 
-from fedskew.core.types import Array, Codes, Counts
+from fedskew.core.arrays import Array, Codes, Counts
 from fedskew.diagnosis.result import NEGLIGIBLE, Outlook, Training, Way
 from fedskew.diagnosis.site.probe import PROBES
 from fedskew.diagnosis.site.scores import Fit

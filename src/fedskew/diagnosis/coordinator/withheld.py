@@ -12,7 +12,7 @@ from functools import cached_property
 import numpy as np
 from scipy.special import pdtr
 
-from fedskew.core.types import Array, Counts
+from fedskew.core.arrays import Array, Counts
 from fedskew.diagnosis.coordinator.profiles import Numbers, Profiles
 from fedskew.diagnosis.features import Aspect, Aspects, to_scores
 from fedskew.diagnosis.rows import Layout

@@ -4,10 +4,23 @@ from collections.abc import Sequence
 from dataclasses import dataclass, fields
 
 import numpy as np
+from scipy.sparse import csr_array
 
-from fedskew.core.arrays import group, pieces
-from fedskew.core.types import Array
-from fedskew.diagnosis.site.subjects import by_subject, subject_sizes
+from fedskew.core.arrays import Array, group, pieces
+
+
+def by_subject(values: Array, subject: Array | None) -> Array:
+    """The sum of each subject's rows. Without subjects, every row is one."""
+    if subject is None:
+        return values
+    codes = np.unique(subject, return_inverse=True)[1]
+    return np.asarray(csr_array((np.ones(len(codes), values.dtype), (codes, np.arange(len(codes))))) @ values)
+
+
+def subject_sizes(rows: int, subject: Array | None) -> Array:
+    """The number of rows of each subject."""
+    return by_subject(np.ones(rows), subject)
+
 
 # How far a subject's strata move together is judged on this many subjects.
 _SUBJECTS = 300

@@ -10,7 +10,7 @@ from functools import cached_property
 
 import numpy as np
 
-from fedskew.core.types import Array
+from fedskew.core.arrays import Array
 from fedskew.diagnosis.site.sums import Moments
 
 FOLDS = 4

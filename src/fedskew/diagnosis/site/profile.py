@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from fedskew.core.types import Array
+from fedskew.core.arrays import Array
 from fedskew.data.sparse import is_sparse
 from fedskew.diagnosis.rows import Layout, SiteRows
-from fedskew.diagnosis.site.subjects import subject_sizes
+from fedskew.diagnosis.site.cells import subject_sizes
 
 RUNS = 32
 # A column's lowest or highest value may be a code for "not measured" if this many rows share it.

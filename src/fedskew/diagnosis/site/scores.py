@@ -5,13 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fedskew.core.types import Array, Rng
+from fedskew.core.arrays import Array, Rng
 from fedskew.diagnosis.coarse import coarsened
 from fedskew.diagnosis.features import ClassMap, FeatureMap, LabelMap
 from fedskew.diagnosis.rows import SiteRows
-from fedskew.diagnosis.site.cells import Cells, cells_of
+from fedskew.diagnosis.site.cells import Cells, by_subject, cells_of
 from fedskew.diagnosis.site.probe import FOLDS, Predictions, Trial, predict
-from fedskew.diagnosis.site.subjects import by_subject
 from fedskew.diagnosis.site.sums import Moments, moments_of
 
 # A calibration table cuts a class's predictions here, in standard deviations from their mean.

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fedskew.core.types import Array
+from fedskew.core.arrays import Array
 from fedskew.diagnosis.features import FeatureMap, LabelMap
 from fedskew.diagnosis.rows import SiteRows
 

@@ -1,0 +1,278 @@
+"""diagnose() and diagnose_shift(): sort out the arguments, and hand the data to the engine."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from fedskew.core.checks import check_whole
+from fedskew.core.encode import Coded, encode
+from fedskew.core.errors import FedSkewError
+from fedskew.data.arguments import open_data, open_pair, unwrapped, with_role
+from fedskew.data.chained import at_client, by_client, chained, holds_clients, joined_labels, open_clients
+from fedskew.data.columns import flat_column
+from fedskew.data.data import Data
+from fedskew.diagnosis.diagnosis import Diagnosis, put_into_words
+from fedskew.splitting.binding import Binding
+from fedskew.splitting.views import Federation, Partition, binding_of
+
+
+def diagnose(
+    x: Any,
+    y: Any = None,
+    client: Any = None,
+    seed: int = 0,
+    *,
+    ignore: Sequence[str] = (),
+    numeric: bool | None = None,
+    subject: Any = None,
+    progress: bool | None = None,
+) -> Diagnosis:
+    """Find out how the clients' data differs, how much that matters, and how to train on it.
+
+    A large federation is diagnosed on a random sample of its rows, and the result's `notes` then say so. If
+    the rows cannot be brought together in one place, use a `Survey`.
+
+    Parameters
+    ----------
+    x : Federation, array-like, table, Source, list, dict or None
+        The features of all rows: images, embeddings, texts, sparse rows, a table of any of these, or what
+        `read` returned. You can also pass a `Federation` on its own, or a list or dictionary of clients, each
+        a pair `(x, y)`, a table or a dataset. With None, only the labels are compared.
+    y : array-like or str, optional
+        The class labels or a numeric target, or the name of that column in `x`. If there are no labels, only
+        the features are compared.
+    client : array-like or str, optional
+        Each row's client, or the name of that column in `x`. Leave it out if `x` already says who has which
+        rows, as a federation or a folder with a file for each client does.
+    seed : int
+        The seed of the method's random choices, such as which rows are sampled and held out.
+    ignore : list of str
+        Columns that are not features, such as a row id.
+    numeric : bool, optional
+        Whether the label is a number, such as a price, rather than a class. By default this follows from the
+        data. The result's `notes` say how the label was read.
+    subject : array-like or str, optional
+        Each row's patient or device, or the name of that column. Give it if one subject has several rows,
+        which would otherwise look like skew. A federation that was split with `subject` brings its own.
+    progress : bool, optional
+        Whether to show a progress bar. By default it shows only in a terminal.
+
+    Returns
+    -------
+    Diagnosis
+        What was found. Print it for an account in plain words.
+
+    Raises
+    ------
+    FedSkewError
+        If the rows' clients are not given, if there are fewer than two clients, if every row has a client of
+        its own, or if the arguments differ in length. A `Partition` is refused too, since it has no features:
+        call `bind` on it first.
+
+    Notes
+    -----
+    Whether the clients' means differ is tested with the statistic of Chen and Qin. Holm's correction limits
+    false alarms among the four questions in `Diagnosis.tests`.
+
+    References
+    ----------
+    Chen and Qin (2010). "A Two-Sample Test for High-Dimensional Data with Applications to Gene-Set Testing".
+    The Annals of Statistics.
+
+    Holm (1979). "A Simple Sequentially Rejective Multiple Test Procedure". Scandinavian Journal of
+    Statistics.
+
+    Examples
+    --------
+    Build a federation with label skew, and find it again:
+
+    >>> import numpy as np
+    >>> import fedskew as fs
+    >>> y = np.arange(600) % 3
+    >>> x = y[:, None] + np.random.default_rng(0).normal(size=(600, 4))
+    >>> fed = fs.partition(y, fs.Dirichlet(0.5, variant="per-client"), clients=5).bind(x, y)
+    >>> fs.diagnose(fed).kinds
+    frozenset({'label-skew'})
+    """
+    if isinstance(x, Federation):
+        if y is not None or client is not None:
+            raise FedSkewError("A federation brings its own labels and clients. Pass it alone.")
+        binding = binding_of(x)
+        data, clients = binding.pooled()
+        subject = _own_subjects(binding) if subject is None else subject
+        if subject is not None and not isinstance(subject, str):
+            subject = _one_a_row(subject, "subject", binding.data.rows).only(binding.rows).codes
+        if numeric is None:
+            numeric = {"numbers": True, "classes": False}.get(binding.state.target.kind)
+    elif client is None and not isinstance(x, Partition) and holds_clients(x):
+        data, clients, subject = _from_clients(x, y, ignore, subject)
+        ignore = ()
+    else:
+        data, clients = _with_clients(x, y, client)
+    if 1 < len(clients.values) == data.rows:
+        raise FedSkewError(
+            f"Each of the {data.rows:,} rows has a client of its own. Is that a row id, not a client?"
+        )
+    data, subjects = _with_subjects(_without(data, ignore), subject)
+    subjects = None if subjects is None else _one_a_row(subjects, "subject", data.rows)
+    return _diagnosis(data, clients, subjects, numeric, seed, progress, shift=False)
+
+
+def diagnose_shift(
+    train: tuple[Any, Any],
+    test: tuple[Any, Any],
+    seed: int = 0,
+    *,
+    ignore: Sequence[str] = (),
+    numeric: bool | None = None,
+    subject: Any = None,
+    progress: bool | None = None,
+) -> Diagnosis:
+    """Find out how a test set differs from a training set.
+
+    Parameters
+    ----------
+    train : tuple
+        The pair `(x_train, y_train)`. For a table, the second entry may be the name of its label column.
+    test : tuple
+        The pair `(x_test, y_test)`. With None for the labels, only the features are compared.
+    seed : int
+        The seed of the method's random choices, such as which rows are sampled and held out.
+    ignore : list of str
+        Columns that are not features, such as a row id.
+    numeric : bool, optional
+        Whether the label is a number, such as a price, rather than a class. By default this follows from the
+        data. The result's `notes` say how the label was read.
+    subject : str or pair of array-like, optional
+        The name of the column with each row's patient or device, or a pair with those values for the training
+        rows and for the test rows. Give it if one subject has several rows.
+    progress : bool, optional
+        Whether to show a progress bar. By default it shows only in a terminal.
+
+    Returns
+    -------
+    Diagnosis
+        What was found. Its `kinds` may hold "covariate", "prior", "concept" and "concept-features", which
+        `shift_split` explains, or "mixed". The ways to train are scored on the test rows.
+
+    Raises
+    ------
+    FedSkewError
+        If `train` or `test` is not a pair, or if the features of the two sets do not match.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import fedskew as fs
+    >>> y = np.arange(900) % 3
+    >>> x = y[:, None] + np.random.default_rng(0).normal(size=(900, 4))
+    >>> train, test = fs.shift_split(x, y, "prior")
+    >>> fs.diagnose_shift(train, test).kinds
+    frozenset({'prior'})
+    """
+    if not all(isinstance(pair, tuple | list) and len(pair) == 2 for pair in (train, test)):
+        raise FedSkewError("Pass two pairs: diagnose_shift((x_train, y_train), (x_test, y_test)).")
+    pair = (subject, subject) if subject is None or isinstance(subject, str) else subject
+    if not (isinstance(pair, tuple | list) and len(pair) == 2):
+        raise FedSkewError("subject is a column's name, or a pair: (the training rows', the test rows').")
+    first, own = _with_subjects(_without(_open(*train), ignore), pair[0])
+    second, other = _with_subjects(_open(*test), pair[1])
+    subjects = None
+    if subject is not None:
+        both = [_one_a_row(ids, "subject", data.rows) for ids, data in ((own, first), (other, second))]
+        subjects = encode(np.concatenate([ids.values.astype(str)[ids.codes] for ids in both]), "subjects")
+    sides = np.repeat(np.arange(2, dtype=np.uint8), [first.rows, second.rows])
+    clients = Coded(np.array(["the training set", "the test set"]), sides)
+    return _diagnosis(
+        chained([first, second], clients.values, "diagnose_shift", 0),
+        clients,
+        subjects,
+        numeric,
+        seed,
+        progress,
+        shift=True,
+    )
+
+
+def _from_clients(given: Any, label: Any, ignore: Sequence[str], subject: Any) -> tuple[Data, Coded, Any]:
+    """The data of a list or dictionary of clients, each row's client, and its subject."""
+    if not all(each is None or isinstance(each, str) for each in (label, subject)):
+        raise FedSkewError(
+            "Say which client each row belongs to: diagnose(x, y, client). With a list of clients, give each "
+            "as a pair (x, y), or name the label's and the subject's columns."
+        )
+    sets, clients = open_clients(by_client(given), label)
+    subjects = []
+    for place, name in enumerate(clients.values):
+        with at_client(name):
+            sets[place], own = _with_subjects(_without(sets[place], ignore), subject)
+            if own is not None:
+                # Each client counts its own subjects.
+                subjects.append(encode(own, "subjects").codes.astype(np.int64) * len(sets) + place)
+    if any(data.label is not None for data in sets):
+        joined_labels(sets, clients.values)
+    names = clients.values[clients.codes]
+    return (
+        chained(sets, clients.values, "diagnose"),
+        encode(names, "clients"),
+        np.concatenate(subjects) if subjects else None,
+    )
+
+
+def _own_subjects(binding: Binding) -> Any:
+    """The subjects that the split kept whole, if they are those of this data."""
+    given = binding.state.recipe.subject if binding.state.recipe else None
+    if given is None or isinstance(given, str):
+        return given and binding.data.table.lookup(given)
+    return given if np.size(given) == binding.data.rows else None
+
+
+def _open(x: Any, y: Any) -> Data:
+    return open_data(x) if y is None and unwrapped(x) else open_pair(x, y)
+
+
+def _without(data: Data, ignore: Sequence[str]) -> Data:
+    return with_role(data, [ignore] if isinstance(ignore, str) else ignore, "ignored")
+
+
+def _with_clients(x: Any, y: Any, client: Any) -> tuple[Data, Coded]:
+    if isinstance(x, Partition):
+        raise FedSkewError("A partition holds no features. Pass part.bind(x, y).")
+    data = _open(x, y)
+    if isinstance(client, str):
+        data, client = with_role(data, [client], "id"), data.values(client, "client")
+    elif client is None and data.origin.clients is not None:
+        client = data.origin.clients()
+    elif client is None:
+        raise FedSkewError("Say which client each row belongs to: diagnose(x, y, client).")
+    return data, _one_a_row(client, "client", data.rows)
+
+
+def _with_subjects(data: Data, subject: Any) -> tuple[Data, Any]:
+    """The data without the subjects' column among its features, and each row's subject."""
+    if isinstance(subject, str):
+        return with_role(data, [subject], "id"), data.values(subject, "subject")
+    return data, subject
+
+
+def _one_a_row(values: Any, what: str, rows: int) -> Coded:
+    if len(ids := flat_column(values, f"{what}s")) != rows:
+        raise FedSkewError(f"{what} has {len(ids):,} entries, but x has {rows:,} rows.")
+    return encode(ids, f"{what}s")
+
+
+def _diagnosis(
+    data: Data,
+    clients: Coded,
+    subjects: Coded | None,
+    numeric: bool | None,
+    seed: int,
+    progress: bool | None,
+    *,
+    shift: bool,
+) -> Diagnosis:
+    from fedskew.diagnosis.engine import examine
+
+    result = examine(data, clients, subjects, numeric, check_whole("seed", seed, 0), progress, shift=shift)
+    return put_into_words(result, data.notes, shift=shift)

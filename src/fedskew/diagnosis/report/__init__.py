@@ -1,0 +1,1 @@
+"""A diagnosis in words and pictures, and as an HTML page."""

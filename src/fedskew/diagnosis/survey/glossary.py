@@ -1,0 +1,233 @@
+"""Every field of a request or a summary: the shape of its arrays, and what it holds in plain words.
+
+A shape names its axes. A name with a capital has one length in a request and all its answers, and another
+name has one length in its record.
+"""
+
+from typing import NamedTuple
+
+from fedskew.diagnosis.features import Aspects, ClassMap, Components, FeatureMap, NumberMap, Waves
+from fedskew.diagnosis.site.cells import Cells
+from fedskew.diagnosis.site.probe import Ridge, Trial
+from fedskew.diagnosis.site.profile import Runs, Sketch
+from fedskew.diagnosis.site.scores import Fit, Model, PooledMeans, Scores
+from fedskew.diagnosis.site.sums import Moments, Sums
+from fedskew.diagnosis.survey import messages as m
+
+
+class Entry(NamedTuple):
+    """A field's meaning, and its shape if it holds arrays."""
+
+    words: str
+    shape: str | None = None
+
+
+GLOSSARY: dict[type, dict[str, Entry]] = {
+    m.Question: {
+        "settings": Entry("what the survey was started with"),
+        "id": Entry("a random name for this request"),
+        "members": Entry("the sites that are asked"),
+        "maps": Entry("how every site is to turn its rows into the same numbers"),
+        "pooled": Entry("means and models of all sites together, to compare the site's rows with"),
+        "excused": Entry("the sites that have been left out, and need not answer"),
+    },
+    m.Settings: {
+        "survey": Entry("a random name for the survey"),
+        "label": Entry("the label's column"),
+        "ignore": Entry("columns to leave out"),
+        "subject": Entry("the column of the patient or device; limits then count those, and not rows"),
+        "numeric": Entry("whether the label is a number; with none, its values decide"),
+        "seed": Entry("the seed of the random features and the folds"),
+        "method": Entry("the version of the computation, which all parties must share"),
+    },
+    m.Member: {
+        "client": Entry("the site's name"),
+        "mark": Entry("the hash that it sent in round 1"),
+        "min_rows": Entry("its limit in round 1"),
+        "group": Entry("the group of sites that its model is tried with"),
+    },
+    m.Maps: {
+        "columns": Entry("the columns of the study"),
+        "label": Entry("its label"),
+        "features": Entry("how features are made from the columns"),
+        "labels": Entry("how numbers are made from the label"),
+    },
+    m.AgreedColumn: {
+        "name": Entry("the column's name"),
+        "kind": Entry("what it holds"),
+        "values": Entry("its categories, as the sites that sent them spell them"),
+        "width": Entry("its numbers a row"),
+        "as_fields": Entry("whether a vector's entries count as columns"),
+        "as_block": Entry("whether it is reduced to principal components"),
+        "any_name": Entry("whether a site's only image, vector or text column counts, whatever its name"),
+    },
+    FeatureMap: {
+        "aspects": Entry("what is taken from each column: its level, spread, gaps or one of its values"),
+        "components": Entry("the principal components of an image, vector or text column"),
+        "modelled": Entry("the aspects that enter the features", "modelled"),
+        "centre": Entry("the pooled means of those aspects and the components", "Inputs"),
+        "to_linear": Entry("their weights in the linear features", "Inputs Linear"),
+        "waves": Entry("random waves, which notice more than a mean does"),
+        "to_axes": Entry("the directions in which the model may bend", "Inputs axes"),
+        "local_waves": Entry("waves along those directions"),
+        "raw": Entry("the columns that also enter on their own scale", "raw"),
+        "raw_centre": Entry("their pooled means", "raw"),
+        "raw_scale": Entry("their pooled standard deviations", "raw"),
+    },
+    Aspects: {
+        "field": Entry("each aspect's column", "Aspects"),
+        "aspect": Entry("its sort", "Aspects"),
+        "value": Entry("the category or value that it counts", "Aspects"),
+        "knots": Entry("the pooled quantiles of each column of numbers", "27 columns"),
+    },
+    Components: {
+        "mean": Entry("the pooled mean", "width"),
+        "weights": Entry("how much each word counts", "width"),
+        "axes": Entry("the principal axes", "width components"),
+        "rest": Entry("the variance that they leave out"),
+    },
+    Waves: {"frequencies": Entry("the frequencies", "Inputs waves"), "phases": Entry("the phases", "waves")},
+    ClassMap: {
+        "target": Entry("the number of each class in the model", "Classes"),
+        "indicators": Entry(
+            "the weights by which the shares of the classes are compared", "Classes indicators"
+        ),
+    },
+    NumberMap: {
+        "mean": Entry("the label's pooled mean"),
+        "deviation": Entry("its standard deviation"),
+        "knots": Entry("its quantiles", "27 1"),
+        "edges": Entry("the edges of its ranges", "edges"),
+        "fences": Entry("where models cut it off"),
+        "width": Entry("the number of overlapping ranges in which features are averaged"),
+    },
+    m.Pooled: {
+        "means": Entry("the pooled means"),
+        "label_means": Entry("the pooled mix of labels", "any"),
+        "covariance": Entry(
+            "the covariance of the label and the features within the larger sites", "joint joint"
+        ),
+        "model": Entry("one model for all sites"),
+        "trial": Entry("what is needed to try the ways to train"),
+    },
+    PooledMeans: {
+        "mean": Entry("of the features and the aspects", "Tested"),
+        "by_label": Entry("the same for each label", "Bases Tested"),
+        "whitening": Entry("weights that make a set of features uncorrelated", "any any"),
+        "compared_strata": Entry("the number of labels whose features are compared"),
+    },
+    Model: {
+        "coefficients": Entry("its coefficients", "Features Targets"),
+        "noise": Entry("its mean squared error"),
+        "mean": Entry("the mean of its predictions", "Targets"),
+        "deviation": Entry("their standard deviation", "Targets"),
+        "directions": Entry("the same predictions, made uncorrelated", "Features directions"),
+        "watched": Entry("the classes that are compared in full", "watched"),
+    },
+    Trial: {
+        "shared": Entry("the sums for one shared model"),
+        "own_bias": Entry("the sums for one model with a bias for each site"),
+        "groups": Entry("the sums of a group of sites"),
+        "group": Entry("a place for the site's group"),
+        "shape": Entry("how far a site's own coefficients may stray", "Features Features"),
+        "mean": Entry("the pooled mean label", "Targets"),
+    },
+    Ridge: {
+        "moments": Entry("sums over the sites' rows"),
+        "penalty": Entry("the ridge penalties", "Features"),
+        "bias_penalty": Entry("that of a site's bias"),
+    },
+    Moments: {
+        "gram": Entry("the Gram matrix: for each pair of features, the sum of their products", "kept kept"),
+        "cross": Entry("the sums of each feature times the label", "kept Targets"),
+        "squares": Entry("the label's sum of squares; for classes, their counts", "Targets Targets"),
+    },
+    m.Answer: {
+        "survey": Entry("the survey's random name"),
+        "request": Entry("the random name of the request that is answered"),
+        "round": Entry("the round"),
+        "client": Entry("the site's name"),
+        "min_rows": Entry("the site's limit"),
+        "mark": Entry("a hash of the rows without what is rare, to notice a change between rounds"),
+        "body": Entry("the content"),
+    },
+    m.Census: {
+        "size": Entry("the rows that the site has"),
+        "rows": Entry("the rows that are summarised"),
+        "subjects": Entry("the subjects that those belong to"),
+        "dropped": Entry("the rows left out for a rare label, or 0 if they are too few to say"),
+        "number_names": Entry("the columns of numbers or dates"),
+        "dates": Entry("those of them that are dates, counted in days"),
+        "numbers": Entry("those columns, each sorted and cut into runs"),
+        "categories": Entry("a column of categories"),
+        "matrices": Entry("a column of images, vectors or texts"),
+        "label": Entry("the label"),
+        "ignored": Entry("the columns that the request leaves out, as far as the site has them"),
+        "ids": Entry("columns that are left out because they look like ids"),
+    },
+    Runs: {
+        "means": Entry("the mean of each run", "runs columns"),
+        "counts": Entry("the rows of each run", "runs columns"),
+        "variance": Entry("each column's variance", "columns"),
+        "distinct": Entry("its number of levels, once rare values are merged", "columns"),
+        "ends": Entry(
+            "its first and last level, if those are values that many share, as 0 or 999 can be", "2 columns"
+        ),
+    },
+    m.Tally: {
+        "values": Entry("the categories that many share"),
+        "counts": Entry("their rows", "values"),
+        "unnamed": Entry("the rows of all rarer ones, or 0 if they are too few to say"),
+    },
+    m.Matrix: {
+        "kind": Entry("what it holds"),
+        "form": Entry("of what those are made"),
+        "width": Entry("its numbers a row: pixels, entries, or hashed words"),
+        "sparse": Entry("whether most of those are 0, as with words"),
+        "sketch": Entry("a sketch of how they vary"),
+        "entries": Entry("each entry, sorted and cut into runs"),
+    },
+    Sketch: {
+        "mean": Entry("the mean of each number", "width"),
+        "scatter": Entry("each one's covariance with some random mixtures of all", "width probes"),
+        "spread": Entry("each one's sum of squares about its mean", "width"),
+        "used": Entry("the rows that have each hashed word, or 0 where those are few", "width"),
+    },
+    m.Totals: {
+        "sums": Entry("sums over rows"),
+        "feature_sums": Entry("each feature's sum", "Features"),
+        "feature_squares": Entry("each feature's sum of squares", "Features"),
+    },
+    Sums: {
+        "moments": Entry("the sums for a model"),
+        "present": Entry("the classes, or overlapping ranges of the label, that the site has", "present"),
+        "mass": Entry("their rows", "present present"),
+        "by_label": Entry("the sums of the features and aspects in each of them", "present Tested"),
+        "strata": Entry("the rows of each class, or range of the label", "Strata"),
+    },
+    Scores: {
+        "cells": Entry("the sums for one test"),
+        "aspects": Entry("each aspect's known rows, its sum, and three sums of its deviations", "5 Aspects"),
+        "fit": Entry("how the models fare on held-out rows"),
+    },
+    Cells: {
+        "stratum": Entry("the labels that are summed apart, or 0 for all rows together", "cells"),
+        "sums": Entry("the sums of the deviations from the pooled mean", "cells numbers"),
+        "rows": Entry("the rows in each sum", "cells"),
+        "crowding": Entry("the sum of the squares of their subjects' numbers of rows", "cells"),
+        "spread": Entry("the sum of the squared deviations", "cells"),
+        "own": Entry("the same for subjects", "cells"),
+        "second": Entry("a sum over all pairs of subjects, for the test's variance", "cells"),
+        "third": Entry("a sum over all triples of subjects, for its skewness", "cells"),
+    },
+    Fit: {
+        "losses": Entry("each model's sum of squared errors, and the rows", "11"),
+        "loss_products": Entry("the sums of the products of those errors", "11 11"),
+        "extreme": Entry("the labels that were cut off"),
+        "expected": Entry("the mean prediction of the other sites' model", "Targets"),
+        "slopes": Entry("sums that give the slope of the labels on two models' predictions", "2 3"),
+        "calibration": Entry(
+            "the rows in each range of a class's predictions, and those with the class", "2 Targets 9"
+        ),
+    },
+}

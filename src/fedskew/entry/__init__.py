@@ -1,1 +1,0 @@
-"""The public functions that sort out their arguments and tie the layers together."""

@@ -1,1 +1,0 @@
-"""Write every client's rows to files, at any size."""

@@ -1,1 +1,0 @@
-"""The one reader of shifted rows, and the public views of a split."""

@@ -1,0 +1,108 @@
+"""export(). What it needs beyond NumPy is imported when it is called."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from fedskew.core.checks import check_choice, check_whole
+from fedskew.core.errors import FedSkewError
+from fedskew.core.files import PathLike
+from fedskew.core.text import option
+from fedskew.io.read import read
+from fedskew.splitting.matching import matched
+from fedskew.splitting.shifts.base import as_list
+from fedskew.splitting.views import Partition, state_of
+
+_LONGEST_SIDE = 4096
+
+
+def export(
+    part: Partition,
+    data: Any,
+    folder: PathLike,
+    format: str = "parquet",
+    *,
+    overwrite: bool = False,
+    scheduler: str | None = None,
+    progress: bool | None = None,
+    round: int | None = None,
+    shape: Sequence[int] | None = None,
+) -> None:
+    """Write each client's rows to files, with its shifts applied.
+
+    Parameters
+    ----------
+    part : Partition
+        The split to write.
+    data : str, path, Source, table, dataset or tuple
+        The data that was split: anything that `read` takes or returns, or a pair of arrays `(x, y)`.
+    folder : str or path
+        The folder to create. It appears only once the export is complete.
+    format : str
+        One of "parquet", "csv", "npz", "jsonl", "leaf", "imagefolder", "pfllib" and "flbench". Only Parquet
+        can hold every type of column.
+    overwrite : bool
+        Whether to replace an earlier export. A folder that holds anything else is never replaced.
+    scheduler : str, optional
+        The address of a Dask scheduler, to do the work on its cluster. By default it is done on this machine.
+    progress : bool, optional
+        Whether to show a progress bar. By default it shows only in a terminal.
+    round : int, optional
+        The round of training to read the rows in, which matters only with a `Drift`. By default it is round
+        0, or the round that was chosen with `Partition.at`.
+    shape : tuple of int, optional
+        Only for "pfllib": the `(channels, height, width)` to convert the images to, after the shifts. With
+        it, the source's images may differ in size.
+
+    Raises
+    ------
+    FedSkewError
+        If the data is not what was split, if the format is unknown or cannot hold the data, or if the folder
+        may not be replaced.
+    ImportError
+        If `scheduler` is given and Dask's `distributed` is not installed.
+
+    Examples
+    --------
+    >>> import tempfile
+    >>> import fedskew as fs
+    >>> import os
+    >>> digits = fs.read("digits")
+    >>> part = fs.partition(digits, clients=2)
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     fs.export(part, digits, f"{folder}/clients", format="npz")
+    ...     sorted(os.listdir(f"{folder}/clients"))
+    ['client_0', 'client_1', 'manifest.json']
+    """
+    from fedskew.core.text import progress_bar
+    from fedskew.io.export_folder import check_folder
+    from fedskew.io.export_run import run_export
+    from fedskew.io.formats.registry import WRITERS
+    from fedskew.io.workers import local_workers
+
+    state, form, target = state_of(part).at(round), str(format).lower(), Path(folder)
+    check_choice(option("format").rstrip("="), form, sorted(WRITERS))
+    check_folder(target, overwrite)
+    if shape is not None:
+        shape = tuple(check_whole("shape", side) for side in as_list(shape))
+        if (
+            not WRITERS[form].converts
+            or len(shape) != 3
+            or shape[0] not in (1, 3)
+            or max(shape) > _LONGEST_SIDE
+        ):
+            raise FedSkewError(
+                f"{option('shape')} is for the format pfllib. It is 1 or 3 channels, a height and a width of "
+                f"up to {_LONGEST_SIDE:,}, such as 3,32,32."
+            )
+    if scheduler is None:
+        workers = local_workers()
+    else:
+        from fedskew.io.dask import cluster_workers
+
+        workers = cluster_workers(scheduler)
+    data = read(data) if isinstance(data, str | os.PathLike) else data
+    opened = matched(state, *data if isinstance(data, tuple) and len(data) == 2 else [data], strict=True)
+    with progress_bar("Exporting", progress) as advance:
+        run_export(state, opened, form, shape, target, overwrite, workers, advance)

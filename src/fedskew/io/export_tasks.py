@@ -1,0 +1,280 @@
+"""The two kinds of task in an export. Each can run anywhere, and any number of times.
+
+`scatter` reads a stretch of the source and writes its rows to one scratch file, grouped into buckets of
+slots. A slot is one part of one client. `gather` reads some slots of one bucket from all scratch files, and
+writes their files. So a task holds one batch or those slots in memory, and two files open, however many
+clients there are.
+"""
+
+import os
+import shutil
+import threading
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fedskew.core.arrays import Array, Cells, Codes, Rows, group
+from fedskew.core.errors import FedSkewError
+from fedskew.core.files import sibling
+from fedskew.data.adapters.arrow import ArrowTable
+from fedskew.data.arrow_types import (
+    carrying,
+    is_text,
+    one_array,
+    row_bytes,
+    without_dictionaries,
+    without_views,
+)
+from fedskew.data.cells import to_arrow
+from fedskew.data.data import Data
+from fedskew.data.table import Records
+from fedskew.io.formats.base import ORIGINAL, RANK, ROW, Layout, Writer
+from fedskew.splitting.reader import Reader
+from fedskew.splitting.state import State
+
+
+def open_records(
+    state: State, data: Data, writer: Writer, shape: tuple[int, ...] | None
+) -> tuple[Records, Reader, Layout]:
+    """The rows as Arrow tables, the reader that shifts them, and the layout that the writer needs."""
+    data = replace(data, table=data.table if writer.as_stored else data.table.for_export())
+    table, label = data.table, data.known.label
+    if table.untyped and not writer.is_text:
+        reader = Reader.of(state, data, lambda: table.column(str(label)))
+        touched = {name for names in reader.shifter.touched.values() for name in names}
+        columns = {
+            name: reader.columns[name].typed(table.column(name)) if name in touched else _faithful(data, name)
+            for name in table.names
+        }
+        table = ArrowTable(pa.table(columns))
+    reader = Reader.of(state, data, lambda: table.column(str(label)))
+    arrays = {c.name: c for c in data.schema.features if c.is_array} if writer.decodes else {}
+    index = tuple(c.name for c in data.schema.columns if c.role == "index") if writer.decodes else ()
+    if writer.originals and (originals := table.originals()) is not None:
+        if len(originals) != len(table):
+            raise FedSkewError("To come back as they came, the source's records must each have one line.")
+        table = ArrowTable(
+            pa.table({**{name: table.column(name) for name in table.names}, ORIGINAL: originals})
+        )
+    shifted = [name for names in reader.shifter.touched.values() for name in names]
+    shifted += [label] if label and reader.shifter.changes_y else []
+    records = table.records()
+    layout = Layout(records.schema, label, arrays, index, data.origin.format, shifted, shape)
+    return records, reader, writer.prepare(state, data, layout) if writer.prepare else layout
+
+
+def _faithful(data: Data, name: str) -> Cells:
+    """A text table's column as numbers or truth values if that loses nothing, or else as its text."""
+    text = to_arrow(data.table.column(name))
+    if (reading := data.reading(name)) is None:
+        return text
+    if reading.remark or reading.kind in (None, "date") or pc.any(pc.starts_with(text, "+")).as_py():
+        return text
+    typed = reading.typed(text)
+    return text if typed.null_count > text.null_count else typed
+
+
+# Scratch files have these columns in front of the source's own.
+_OWN = ("slot", "row", "code")
+_HEAVY = threading.Lock()
+_FORMULA = r"^\s*([=@]|[-+].*[(|!])"
+
+
+@dataclass(frozen=True)
+class Scatter:
+    """`slots` and `codes` belong to the rows from `start` on. Slot -1 is left out.
+
+    The last of the `bucket_starts` is the number of slots.
+    """
+
+    tables: Iterable[Any]
+    start: int
+    slots: Array
+    codes: Codes
+    bucket_starts: Array
+    path: Path
+    find_formulas: bool
+    heavy: bool
+
+
+@dataclass
+class Scattered:
+    """The bucket of each batch in a scratch file, each slot's bytes, and what was seen in the columns."""
+
+    slot_bytes: Array
+    buckets: list[int] = field(default_factory=list)
+    categories: dict[str, Cells] = field(default_factory=dict)
+    formulas: set[str] = field(default_factory=set)
+
+
+def add_categories(known: dict[str, Cells], name: str, more: Cells) -> None:
+    """Add to a column's categories, in the order in which they come."""
+    known[name] = pc.unique(pa.concat_arrays([known.get(name, more[:0]), more]))
+
+
+def scatter(task: Scatter) -> Scattered:
+    """Write the scratch file. A process runs one heavy task at a time, and gives its memory back."""
+    if not task.heavy:
+        return _scatter(task)
+    with _HEAVY:
+        found = _scatter(task)
+        pa.default_memory_pool().release_unused()
+    return found
+
+
+def _scatter(task: Scatter) -> Scattered:
+    draft, found, done = sibling(task.path, "partial"), Scattered(np.zeros(task.bucket_starts[-1])), 0
+    with pa.OSFile(str(draft), "wb") as sink:
+        writer = None
+        for table in task.tables:
+            slots = task.slots[done : done + len(table)]
+            order = group(slots)[np.count_nonzero(slots < 0) :]
+            own = [slots[order], task.start + done + order, task.codes[done + order]]
+            done += len(table)
+            columns = [
+                _ordered(name, cells, order, task, found)
+                for name, cells in zip(table.column_names, table.columns, strict=True)
+            ]
+            ordered = pa.record_batch([*own, *columns], names=[*_OWN, *map(str, range(len(columns)))])
+            sizes = np.zeros(len(order)) + sum(map(row_bytes, columns))
+            found.slot_bytes += np.bincount(own[0], sizes, len(found.slot_bytes))
+            writer = writer or pa.ipc.new_file(sink, ordered.schema)
+            cuts = np.searchsorted(own[0], task.bucket_starts)
+            for bucket in np.flatnonzero(np.diff(cuts)).tolist():
+                writer.write_batch(ordered[cuts[bucket] : cuts[bucket + 1]])
+                found.buckets.append(bucket)
+        if writer is not None:
+            writer.close()
+    if done != len(task.slots):
+        raise FedSkewError("The source changed while it was being exported.")
+    os.replace(draft, task.path)
+    return found
+
+
+def _ordered(name: str, cells: Cells, order: Rows, task: Scatter, found: Scattered) -> Cells:
+    """A column's rows by slot. A scratch file allows one dictionary, and each batch may have its own."""
+    with carrying(name, cells.type):
+        if pa.types.is_dictionary(cells.type):
+            for chunk in cells.chunks:
+                add_categories(found.categories, name, without_views(chunk.dictionary))
+        cells = one_array(without_dictionaries(cells)).take(order)
+    if (
+        task.find_formulas
+        and is_text(cells.type)
+        and pc.any(pc.match_substring_regex(cells, _FORMULA)).as_py()
+    ):
+        found.formulas.add(name)
+    return cells
+
+
+@dataclass(frozen=True)
+class Output:
+    """One file to write."""
+
+    slot: int
+    client: int
+    name: str
+    part: str
+    path: Path
+
+
+@dataclass(frozen=True)
+class Gather:
+    """`batches` lists each scratch file with the numbers of its batches that may hold these outputs' rows.
+
+    `readers` has one for each part that gets the shifts. `first_class` is 1 if the code 0 means no label.
+    """
+
+    outputs: Sequence[Output]
+    batches: Sequence[tuple[Path, Sequence[int]]]
+    categories: Mapping[str, Cells]
+    readers: Mapping[str, Reader]
+    first_class: int
+    layout: Layout
+    writer: Writer
+    scratch: Path
+
+
+def gather(task: Gather) -> int:
+    """Write the files, and give the number of rows written."""
+    written, schema = 0, task.layout.schema
+    assert task.writer.write is not None
+
+    def finished(output: Output, pieces: Iterable[Any]) -> Iterator[Any]:
+        nonlocal written
+        for piece in pieces:
+            written += len(piece)
+            table = pa.table(piece.columns[len(_OWN) :], names=schema.names)
+            rows, codes = piece["row"].to_numpy(), piece["code"].to_numpy()
+            if reader := task.readers.get(output.part):
+                table = reader.records(output.client, rows, codes, table)
+            columns = [
+                _restored(entry, cells, task.categories)
+                for entry, cells in zip(schema, table.columns, strict=True)
+            ]
+            table = pa.Table.from_arrays(columns, schema=schema)
+            if not task.writer.numbered:
+                yield table
+            elif len(rows):
+                if reader:
+                    labels = reader.shifter.labels(output.client, rows, reader.values[codes])
+                    codes = np.searchsorted(reader.values, labels)
+                ranks = codes.astype(np.int64) - task.first_class
+                yield table.append_column(ROW, [rows]).append_column(RANK, [ranks])
+
+    for output, pieces in zip(task.outputs, _by_slot(task), strict=True):
+        draft = sibling(task.scratch / str(output.slot), "partial")
+        try:
+            task.writer.write(draft, output.name, finished(output, pieces), task.layout)
+        except (pa.ArrowNotImplementedError, pa.ArrowInvalid, pa.ArrowTypeError) as error:
+            raise FedSkewError(f"This format cannot hold one of the columns' types: {error}") from None
+        output.path.parent.mkdir(exist_ok=True)
+        if output.path.is_dir():
+            # A task runs again if its worker is lost.
+            shutil.rmtree(output.path)
+        os.replace(draft, output.path)
+    return written
+
+
+def _restored(entry: Any, cells: Cells, categories: Mapping[str, Cells]) -> Cells:
+    """A column in the source's type. Every client gets all the categories, in the source's order."""
+    if cells.type == entry.type:
+        return cells
+    with carrying(entry.name, entry.type):
+        if entry.name not in categories:
+            return cells.cast(entry.type)
+        codes = pc.index_in(one_array(cells), categories[entry.name]).cast(entry.type.index_type)
+        values = categories[entry.name].cast(entry.type.value_type)
+        return pa.DictionaryArray.from_arrays(codes, values, ordered=entry.type.ordered)
+
+
+def _read(task: Gather) -> Iterator[Any]:
+    """The outputs' rows, batch by batch."""
+    for path, numbers in task.batches:
+        with pa.OSFile(str(path)) as source:
+            for batch in map(pa.ipc.open_file(source).get_batch, numbers):
+                low, high = np.searchsorted(batch["slot"], [task.outputs[0].slot, task.outputs[-1].slot + 1])
+                # A slice would keep the whole batch in memory.
+                if high > low:
+                    yield pa.table(batch if high - low == len(batch) else batch.take(np.arange(low, high)))
+
+
+def _by_slot(task: Gather) -> Iterator[Iterable[Any]]:
+    """Each output's rows, in the source's order. A slot that fills a task alone is streamed."""
+    if len(task.outputs) == 1:
+        yield _read(task)
+        return
+    if not (tables := list(_read(task))):
+        yield from ([] for _ in task.outputs)
+        return
+    whole = pa.concat_tables(tables).combine_chunks()
+    del tables
+    slots = whole["slot"].to_numpy()
+    order = group(slots)
+    cuts = np.searchsorted(slots[order], [output.slot for output in task.outputs][1:])
+    yield from ([whole.take(rows)] for rows in np.split(order, cuts))

@@ -1,0 +1,1 @@
+"""A module for each format on disk. `registry.py` lists them."""

@@ -1,0 +1,276 @@
+"""What a format is: how its files are known, read and written."""
+
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from fedskew.core.arrays import Cells
+from fedskew.core.checks import check_whole
+from fedskew.core.errors import FedSkewError, Notes
+from fedskew.core.files import reading
+from fedskew.core.text import listed, option
+from fedskew.data.cells import decoded
+from fedskew.data.data import Data
+from fedskew.data.schema import Column, check_class_names
+from fedskew.data.table import Table, check_names
+from fedskew.splitting.state import State
+
+# Columns that an export adds for a writer that asks: a row's number, its class's rank, and its own text.
+ROW, RANK, ORIGINAL = "\0row", "\0rank", "\0original"
+
+
+@dataclass(frozen=True)
+class Options:
+    """What the user says of the files. `fs.read` describes each."""
+
+    encoding: str | None = None
+    names: Sequence[str] | None = None
+    skip_rows: int = 0
+    skip_footer: int = 0
+    sheet: str | None = None
+
+    def __post_init__(self) -> None:
+        check_whole("skip_rows", self.skip_rows, 0)
+        check_whole("skip_footer", self.skip_footer, 0)
+        try:
+            b"a".decode(self.encoding or "utf-8", "ignore")
+        except LookupError:
+            raise FedSkewError(
+                f"There is no encoding {self.encoding!r}. Try latin-1, cp1252, gbk or utf-16."
+            ) from None
+
+
+@dataclass(frozen=True)
+class Files:
+    """The files to read, in order.
+
+    `steps` are their paths below the source's folder, less the folders that name a part. `runs` numbers
+    each file's part. `parts` are those to read from inside the files, for a format that has them there.
+    """
+
+    paths: Sequence[Path]
+    steps: Sequence[tuple[str, ...]]
+    runs: Sequence[int]
+    parts: Sequence[str]
+    options: Options
+    notes: Notes
+
+    def text(self, path: Path) -> bytes:
+        """A text file's content, unpacked, as UTF-8."""
+        import pyarrow as pa
+
+        encoding = self.options.encoding or "UTF-8"
+        with reading(path, "text"), pa.input_stream(path, compression="detect") as stream:
+            content: bytes = stream.read()
+        with suppress(UnicodeError):
+            if "\0" not in (text := content.decode(encoding)):
+                return text.removeprefix("\ufeff").encode()
+        raise FedSkewError(
+            f"{path} is not {encoding} text. If it is text, name its encoding with {option('encoding')}, "
+            "such as latin-1, cp1252, gbk or utf-16."
+        )
+
+
+@dataclass(frozen=True)
+class Content:
+    """A source's table. Its rows come in runs of these `lengths`: one a file, unless `clients` names them."""
+
+    table: Table
+    lengths: Sequence[int] = ()
+    clients: Sequence[Any] | None = None
+
+
+@dataclass(frozen=True)
+class Layout:
+    """What a writer needs to know of the records.
+
+    `columns` are the features that hold arrays, and `shifted` names the columns that a shift may change.
+    `shape` is what the user wants images converted to. `own` is what the writer's `prepare` has found out.
+    """
+
+    schema: Any
+    label: str | None
+    columns: Mapping[str, Column]
+    index: Sequence[str]
+    source_format: str | None
+    shifted: Sequence[str] = ()
+    shape: tuple[int, ...] | None = None
+    own: Any = None
+
+    @property
+    def x(self) -> str | None:
+        """The column that is written as x alone, if there is one."""
+        return next(iter(self.columns)) if len(self.columns) == 1 else None
+
+    @property
+    def empty(self) -> Any:
+        """A table without rows. `Schema.empty_table` fails on some extension types."""
+        import pyarrow as pa
+
+        return pa.Table.from_arrays([pa.nulls(0, kind) for kind in self.schema.types], schema=self.schema)
+
+    @property
+    def others(self) -> list[str]:
+        """The columns that are neither the label nor x alone."""
+        return [name for name in self.schema.names if name not in (self.label, self.x)]
+
+    @property
+    def beside_x(self) -> list[str]:
+        """Those of the others that are no part of x: all if x is one array, or else the row index."""
+        return [name for name in self.others if self.x is not None or name in self.index]
+
+    def array(self, cells: Cells, name: str, title: str) -> Cells | None:
+        """A column's images or vectors as one array or sparse matrix, or None if it holds none."""
+        from fedskew.data.arrow_types import is_tensor
+
+        if name not in self.columns and not is_tensor(cells.type):
+            return None
+        array = decoded(cells, self.columns.get(name, Column(name)))
+        if array.dtype == object:
+            raise cannot_hold(title, name, "whose cells differ in shape or are missing")
+        return array
+
+
+def cannot_hold(title: str, name: str, why: str) -> FedSkewError:
+    """The error for a column that a format would lose or change."""
+    return FedSkewError(f"{title} cannot hold column {name!r}, {why}. Use {option('format', 'parquet')}.")
+
+
+def need_classes(state: State, title: str) -> None:
+    """Fail unless every exported row has one class."""
+    target, rows = state.target, state.owner >= 0
+    if target.kind != "classes":
+        raise FedSkewError(f"{title} needs one class label a row. Name their column with {option('label')}.")
+    if state.public is not None:
+        rows[state.public] = True
+    if target.unlabelled and (target.coded.codes[rows] == 0).any():
+        raise FedSkewError(f"{title} has no place for unlabelled rows. Leave them out with {option('keep')}.")
+
+
+def single_values(cells: Cells, name: str, title: str) -> Cells:
+    """Cells of one number, date or text each, without a dictionary. Any others are refused."""
+    from fedskew.data.arrow_types import is_bytes, storage, without_dictionaries
+
+    cells = without_dictionaries(cells)
+    if cells.type.num_fields or is_bytes(cells.type) or storage(cells.type) != cells.type:
+        raise cannot_hold(title, name, f"of the type {cells.type}")
+    return cells
+
+
+@dataclass(frozen=True)
+class Writer:
+    """How a format writes one client's part.
+
+    Attributes
+    ----------
+    write
+        Takes the path, the client's name, its tables and the layout. It must be a module's function.
+        None for a format that holds no rows.
+    path
+        The file's place in the export, with {part}, and {client} or its bare {number}.
+    decodes
+        Whether it needs `Layout.columns`, as opposed to storing any Arrow type as it is.
+    is_text
+        Whether cells are written as text, so that a text table's keep their very spelling.
+    numbered, originals
+        Whether its tables get the columns ROW and RANK; and ORIGINAL, if the source is JSON.
+    as_stored
+        Whether a folder's images reach it as their files, and not as pixels.
+    prepare
+        Refuses a split or data that the format cannot hold, and completes the layout.
+    read_as
+        The format as which an export is read back, if not its own. Empty if it is never read.
+    converts
+        Whether it heeds `Layout.shape`.
+    side_files
+        The names and contents of the files that stand beside the clients'.
+    """
+
+    write: Callable[[Path, str, Iterable[Any], Layout], None] | None
+    path: str
+    decodes: bool = True
+    is_text: bool = False
+    numbered: bool = False
+    originals: bool = False
+    as_stored: bool = False
+    read_as: str | None = None
+    converts: bool = False
+    prepare: Callable[[State, Data, Layout], Layout] | None = None
+    side_files: Callable[[State], Mapping[str, bytes]] | None = None
+
+
+@dataclass(frozen=True)
+class Format:
+    """A format on disk.
+
+    Attributes
+    ----------
+    ending
+        A pattern for the end of its files' names, in lower case.
+    rank
+        In a folder of several formats, the lowest rank is the data. Equal ranks are an error.
+    claims
+        Whether a file with that ending really is of this format, where several share one.
+    select
+        Which of the files, given as steps below the folder, are data and not work in progress.
+    parts_inside
+        The parts that the files hold, where their paths do not tell.
+    parts_in_names
+        Whether a file's own name may say which part it is, as opposed to only its folders'.
+    options
+        The names of the `Options` that it heeds.
+    """
+
+    name: str
+    title: str
+    ending: str
+    rank: int
+    read: Callable[[Files], Content]
+    writer: Writer | None = None
+    claims: Callable[[Path], bool] | None = None
+    select: Callable[[Path, list[tuple[str, ...]]], list[tuple[str, ...]]] | None = None
+    parts_inside: Callable[[Sequence[Path]], Collection[str]] | None = None
+    parts_in_names: bool = True
+    options: tuple[str, ...] = ()
+
+
+def check_same_columns(
+    first: Path, names: Sequence[str], other: Path, others: Sequence[str], advice: str = ""
+) -> None:
+    """Fail if two files of one table differ in their columns."""
+    if odd := sorted(set(names) ^ set(others)):
+        raise FedSkewError(
+            f"{first} and {other} do not both have the columns {listed(odd)}. Give all files the same, or "
+            f"choose some with a pattern.{advice}"
+        )
+
+
+def check_same_schemas(paths: Sequence[Path], schemas: Sequence[Any]) -> None:
+    """Fail unless files with these Arrow schemas can be one table."""
+    from fedskew.data.metadata import declared_columns
+
+    first = declared_columns(schemas[0])
+    for path, schema in zip(paths, schemas, strict=True):
+        check_names(schema.names, path)
+        check_same_columns(paths[0], schemas[0].names, path, schema.names)
+        if schema.metadata != schemas[0].metadata:
+            for name, column in declared_columns(schema).items():
+                check_class_names(first[name], column, f"{paths[0]} and {path}")
+
+
+def stacked(tables: Sequence[Any], title: str) -> Content:
+    """The files' Arrow tables, one below the other."""
+    import pyarrow as pa
+
+    from fedskew.data.adapters.arrow import ArrowTable
+
+    for table in tables:
+        check_names(table.column_names, f"A {title} file")
+    try:
+        return Content(
+            ArrowTable(pa.concat_tables(tables, promote_options="permissive")), list(map(len, tables))
+        )
+    except pa.ArrowException as error:
+        raise FedSkewError(f"The {title} files differ in their column types: {error}") from None

@@ -1,0 +1,115 @@
+"""Folders of images: class/*.png, or domain/class/*.png."""
+
+import os
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from fedskew.core.arrays import Array, Cells, Rows
+from fedskew.core.errors import Notes
+from fedskew.core.files import reading
+from fedskew.core.text import listed, option, plural
+from fedskew.data.adapters.arrays import ArrayTable
+from fedskew.data.cells import decoded
+from fedskew.data.images import AS_IMAGE_FOLDER, IMAGE_TYPE, encode_images, is_deep, open_image
+from fedskew.data.schema import Column
+from fedskew.data.table import Table
+from fedskew.io.formats.base import Content, Files, Format
+from fedskew.io.formats.parts import Steps
+
+
+class _Folder(ArrayTable):
+    """x holds the files' paths, and an image is decoded only when it is needed."""
+
+    def __init__(self, paths: Sequence[str], columns: Mapping[str, Array]) -> None:
+        self._paths, self._columns = paths, columns
+        x = pa.StructArray.from_arrays(
+            [pa.nulls(len(paths), pa.binary()), pa.array(paths)], fields=list(IMAGE_TYPE)
+        )
+        super().__init__({"x": x, **columns}, features=["x"], label="label" if columns else None)
+
+    def declared(self, name: str) -> Column:
+        if name != "x":
+            return super().declared(name)
+        return Column(name, "feature", "image", shifted=True, encoded=True, mode=AS_IMAGE_FOLDER)
+
+    def for_export(self) -> Table:
+        """Pixels if all images have one size and depth, and otherwise files, which only Parquet can hold."""
+        return _Exported(self, len(set(map(_form, self._paths))) == 1)
+
+
+def _form(path: str) -> tuple[Any, ...]:
+    with reading(path, "an image"), open_image(path) as image:
+        return image.size, is_deep(image) and image.mode
+
+
+class _Exported(Table):
+    """A folder's images as they are read, so that no export depends on the folder."""
+
+    def __init__(self, folder: _Folder, as_pixels: bool) -> None:
+        self._folder, self._as_pixels, self.names = folder, as_pixels, folder.names
+
+    def __len__(self) -> int:
+        return len(self._folder)
+
+    def column(self, name: str) -> Cells:
+        return self.take(np.arange(len(self)), [name])[name]
+
+    def declared(self, name: str) -> Column:
+        column = self._folder.declared(name)
+        return replace(column, encoded=not self._as_pixels, mode=None) if name == "x" else column
+
+    def take(self, rows: Rows, names: Sequence[str]) -> dict[str, Cells]:
+        cells = self._folder.take(rows, names)
+        if "x" in cells and self._as_pixels:
+            cells["x"] = decoded(cells["x"], self._folder.declared("x"))
+        elif "x" in cells:
+            each = (
+                decoded(cells["x"][row : row + 1], self._folder.declared("x"))[0] for row in range(len(rows))
+            )
+            cells["x"] = encode_images(each, IMAGE_TYPE)
+        return cells
+
+
+def _read(files: Files) -> Content:
+    """Rows in ImageFolder's order: by part, first folder, the folder's path, and the file's name."""
+    found = list(zip(files.runs, files.steps, map(os.path.abspath, files.paths), strict=True))
+    if inner := [entry for entry in found if len(entry[1]) > 1]:
+        if len(inner) < len(found):
+            files.notes.tell(f"Left out {plural(len(found) - len(inner), 'image')} in no class folder.")
+        found = inner
+    found.sort(key=lambda entry: (entry[0], entry[1][0], os.sep.join(entry[1][:-1]), entry[1][-1]))
+    _, steps, paths = zip(*found, strict=True)
+    return Content(_Folder(paths, _folder_columns(steps, files.notes) if inner else {}))
+
+
+def _folder_columns(steps: Sequence[Steps], notes: Notes) -> dict[str, Array]:
+    """The first folders are the classes, unless they hold folders of the same names: then those are."""
+    first = np.array([step[0] for step in steps])
+    if min(map(len, steps)) > 2 and len({step[1] for step in steps}) == 1:
+        # As in amazon/images/cat, a folder that all have tells nothing.
+        steps = [(step[0], *step[2:]) for step in steps]
+    if min(map(len, steps)) < 3:
+        return {"label": first}
+    second = np.array([step[1] for step in steps])
+    homes = Counter(inner for _, inner in {step[:2] for step in steps})
+    shared = sum(count > 1 for count in homes.values())
+    if len(homes) > 1 and (2 * shared >= len(homes) or len(set(first)) == 1):
+        columns = {"label": second, "domain": first}
+    else:
+        columns = {"label": first, "subfolder": second}
+    other = list(columns)[1]
+    notes.tell(
+        f"Took the folders {listed(np.unique(columns['label']), 4)} for the classes, and "
+        f"{listed(np.unique(columns[other]), 4)} for the column {other!r}. {option('label', other)} "
+        "overrules that."
+    )
+    return columns
+
+
+# The endings that torchvision's ImageFolder takes.
+FORMAT = Format("images", "image", r"\.(jpe?g|png|ppm|bmp|pgm|tiff?|webp)", -1, _read, parts_in_names=False)

@@ -1,0 +1,140 @@
+"""LEAF's JSON: users, and each one's x and y."""
+
+import json
+import math
+import mmap
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fedskew.core.arrays import Array, Cells
+from fedskew.core.errors import FedSkewError
+from fedskew.core.files import reading
+from fedskew.core.text import listed
+from fedskew.data.adapters.arrow import ArrowTable
+from fedskew.data.arrow_types import holds, is_bytes, is_tensor
+from fedskew.data.cells import to_arrow
+from fedskew.data.sparse import is_sparse
+from fedskew.io.formats.base import Content, Files, Format, Layout, Writer, cannot_hold
+from fedskew.io.formats.parts import Steps, part_named
+
+# LEAF's scripts leave each stage's copy of the rows beside train and test.
+_WORK_FOLDERS = {"raw_data", "intermediate", "all_data", "sampled_data", "rem_user_data"}
+
+
+def is_leaf(path: Path) -> bool:
+    """Whether a JSON file is in LEAF's layout. It is not parsed for the question."""
+    if not path.is_file() or not path.stat().st_size:
+        return False
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+        return not content[:100].lstrip().startswith(b"[") and content.find(b'"user_data"') >= 0
+
+
+def _select(folder: Path, files: list[Steps]) -> list[Steps]:
+    kept = [steps for steps in files if _WORK_FOLDERS.isdisjoint(steps[:-1])] or files
+    # Below one data set's folder, files differ only by their part.
+    homes = {tuple(step for step in steps[:-1] if not part_named(step)) for steps in kept}
+    staged = any(part_named(step) or step in _WORK_FOLDERS for steps in kept for step in steps[:-1])
+    if len(homes) > 1 and staged:
+        raise FedSkewError(
+            f"{folder} holds several LEAF data sets, or several stages of one: "
+            f"{listed(sorted('/'.join(home) for home in homes))}. Choose one by its folder."
+        )
+    return kept
+
+
+def _read(files: Files) -> Content:
+    """All users of the files. A user who is in several, such as train and test, is one client."""
+    users, lengths, xs, ys = [], [], [], []
+    for path in files.paths:
+        with reading(path, "LEAF data"):
+            content = json.loads(files.text(path))
+            entries = [content["user_data"][str(user)] for user in content["users"]]
+            for user, entry in zip(content["users"], entries, strict=True):
+                if len(entry["x"]) != len(entry["y"]):
+                    raise ValueError(f"user {user!r} has {len(entry['x']):,} x, but {len(entry['y']):,} y")
+                users.append(str(user))
+                lengths.append(len(entry["y"]))
+                xs += entry["x"]
+                ys += entry["y"]
+        counted = lengths[len(lengths) - len(entries) :]
+        if content.get("num_samples", counted) != counted:
+            files.notes.tell(
+                f"The num_samples of {path.name} do not match its rows. As in LEAF, the rows count."
+            )
+    if not ys:
+        raise FedSkewError(f"{files.paths[0]} has no rows.")
+    with reading(files.paths[0], "LEAF data, with one type of y"):
+        columns = _x_columns(xs) | {"label": pa.array(ys)}
+    labelled = columns["label"].null_count < len(ys)
+    table = (
+        ArrowTable(pa.table(columns), label="label")
+        if labelled
+        else ArrowTable(pa.table(columns).drop_columns("label"))
+    )
+    return Content(table, lengths, users)
+
+
+def _x_columns(xs: list[Any]) -> dict[str, Cells]:
+    try:
+        return {"x": pa.array(xs)}
+    except pa.ArrowException:
+        # Rows that mix text and numbers.
+        cells = np.array(xs, object)
+        if cells.ndim != 2:
+            raise ValueError("its x differ in shape and in type") from None
+        return {f"x{j}": to_arrow(column) for j, column in enumerate(cells.T)}
+
+
+def _write(path: Path, client: str, tables: Iterable[Any], layout: Layout) -> None:
+    table = pa.concat_tables([layout.empty, *tables])
+    entry: dict[str, Any] = {
+        "y": [None] * len(table) if layout.label is None else _to_json(table, layout.label, layout)
+    }
+    others = {name: _to_json(table, name, layout) for name in layout.others}
+    beside = {name: others.pop(name) for name in layout.beside_x}
+    if layout.source_format == "leaf" and "x" in layout.schema.names:
+        entry["x"] = _to_json(table, "x", layout)
+    elif layout.x is None:
+        entry["x"] = list(zip(*others.values(), strict=True)) if others else [()] * len(table)
+    else:
+        x = _dense(table, layout.x, layout)
+        entry["x"] = x.reshape(len(x), math.prod(x.shape[1:])).tolist()
+    entry |= {"columns": beside} if beside else {}
+    content = {"users": [client], "num_samples": [len(table)], "user_data": {client: entry}}
+    path.write_text(json.dumps(content, default=str), "utf-8")
+
+
+def _dense(table: Any, name: str, layout: Layout) -> Array:
+    if is_sparse(array := layout.array(table[name], name, "LEAF")):
+        raise cannot_hold("LEAF", name, "which is sparse")
+    return np.asarray(array)
+
+
+def _to_json(table: Any, name: str, layout: Layout) -> list[Any]:
+    cells = table[name]
+    if name in layout.columns and not is_tensor(cells.type):
+        return list(_dense(table, name, layout).tolist())
+    if holds(cells.type, is_bytes):
+        raise cannot_hold("LEAF", name, f"of the type {cells.type}")
+    if pa.types.is_floating(cells.type):
+        cells = cells.cast(pa.float64())
+        cells = pc.if_else(pc.is_finite(cells), cells, None)
+    return list(cells.to_pylist())
+
+
+FORMAT = Format(
+    "leaf",
+    "LEAF",
+    r"\.json",
+    4,
+    _read,
+    Writer(_write, "{part}/{client}.json"),
+    is_leaf,
+    _select,
+    options=("encoding",),
+)

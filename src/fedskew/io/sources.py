@@ -1,0 +1,167 @@
+"""From a source's name to its data."""
+
+import glob
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import fields, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fedskew.core.errors import FedSkewError, Notes
+from fedskew.core.files import PathLike
+from fedskew.core.text import listed, option
+from fedskew.data.adapters.arrays import ArrayTable, labelled
+from fedskew.data.arguments import with_label, with_role
+from fedskew.data.data import Data, Origin
+from fedskew.data.source import PARTS
+from fedskew.data.table import Table
+from fedskew.io import synthetic
+from fedskew.io.downloads import REMOTES, fetch
+from fedskew.io.formats.base import Files, Format, Options
+from fedskew.io.formats.parts import BY_PATH, Steps, files_by_part, split_off_part, wanted_parts
+from fedskew.io.formats.registry import FORMATS, WRITERS, format_of
+from fedskew.io.listing import OVERRULE, choose_format, known_formats, list_folder, named, warn_of_copies
+from fedskew.io.manifest import read_manifest
+
+
+def open_source(source: PathLike, options: Options, part: str | None = None) -> Data:
+    """Open a file, a folder, a glob or a named data set. `part` is used unless the name ends in one."""
+    name, asked = split_off_part(os.fspath(source))
+    path, part, notes = Path(name), asked or part, Notes()
+    if path.is_dir() and (manifest := read_manifest(path)) is not None:
+        return _export(path, manifest, part, options, notes)
+    if path.is_dir():
+        form, files = choose_format(path, list_folder(path), notes)
+        return _chosen(name, path, form, files, part, options, notes)
+    if path.exists():
+        paths = [path]
+    elif name.lower() == "digits":
+        from sklearn.datasets import load_digits
+
+        wanted_parts(name, (), None if part == BY_PATH else part, notes)
+        digits = load_digits()
+        return _data(labelled(digits.images.astype(np.float32), digits.target), notes, Origin())
+    elif (drawn := synthetic.named(name)) is not None:
+        wanted_parts(name, (), None if part == BY_PATH else part, notes)
+        notes.tell(synthetic.ALPHA_NOTE)
+        table = ArrayTable(
+            {"x": drawn.x, "label": drawn.y, "client": drawn.client}, features=["x"], label="label"
+        )
+        return _data(table, notes, Origin(clients=lambda: drawn.client))
+    elif name.lower() in REMOTES:
+        paths = fetch(name.lower())
+    elif not (
+        paths := sorted(Path(match) for match in glob.glob(name, recursive=True) if os.path.isfile(match))
+    ):
+        raise FedSkewError(
+            f"There is no file or folder {name}. The data sets known by name are "
+            f"{listed(['digits', *REMOTES, 'synthetic'])}."
+        )
+    folder = Path(os.path.commonpath([file.parent for file in paths]))
+    files = [file.relative_to(folder).parts for file in paths]
+    forms = {format_of(folder, steps) for steps in files}
+    if len(forms) > 1 or (only := forms.pop()) is None:
+        raise FedSkewError(
+            f"fedskew cannot tell the format of {listed(map(str, paths), 3)} by the name. It reads one "
+            f"format at a time, out of {known_formats()}."
+        )
+    return _chosen(name, folder, only, files, part, options, notes)
+
+
+def _chosen(
+    name: str,
+    folder: Path,
+    form: Format,
+    files: list[Steps],
+    part: str | None,
+    options: Options,
+    notes: Notes,
+) -> Data:
+    """Of a source's files, read those of the wanted part."""
+    if form.select is not None:
+        kept = form.select(folder, files)
+        if left := sorted(set(files) - set(kept)):
+            notes.tell(f"Left out {named(left)} in {name}, as work files or copies. {OVERRULE}")
+        files = kept
+    by_part, inside = files_by_part(files, form.parts_in_names), ["train"]
+    present, chosen = [key for key in by_part if key is not None], [(steps, steps) for steps in files]
+    wanted: list[str] = []
+    parts_inside = form.parts_inside if len(present) < 2 else None
+    if parts_inside and (found_inside := parts_inside([folder.joinpath(*steps) for steps in files])):
+        inside = wanted = wanted_parts(name, found_inside, None if part == BY_PATH else part, notes)
+        present = list(found_inside)
+    elif part != BY_PATH:
+        wanted = wanted_parts(name, present, part, notes)
+        chosen = [pair for key in wanted for pair in by_part[key]] if present else chosen
+        if present and None in by_part:
+            others = named(steps for steps, _ in by_part[None])
+            notes.warn(f"Left out {others} in {name}, as in no part. {OVERRULE}")
+    paths = [folder.joinpath(*steps) for steps, _ in chosen]
+    runs = {steps: PARTS.index(key or "train") for key, pairs in by_part.items() for steps, _ in pairs}
+    found = Files(
+        paths, [rest for _, rest in chosen], [runs[steps] for steps, _ in chosen], inside, options, notes
+    )
+    # A file's client is the first step of its path.
+    clients = [rest[0] if len(rest) > 1 else Path(rest[0].removesuffix(".gz")).stem for rest in found.steps]
+    data = _read(form, found, clients)
+    data = replace(data, origin=replace(data.origin, parts=tuple(wanted))) if len(present) > 1 else data
+    if data.origin.clients is not None and len(paths) > 1:
+        notes.tell(f"Read {len(paths):,} {form.title} files as one table: {named(found.steps)}. {OVERRULE}")
+        warn_of_copies(paths, notes)
+    return data
+
+
+def _export(
+    folder: Path, manifest: Mapping[str, Any], part: str | None, options: Options, notes: Notes
+) -> Data:
+    """An export's manifest lists its files. All parts count unless one is asked for."""
+    if (form := WRITERS[manifest["format"]].read_as) == "":
+        raise FedSkewError(f"{folder} is an export of pickles, which fedskew never reads. Use its source.")
+    entries = [(side, c, file) for c in manifest["clients"] for side, file in c["files"].items()]
+    if part not in (None, "all", BY_PATH):
+        wanted = wanted_parts(folder, {side for side, _, _ in entries}, part, notes)
+        entries = [entry for entry in entries if entry[0] in wanted]
+    entries = [entry for entry in entries if entry[1].get("rows", {}).get(entry[0]) != 0] or entries
+    names = [client["name"] for _, client, _ in entries]
+    if form == "images":
+        inside = [list_folder(folder / file) for _, _, file in entries]
+        lengths, steps = list(map(len, inside)), [each for some in inside for each in some]
+        runs = np.repeat(np.arange(len(entries)), lengths).tolist()
+        paths = [folder.joinpath(entries[run][2], *each) for run, each in zip(runs, steps, strict=True)]
+        data = _read(FORMATS["images"], Files(paths, steps, runs, ["train"], options, notes), ())
+        data = replace(data, origin=replace(data.origin, clients=partial(np.repeat, names, lengths)))
+        manifest = {**manifest, "other_columns": ()}
+    else:
+        paths, steps = [folder / file for _, _, file in entries], [Path(file).parts for _, _, file in entries]
+        data = _read(
+            FORMATS[form or manifest["format"]],
+            Files(paths, steps, [0] * len(entries), ["train"], options, notes),
+            names,
+        )
+        lengths = [client.get("rows", {}).get(side, 0) for side, client, _ in entries]
+    if sum(lengths) == data.rows:
+        sides = partial(np.repeat, [side for side, _, _ in entries], lengths)
+        unseen = [c["name"] for c in manifest["clients"] if c.get("client") in manifest.get("unseen", ())]
+        data = replace(data, origin=replace(data.origin, part_of_rows=sides, unseen=unseen))
+    data = data if data.known.label else with_label(data, manifest["label"])
+    if others := [name for name in manifest.get("other_columns", ()) if data.table.lookup(name)]:
+        notes.tell(f"Left out {listed(others)}, as when the data was split. {option('x')} overrules that.")
+    return with_role(data, others, "ignored")
+
+
+def _read(form: Format, files: Files, clients: Sequence[Any]) -> Data:
+    origin = Origin.of(files.paths, form.name)
+    for entry in fields(Options):
+        if entry.name not in form.options and getattr(files.options, entry.name):
+            files.notes.warn(f"{option(entry.name)} does not apply to {form.title} files, and was not used.")
+    content = form.read(files)
+    names = content.clients if content.clients is not None else clients if len(content.lengths) > 1 else None
+    of_rows = None if names is None else partial(np.repeat, np.array(names), content.lengths)
+    return _data(content.table, files.notes, replace(origin, clients=of_rows))
+
+
+def _data(table: Table, notes: Notes, origin: Origin) -> Data:
+    return with_label(Data(table, notes=notes, origin=origin), table.label)

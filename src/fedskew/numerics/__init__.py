@@ -1,1 +1,0 @@
-"""Embeddings, k-means and bins."""

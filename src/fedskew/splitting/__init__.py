@@ -1,0 +1,1 @@
+"""Build a split: `partition()`, its `Recipe`, the `Partition` and `Federation`, and the saved file."""

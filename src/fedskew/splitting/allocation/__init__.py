@@ -1,0 +1,1 @@
+"""From a plan to exact counts, and from counts to rows."""

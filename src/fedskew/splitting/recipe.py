@@ -1,0 +1,251 @@
+"""Everything that decides a split, apart from the data."""
+
+import json
+from collections.abc import Sequence
+from numbers import Real
+from typing import Any
+
+from numpy.typing import ArrayLike
+
+from fedskew.core.checks import check_number, check_whole
+from fedskew.core.errors import FedSkewError
+from fedskew.core.text import either, option
+from fedskew.data.arguments import is_text_list
+from fedskew.data.columns import name_or_values
+from fedskew.splitting.schemes.base import Scheme
+from fedskew.splitting.schemes.mixes import IID
+from fedskew.splitting.schemes.sizes import LongTail, Sizes, as_sizes
+from fedskew.splitting.schemes.strata import StrataLike, Subclasses, as_strata
+from fedskew.splitting.shifts.base import Shift, as_list
+from fedskew.splitting.values import Unknown, Value, added, from_plain, to_plain, value
+
+RECIPE_VERSION = 1
+
+
+@value
+class Recipe(Value):
+    """The arguments of `partition`, kept as one value that can be saved as JSON.
+
+    To run a recipe, pass it to `partition` in place of the scheme. A partition keeps the recipe that made it
+    in `Partition.recipe`.
+
+    Parameters
+    ----------
+    scheme : Scheme
+        How the labels are spread over the clients, such as `fs.Dirichlet(0.5)`.
+    clients : int, optional
+        The number of clients, unless the scheme or a list of `sizes` implies it.
+    label : str, optional
+        The name of the table's label column.
+    x : str or list of str, optional
+        The names of the table's feature columns. A recipe never holds the features themselves.
+    sizes : SizeLaw or list, optional
+        How many rows each client gets. Give `Equal`, `DirichletSizes`, `LogNormal` or `PowerLaw`, shares such
+        as `[0.7, 0.3]`, or counts such as `[500, 200]`. If the counts add up to less than the data, random
+        rows are left out. By default the scheme decides.
+    min_size : int
+        The fewest rows that a client may have. A client that would have fewer gets rows from the others, and
+        the split is not drawn again.
+    iid_share : float
+        The share of each client's rows that is pooled and dealt again at random, from 0 to 1. It weakens the
+        skew and keeps the sizes.
+    over : str, array-like, Bins, Clusters or RarestLabel, optional
+        What the scheme spreads in place of the labels. With `over="region"`, the clients differ in their mix
+        of regions. Give a column's name, one value for each row, or a way to group the rows. These groups are
+        called strata.
+    within : Subclasses, optional
+        Which rows of each label a client gets, such as mostly poodles among its dogs.
+    shifts : list of Shift
+        Changes to each client's features or labels, such as `[fs.Rotate([0, 90])]`. They are applied in order
+        when the rows are read, and never alter your data.
+    test : float
+        The share of each client's rows to hold out for testing, such as 0.2. The test rows have about the
+        same mix of labels as the client.
+    seed : int
+        The seed of all random choices. The same seed gives the same result.
+    val : float
+        The share of each client's rows to hold out for validation. Adding it does not change the test rows.
+    min_train : int
+        The fewest training rows that a client may have. By contrast, `min_size` also counts its validation
+        and test rows.
+    order : str or array-like, optional
+        A column of numbers or dates, or one such value for each row. Each client's latest rows then become
+        its test rows, and those before them its validation rows.
+    parts : str or array-like, optional
+        A column, or one value for each row, that already says "train", "val" or "test". If no row says "val",
+        you can still draw that part from the training rows with `val`, and likewise with `test`.
+    subject : str or array-like, optional
+        A column, or one value for each row, that names the row's patient or device. All rows of a subject
+        stay at one client and in one part. Sizes and shares are then only nearly met, and the partition's
+        `notes` say how nearly.
+    keep : LongTail, str or array-like, optional
+        The rows to use: a `LongTail`, row numbers, a mask of True and False, or a column that holds such a
+        mask. The row numbers in the result still refer to the whole data.
+    public : int or float
+        How many rows to set aside for the server, as a count such as 500 or a share such as 0.1. They have
+        the overall mix of labels, and belong to no client.
+    unseen : float or list
+        The clients to mark as kept out of training, as a share such as 0.2 or a list such as `[0, 3]`. Text
+        in the list is a client's name, or a group of `Nested`.
+
+    Raises
+    ------
+    FedSkewError
+        If an argument is invalid, or if two arguments contradict each other.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import fedskew as fs
+    >>> recipe = fs.Recipe(fs.Dirichlet(0.5), clients=4, seed=1)
+    >>> fs.Recipe.from_json(recipe.to_json())
+    Recipe(scheme=Dirichlet(alpha=0.5), clients=4, seed=1)
+    >>> len(fs.partition(np.arange(100) % 5, recipe))
+    4
+    """
+
+    scheme: Scheme = IID()
+    clients: int | None = None
+    label: str | None = None
+    x: str | Sequence[str] | None = None
+    sizes: Sizes | None = None
+    min_size: int = 1
+    iid_share: float = 0.0
+    over: StrataLike | None = None
+    within: Subclasses | None = None
+    shifts: Sequence[Shift] = ()
+    test: float = 0.0
+    seed: int = 0
+    val: float = added(0.0)
+    min_train: int = added(0)
+    order: str | ArrayLike | None = added(None)
+    parts: str | ArrayLike | None = added(None)
+    subject: str | ArrayLike | None = added(None)
+    keep: LongTail | str | ArrayLike | None = added(None)
+    public: float = added(0)
+    unseen: float | Sequence[int | str] = added(0)
+
+    def __post_init__(self) -> None:
+        self._set("sizes", as_sizes(self.sizes))
+        self._set("over", None if self.over is None else as_strata(self.over, "over"))
+        self._set(
+            "shifts",
+            (self.shifts,) if isinstance(self.shifts, Value | type | str) else tuple(self.shifts or ()),
+        )
+        self._set("label", None if self.label is None else str(self.label))
+        for name in ("order", "parts", "subject", "keep"):
+            if (given := getattr(self, name)) is not None and not isinstance(given, LongTail):
+                if isinstance(given, Value | type | Real):
+                    also = "LongTail(ratio), " * (name == "keep")
+                    raise FedSkewError(f"{name} takes {also}a column's name or values, not {given!r}.")
+                self._set(name, name_or_values(sorted(given) if isinstance(given, set) else given, name))
+        if not isinstance(self.unseen, Real):
+            self._set("unseen", 0 if self.unseen is None else as_list(self.unseen) or 0)
+        super().__post_init__()
+
+    def _check(self) -> None:
+        _need("scheme", self.scheme, Scheme, "fs.Dirichlet(alpha=0.5)")
+        for shift in self.shifts:
+            _need("shifts", shift, Shift, "[fs.Rotate([0, 90])]")
+        if self.within is not None:
+            _need("within", self.within, Subclasses, "fs.Subclasses(fs.Clusters(4), alpha=0.2)")
+        if self.clients is not None:
+            check_whole("clients", self.clients)
+        check_whole("min_size", self.min_size, 0)
+        check_whole("seed", self.seed, 0)
+        check_number("iid_share", self.iid_share, 0, 1)
+        self._check_parts()
+        if self.x is not None and not is_text_list(self.x):
+            raise FedSkewError("A recipe's x names columns. Pass the features themselves to partition().")
+        if isinstance(self.scheme, Unknown):
+            return
+        if self.over is not None and self.scheme._places_rows():
+            raise FedSkewError(
+                f"{type(self.scheme).__name__} places rows by its own column, so leave "
+                f"{either('`over`', '--over')} out."
+            )
+        if self.sizes is not None and (rival := self.scheme._fixes_sizes()):
+            raise FedSkewError(
+                f"{rival} makes shares equal, which contradicts {option('sizes')}. Leave one out."
+            )
+
+    def _check_parts(self) -> None:
+        shares = {
+            name: share
+            for name in ("test", "val")
+            if (share := check_number(name, getattr(self, name), 0, 1))
+        }
+        if sum(shares.values()) > 1 - 1e-9:
+            given = " and ".join(option(name, f"{share:g}") for name, share in shares.items())
+            raise FedSkewError(f"{given} would leave nothing to train on. Give a share below 1, such as 0.2.")
+        if self.parts is not None and self.order is not None:
+            raise FedSkewError(f"{option('parts')} says each row's part, so leave {option('order')} out.")
+        if self.order is not None and not shares:
+            raise FedSkewError(
+                f"{option('order')} says which rows to hold out. Say how many with {option('test')}."
+            )
+        check_whole("min_train", self.min_train, 0)
+        if check_number("public", self.public, 0) >= 1 and not isinstance(self.public, int):
+            raise FedSkewError(f"public is a whole number of rows or a share below 1, not {self.public!r}.")
+        if not isinstance(self.unseen, tuple) and check_number("unseen", self.unseen, 0) >= 1:
+            raise FedSkewError(
+                f"unseen is a share below 1, or a list of clients such as [{self.unseen:g}], "
+                f"not {self.unseen!r}."
+            )
+
+    def to_json(self) -> str:
+        """Write the recipe as JSON.
+
+        Returns
+        -------
+        str
+            Text that `Recipe.from_json` can read. Any arrays in the recipe are written out in full.
+
+        Examples
+        --------
+        >>> import fedskew as fs
+        >>> '"clients": 4' in fs.Recipe(clients=4).to_json()
+        True
+        """
+        return json.dumps({"fedskew_recipe": RECIPE_VERSION, **to_plain(self)["with"]})
+
+    @classmethod
+    def from_json(cls, text: str | bytes) -> "Recipe":
+        """Read a recipe from JSON. Nothing in the text is run or imported.
+
+        Parameters
+        ----------
+        text : str or bytes
+            What `Recipe.to_json` returned.
+
+        Returns
+        -------
+        Recipe
+            The recipe that the text describes.
+
+        Raises
+        ------
+        FedSkewError
+            If the text is not a recipe, or is in a format that needs a newer fedskew.
+
+        Examples
+        --------
+        >>> import fedskew as fs
+        >>> fs.Recipe.from_json(fs.Recipe(clients=4).to_json()).clients
+        4
+        """
+        try:
+            given = json.loads(text)
+            if given.pop("fedskew_recipe", RECIPE_VERSION) > RECIPE_VERSION:
+                raise FedSkewError("This recipe was written by a newer fedskew. Upgrade fedskew to read it.")
+            return cls(**{name: from_plain(item) for name, item in given.items()})
+        except FedSkewError:
+            raise
+        except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
+            raise FedSkewError(f"This is not a fedskew recipe: {error}") from None
+
+
+def _need(slot: str, given: Any, kind: type, example: str) -> None:
+    if not isinstance(given, kind | Unknown):
+        hint = f" Call it: {given.__name__}(...)." if isinstance(given, type) else ""
+        raise FedSkewError(f"{slot} must be a value such as {example}, not {given!r}.{hint}")

@@ -1,0 +1,170 @@
+"""Schemes that place each row by a column of their own, not by its stratum."""
+
+import heapq
+from abc import abstractmethod
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fedskew.core.arrays import Array, Rng
+from fedskew.core.checks import check_number
+from fedskew.core.encode import Coded, encode
+from fedskew.core.errors import FedSkewError
+from fedskew.core.text import listed, option
+from fedskew.data.columns import name_or_values, values_in
+from fedskew.data.data import Data
+from fedskew.splitting.schemes.base import OwnerPlan, Plan, Request, Scheme
+from fedskew.splitting.values import value
+
+
+@value
+class ByColumn(Scheme):
+    """Its strata are the values of `by`."""
+
+    by: str | ArrayLike
+
+    @property
+    def _by(self) -> str | Array:
+        return self.by if isinstance(self.by, str) else np.asarray(self.by)
+
+    def __post_init__(self) -> None:
+        self._set("by", name_or_values(self.by, type(self).__name__))
+        super().__post_init__()
+
+    def _places_rows(self) -> bool:
+        return True
+
+    def _columns(self) -> tuple[str, ...]:
+        return (self.by,) if isinstance(self.by, str) else ()
+
+    @abstractmethod
+    def _own_strata(self, data: Data) -> Coded: ...
+
+
+@value
+class Natural(ByColumn):
+    """Use the clients that the data already has, such as hospitals or writers.
+
+    Each id becomes one client, in sorted order, and the partition's `names` are the ids. If you ask
+    `partition` for fewer `clients` than there are ids, several ids share a client. They are placed largest
+    first, each at the client that has the most room left. An id is never divided.
+
+    Parameters
+    ----------
+    by : str or array-like
+        The name of the column of ids, or each row's id.
+
+    Raises
+    ------
+    FedSkewError
+        From `partition`, if the column does not exist, if there are more clients than ids, or if a client
+        would have fewer rows than `min_size`.
+
+    Examples
+    --------
+    >>> import fedskew as fs
+    >>> part = fs.partition([0, 1, 1], fs.Natural(["Zurich", "Basel", "Zurich"]))
+    >>> part.names.tolist(), part[1].tolist()
+    (['Basel', 'Zurich'], [0, 2])
+    """
+
+    def _own_strata(self, data: Data) -> Coded:
+        return encode(data.values(self._by, "Natural"), values_in(self._by, "Natural"))
+
+    def _id_column(self) -> str | None:
+        return next(iter(self._columns()), None)
+
+    def _pins(self) -> str:
+        return "ids"
+
+    def _keeps_strata_whole(self) -> bool:
+        return True
+
+    def _own_clients(self, request: Request) -> int:
+        return len(request.strata.values)
+
+    def _plan(self, request: Request, rng: Rng) -> Plan:
+        ids, clients = request.strata, request.clients
+        if clients > len(ids.values):
+            raise FedSkewError(
+                f"{len(ids.values):,} ids cannot fill {clients:,} clients, since an id is never split. "
+                f"Leave {option('clients')} out for one client an id."
+            )
+        packed = clients < len(ids.values)
+        client = _pack(ids.totals, request, rng) if packed else np.arange(clients, dtype=np.int32)
+        sizes = np.bincount(client, ids.totals, clients).astype(np.int64)
+        if sizes.min() < request.min_size:
+            few = sizes < request.min_size
+            raise FedSkewError(
+                f"{option('min_size', request.min_size)} cannot be met with whole ids: {few.sum():,} "
+                f"clients have fewer rows, down to {sizes.min():,} (ids "
+                f"{listed(ids.values[few[client]], 5)}). Lower it, or pack the ids into fewer clients."
+            )
+        if packed:
+            return OwnerPlan(client[ids.codes])
+        return OwnerPlan(client[ids.codes], truth={"id": ids.values}, names=ids.values)
+
+
+def _pack(totals: Array, request: Request, rng: Rng) -> Array:
+    shuffled = rng.permutation(len(totals))
+    order = shuffled[np.argsort(-totals[shuffled], kind="stable")]
+    # Clients still below min_size come first, then those with the most room.
+    heap = [(False, -room, k, 0) for k, room in enumerate(request.sizes_or_equal().tolist())]
+    heapq.heapify(heap)
+    client = np.empty(len(totals), np.int32)
+    for place, size in zip(order.tolist(), totals[order].tolist(), strict=True):
+        _, over, k, rows = heap[0]
+        client[place] = k
+        heapq.heapreplace(heap, (rows + size >= max(request.min_size, 1), over + size, k, rows + size))
+    return client
+
+
+@value
+class Sorted(ByColumn):
+    """Sort the rows by a number, such as age, and give each client one stretch of them.
+
+    Client 0 gets the lowest values, and the last client the highest.
+
+    Parameters
+    ----------
+    by : str or array-like
+        The name of a column of numbers or dates, or each row's value. Ties are broken at random.
+    strictness : float
+        How strictly the rows are sorted, from 0 for a random order to 1 for an exact one. They are ranked by
+        `strictness * z + (1 - strictness) * noise`, where z is the standardised value and the noise is
+        standard normal.
+
+    Raises
+    ------
+    FedSkewError
+        If `strictness` is not from 0 to 1. `partition` raises it if the values are not numbers or dates.
+
+    Examples
+    --------
+    The two youngest people go to client 0:
+
+    >>> import fedskew as fs
+    >>> age = [70, 20, 30, 60]
+    >>> fs.partition([0, 1, 0, 1], fs.Sorted(age), clients=2).owner.tolist()
+    [1, 0, 0, 1]
+    """
+
+    strictness: float = 1.0
+
+    def _check(self) -> None:
+        check_number("strictness", self.strictness, 0, 1)
+
+    def _own_strata(self, data: Data) -> Coded:
+        return encode(data.numbers(self._by, "Sorted"), values_in(self._by, "Sorted"))
+
+    def _plan(self, request: Request, rng: Rng) -> Plan:
+        shuffled = rng.permutation(len(request.strata.codes))
+        score = request.strata.values[request.strata.codes[shuffled]]
+        if self.strictness < 1:
+            z = (score - score.mean()) / (score.std() or 1)
+            score = self.strictness * z + (1 - self.strictness) * rng.standard_normal(len(z))
+        owner = np.empty(len(score), np.int32)
+        owner[shuffled[np.argsort(score, kind="stable")]] = np.repeat(
+            np.arange(request.clients), request.sizes_or_equal()
+        )
+        return OwnerPlan(owner)

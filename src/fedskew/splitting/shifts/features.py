@@ -1,0 +1,279 @@
+"""Shifts of any numeric features."""
+
+import re
+from collections.abc import Mapping, Sequence
+from copy import copy
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from fedskew.core.arrays import Array
+from fedskew.core.checks import check_number
+from fedskew.core.errors import FedSkewError
+from fedskew.core.streams import key, normal_at
+from fedskew.core.text import listed
+from fedskew.splitting.shifts.base import Batch, Block, Setting, Shift, as_list, check_levels, levels
+from fedskew.splitting.values import value
+
+
+@lru_cache(maxsize=8)
+def _places(wanted: tuple[Any, ...], names: tuple[str, ...] | None, who: str) -> list[int]:
+    """The places of the columns that a shift names, by name in any letter case or by position."""
+    if names is None:
+        raise FedSkewError(
+            f"{who} names columns, but x is neither a table nor a matrix. Leave `columns` out."
+        )
+    known = {name.strip().casefold(): place for place, name in reversed(list(enumerate(names))) if name}
+    known |= {name: place for place, name in enumerate(names) if name}
+    # Among columns called x1, x2 and so on, 1 means x1.
+    places, numbered = [], any(re.fullmatch(r"x?\d+", name) for name in names)
+    for column in wanted:
+        spellings = [known[s] for s in (str(column), str(column).casefold(), f"x{column}") if s in known]
+        by_position = isinstance(column, int) and not numbered and 0 <= column < len(names) and names[column]
+        if not spellings and not by_position:
+            raise FedSkewError(
+                f"{who} names {column!r}, but the numeric feature columns are "
+                f"{listed(filter(None, names), 20)}."
+            )
+        places.append(spellings[0] if spellings else column)
+    return places
+
+
+class _ByColumn(Shift):
+    """A shift that `columns` can keep to some of the numbers, and to some image or vector columns."""
+
+    columns: Sequence[str | int] | None
+
+    def _chosen(self, names: tuple[str, ...] | None) -> Array:
+        """1 for each numeric column that it touches, else 0."""
+        mask = np.full(1 if names is None else len(names), float(self.columns is None))
+        if self.columns is not None:
+            mask[_places(tuple(self.columns), names, type(self).__name__)] = 1
+        return mask
+
+    def _aim(self, blocks: Sequence[Block]) -> list[tuple[Block, Shift]]:
+        if self.columns is None:
+            return super()._aim(blocks)
+        arrays = {block.name.casefold(): block for block in blocks if block.name is not None}
+        whole = [arrays[str(name).casefold()] for name in self.columns if str(name).casefold() in arrays]
+        aimed = [(block, self._on(None)) for block in blocks if block in whole]
+        rest = tuple(name for name in self.columns if str(name).casefold() not in arrays)
+        for block in sorted(blocks, key=lambda block: block.kind != "numbers")[: bool(rest)]:
+            if block.columns is not None:
+                rest = tuple(
+                    block.columns[place] for place in _places(rest, block.columns, type(self).__name__)
+                )
+            aimed += [] if block in whole else [(block, self._on(rest))]
+        return sorted(aimed, key=lambda entry: blocks.index(entry[0]))
+
+    def _on(self, columns: tuple[str | int, ...] | None) -> Shift:
+        narrowed = copy(self)
+        narrowed._set("columns", columns)
+        return narrowed
+
+    def _touches(self, block: Block) -> Sequence[str]:
+        return super()._touches(block) if self.columns is None else list(map(str, self.columns))
+
+
+@value
+class Noise(_ByColumn):
+    """Add Gaussian noise to the features, with a different strength at each client.
+
+    Parameters
+    ----------
+    sigma : float or list
+        The standard deviation of the noise, in the data's own units: 25 on pixels from 0 to 255 is like 0.1
+        on pixels from 0 to 1. A list's values go to the clients in turn, so a list of one value treats all
+        clients alike. A single number rises evenly from 0 at the first client to that number at the last. If
+        you name `clients`, each of them gets the whole number.
+    columns : list, optional
+        The columns to change, by name or by their position among the numeric columns. By default all numeric,
+        image and vector features are changed.
+    labels : list, optional
+        Change only the rows that have one of these labels, after any earlier shifts.
+    clients : list, optional
+        Change only these clients, given by number, by name or by their `Nested` group.
+    on : str or list of str, optional
+        Change only these parts, out of "train", "val" and "test".
+
+    Raises
+    ------
+    FedSkewError
+        If `sigma` is negative. A column that does not exist raises it once the features are known.
+
+    References
+    ----------
+    Li et al. (2022). "Federated Learning on Non-IID Data Silos: An Experimental Study". ICDE.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import fedskew as fs
+    >>> x, y = np.zeros((3000, 4)), [0, 1] * 1500
+    >>> fed = fs.partition(y, clients=3, shifts=[fs.Noise(1.0)]).bind(x, y)
+    >>> [round(float(features.std()), 1) for features, labels in fed.values()]
+    [0.0, 0.5, 1.0]
+    """
+
+    sigma: float | Sequence[float]
+    columns: Sequence[str | int] | None = None
+
+    def _check(self) -> None:
+        self._set("sigma", check_levels("sigma", self.sigma, 0))
+        self._set("columns", None if self.columns is None else as_list(self.columns))
+
+    def draw(self, setting: Setting) -> Mapping[str, Array]:
+        """Work out how much noise each client gets.
+
+        Parameters
+        ----------
+        setting : Setting
+            The clients, classes and columns of the split, and a random generator.
+
+        Returns
+        -------
+        mapping
+            Each client's `sigma`.
+
+        Raises
+        ------
+        FedSkewError
+            If `columns` names a column that the setting does not have.
+        """
+        if setting.columns is not None:
+            self._chosen(setting.columns)
+        return {"sigma": levels(self.sigma, setting)}
+
+    def _changes_at(self, drawn: Mapping[str, Array]) -> Array:
+        return np.asarray(drawn["sigma"] > 0)
+
+    def change_x(self, x: Array, batch: Batch) -> Array:
+        """Add the client's noise to some rows.
+
+        Parameters
+        ----------
+        x : numpy.ndarray
+            The features of some rows of one client.
+        batch : Batch
+            Which client and rows these are, and what `draw` gave that client.
+
+        Returns
+        -------
+        numpy.ndarray
+            The changed features, in the same shape.
+        """
+        if not batch.params["sigma"]:
+            return x
+        noise = batch.normal(*x.shape[1:])
+        noise *= batch.params["sigma"] * (1 if self.columns is None else self._chosen(batch.columns))
+        noise += x
+        return noise
+
+
+@value
+class Rescale(_ByColumn):
+    """Scale and move the features at each client, as differently calibrated instruments would.
+
+    A value x becomes `x * gain + offset`, with a random gain and offset for each client and numeric column.
+    For images, a client has one gain and one offset for all pixels.
+
+    Parameters
+    ----------
+    gain : float
+        The standard deviation of the gains' logarithms. At 0.2, a typical gain is about 20% above or below 1.
+    offset : float
+        The standard deviation of the offsets, in the data's own units.
+    columns : list, optional
+        The columns to change, by name or by their position among the numeric columns. By default all numeric,
+        image and vector features are changed.
+    labels : list, optional
+        Change only the rows that have one of these labels, after any earlier shifts.
+    clients : list, optional
+        Change only these clients, given by number, by name or by their `Nested` group.
+    on : str or list of str, optional
+        Change only these parts, out of "train", "val" and "test".
+
+    Raises
+    ------
+    FedSkewError
+        If `gain` is not from 0 to 10, or if `offset` is negative. A column that does not exist raises it once
+        the features are known.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import fedskew as fs
+    >>> x, y = np.ones((4, 2)), [0, 1, 0, 1]
+    >>> part = fs.partition(y, clients=2, x=x, shifts=[fs.Rescale()])
+    >>> drawn = part.truth["rescale"]
+    >>> np.allclose(part.bind(x, y)[1][0], 1 * drawn["gain"][1] + drawn["offset"][1])
+    True
+    """
+
+    gain: float = 0.2
+    offset: float = 0.5
+    columns: Sequence[str | int] | None = None
+
+    def _check(self) -> None:
+        check_number("gain", self.gain, 0, 10)
+        check_number("offset", self.offset, 0)
+        self._set("columns", None if self.columns is None else as_list(self.columns))
+
+    def draw(self, setting: Setting) -> Mapping[str, Array]:
+        """Draw each client's calibration.
+
+        Parameters
+        ----------
+        setting : Setting
+            The clients, classes and columns of the split, and a random generator.
+
+        Returns
+        -------
+        mapping
+            Each client's `key`, a random number from which its gains and offsets follow. If the columns are
+            known, it also has `gain` and `offset`, with a row for each client and a column for each feature.
+
+        Raises
+        ------
+        FedSkewError
+            If `columns` names a column that the setting does not have.
+        """
+        keys = setting.rng.integers(2**62, size=setting.clients)
+        if setting.columns is None:
+            return {"key": keys}
+        gain, offset = self._calibration(keys, setting.columns)
+        gain[~setting.is_chosen], offset[~setting.is_chosen] = 1, 0
+        return {"key": keys, "gain": gain, "offset": offset}
+
+    def _calibration(self, keys: Array, names: tuple[str, ...] | None) -> tuple[Array, Array]:
+        """Gains and offsets, clients x columns. They follow a column's name, not its place."""
+        cells = keys.astype(np.uint64)[:, None] ^ _name_keys(names or ("",))
+        draws = normal_at(0, cells.ravel(), 2).reshape(*cells.shape, 2) * self._chosen(names)[:, None]
+        return np.exp(self.gain * draws[..., 0]), self.offset * draws[..., 1]
+
+    def change_x(self, x: Array, batch: Batch) -> Array:
+        """Multiply some rows by the client's gains, and add its offsets.
+
+        Parameters
+        ----------
+        x : numpy.ndarray
+            The features of some rows of one client.
+        batch : Batch
+            Which client and rows these are, and what `draw` gave that client.
+
+        Returns
+        -------
+        numpy.ndarray
+            The changed features, in the same shape.
+        """
+        gain, offset = self._calibration(np.array([batch.params["key"]]), batch.columns)
+        kind = np.result_type(x.dtype, np.float32)
+        scaled: Array = x * gain[0].astype(kind)
+        scaled += offset[0].astype(kind)
+        return scaled
+
+
+@lru_cache(maxsize=8)
+def _name_keys(names: tuple[str, ...]) -> Array:
+    return np.array([key(0, name) for name in names], np.uint64)

@@ -1,0 +1,174 @@
+"""The saved file. docs/file-format.md describes it."""
+
+import json
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fedskew.core.arrays import Array
+from fedskew.core.checks import check_size
+from fedskew.core.encode import Coded
+from fedskew.core.errors import FedSkewError
+from fedskew.core.files import reading
+from fedskew.core.text import listed
+from fedskew.core.version import __version__
+from fedskew.data.schema import Schema
+from fedskew.data.source import PARTS
+from fedskew.splitting.recipe import Recipe
+from fedskew.splitting.shifts.base import is_known, plain
+from fedskew.splitting.shifts.own_fields import SCOPE
+from fedskew.splitting.state import State
+from fedskew.splitting.target import Target
+from fedskew.splitting.values import from_plain, to_plain
+
+FORMAT_VERSION = 2
+_KNOWN = {*PARTS, *SCOPE, *Recipe()._added(), "select"}
+
+
+def write_split(state: State, path: Path) -> None:
+    """Write a partition as arrays that NumPy opens without pickle."""
+    target = state.target
+    arrays: dict[str, Any] = {
+        "format_version": np.array(FORMAT_VERSION),
+        "owner": state.owner.astype(np.min_scalar_type(-state.clients)),
+        "label_codes": target.coded.codes,
+        "classes": target.coded.values,
+        "part": state.part,
+        "test": state.part == state.parts.index("test") if "test" in state.parts else None,
+        "strata": state.strata and state.strata.values,
+        "strata_codes": state.strata and state.strata.codes,
+        "groups": state.groups and state.groups.values,
+        "groups_codes": state.groups and state.groups.codes,
+        "client_names": state.names,
+        "bin_edges": target.edges,
+        "public": state.public,
+        "unseen": state.unseen,
+        "client_numbers": state.numbers,
+    }
+
+    def store(array: Array) -> dict[str, str]:
+        name = f"array_{len(arrays)}"
+        arrays[name] = array
+        return {"entry": name}
+
+    meta = {
+        "written_by": f"fedskew {__version__}",
+        "clients": state.clients,
+        "target": target.kind,
+        "fingerprint": target.fingerprint,
+        "class_names": target.names,
+        "unlabelled": target.unlabelled,
+        "parts": state.parts,
+        "label": state.schema.label,
+        "other_columns": sorted(c.name for c in state.schema.columns if c.role not in (None, "feature")),
+        "schema": state.schema.to_plain(),
+        "column_fingerprints": dict(state.fingerprints),
+        "feature_marks": dict(state.feature_marks),
+        "order": state.order,
+        "needs": _needs(state),
+        "taken_as": state.taken_as,
+        "round": state.round,
+        "derived": state.derived,
+        "recipe": to_plain(state.recipe, store),
+        "truth": {name: {key: store(a) for key, a in drawn.items()} for name, drawn in state.truth.items()},
+        "shift_seed": state.shift_seed,
+        "notes": state.notes,
+    }
+    arrays["meta"] = np.array(json.dumps(meta))
+    # Labels that NumPy holds only as objects are kept as their text.
+    stored = {name: a.astype(str) if a.dtype == object else a for name, a in arrays.items() if a is not None}
+    with path.open("wb") as file:
+        np.savez(file, **stored)
+
+
+def _needs(state: State) -> list[str]:
+    """What an earlier release would not know, or would get wrong."""
+    shifts = [plain(each) for each in state.recipe.shifts if is_known(each)] if state.recipe else []
+    values = [*([state.recipe] if state.recipe else []), *shifts]
+    used = {name for each in values for name in each._added() if name in each._saved()}
+    return sorted(used | ({"select"} if state.numbers is not None else set()))
+
+
+def read_split(path: Path) -> State:
+    """Read a saved partition, and check that it is whole."""
+    if not zipfile.is_zipfile(path):
+        raise FedSkewError(f"{path} is not a saved split, or it is cut short.")
+    with reading(path, "a split, since it is damaged"), np.load(path, allow_pickle=False) as saved:
+        if "format_version" not in saved:
+            raise FedSkewError(f"{path} holds arrays, but no saved split. Make one with `fedskew split`.")
+        if (version := int(saved["format_version"])) > FORMAT_VERSION:
+            raise FedSkewError(
+                f"{path} has format version {version}, and this fedskew reads up to {FORMAT_VERSION}. "
+                "Upgrade fedskew."
+            )
+        arrays, meta = dict(saved), json.loads(str(saved["meta"]))
+        if version == 1:
+            _upgrade(arrays, meta)
+        if unknown := [name for name in (*meta["needs"], *meta["parts"]) if name not in _KNOWN]:
+            raise FedSkewError(f"{path} uses {listed(unknown)}, which this fedskew lacks. Upgrade fedskew.")
+        return _state(arrays, meta)
+
+
+def _upgrade(arrays: dict[str, Array], meta: dict[str, Any]) -> None:
+    """Bring version 1 to version 2, in place. It knew only the label and the columns that are no features."""
+    schema = Schema(version_1=True).saying(meta["other_columns"], role="ignored")
+    schema = schema.saying([] if meta["label"] is None else [meta["label"]], role="label")
+    meta |= {"schema": schema.to_plain(), "unlabelled": False, "column_fingerprints": {}, "order": None}
+    meta |= {"parts": ["train", "test"], "needs": [], "feature_marks": {}}
+    if "test" in arrays:
+        arrays["part"] = arrays["test"].astype(np.uint8)
+
+
+def _state(arrays: Mapping[str, Array], meta: Mapping[str, Any]) -> State:
+    owner, clients, part = arrays["owner"], meta["clients"], arrays.get("part")
+    labels = Coded(arrays["classes"], arrays["label_codes"])
+    strata, groups = (
+        Coded(arrays[n], arrays[f"{n}_codes"]) if n in arrays else None for n in ("strata", "groups")
+    )
+    check_size(len(owner), clients)
+    if owner.dtype.kind != "i" or owner.ndim != 1 or owner.min() < -1 or owner.max() >= clients:
+        raise ValueError("it names a client that it does not have")
+    for coded in (labels, strata, groups, None if part is None else Coded(np.array(meta["parts"]), part)):
+        if coded and (coded.codes.dtype.kind != "u" or coded.codes.shape != owner.shape):
+            raise ValueError("its arrays differ in length or have the wrong types")
+        if coded and coded.codes.max() >= len(coded.values):
+            raise ValueError("it names a class or a part that it does not have")
+    public, unseen, numbers = map(arrays.get, ("public", "unseen", "client_numbers"))
+    if any(each is not None and each.shape != (clients,) for each in (unseen, numbers)):
+        raise ValueError("its arrays differ in length or have the wrong types")
+    if public is not None and (owner[public] >= 0).any():
+        raise ValueError("it gives a public row to a client")
+    recipe = from_plain(meta["recipe"], arrays.__getitem__)
+    if not isinstance(recipe, Recipe | None):
+        raise ValueError("its recipe is none")
+    names, edges = from_plain(meta["class_names"]), arrays.get("bin_edges")
+    return State(
+        owner=owner.astype(np.int32),
+        clients=clients,
+        target=Target(meta["target"], labels, meta["fingerprint"], names, edges, meta["unlabelled"]),
+        recipe=recipe,
+        part=part,
+        parts=("train",) if part is None else tuple(meta["parts"]),
+        taken_as=meta.get("taken_as", "train"),
+        public=public,
+        unseen=unseen,
+        numbers=numbers,
+        derived=meta.get("derived", any(note.startswith("Spread like") for note in meta["notes"])),
+        round=int(meta.get("round", 0)),
+        names=arrays.get("client_names"),
+        truth={
+            name: {key: arrays[a["entry"]] for key, a in drawn.items()}
+            for name, drawn in meta["truth"].items()
+        },
+        schema=Schema.from_plain(meta["schema"]),
+        fingerprints=dict(meta["column_fingerprints"]),
+        feature_marks=dict(meta["feature_marks"]),
+        order=meta["order"],
+        strata=strata,
+        groups=groups,
+        shift_seed=meta["shift_seed"],
+        notes=tuple(meta["notes"]),
+    )

@@ -1,0 +1,337 @@
+"""A survey finds what a pooled diagnosis finds, also where sites are small or untidy."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import sparse
+
+import fedskew as fs
+
+from support.surveying import answers, equal_sites, inverted, patients, rounds, said, surveyed
+
+
+def split_up(fed):
+    return {k: fed[k] for k in fed}
+
+
+def test_equal_sites_show_nothing_and_take_three_rounds():
+    survey, sent = rounds(fs.Survey("ill"), equal_sites())
+    assert len(sent) == 3
+    assert (survey.result.kinds, survey.result.also_fits, survey.result.advice) == (set(), set(), "shared")
+    assert survey.result.findings == ()
+
+
+def test_it_agrees_with_the_pooled_rows():
+    sites = equal_sites()
+    sites["west"], sites["east"] = inverted(sites["west"]), sites["east"].assign(age=sites["east"].age * 12)
+    apart = surveyed(sites)
+    pooled = fs.diagnose(pd.concat([x.assign(site=name) for name, x in sites.items()]), "ill", "site")
+    assert apart.causes == pooled.causes == {"labelling", "features"}
+    assert apart.by_cause["labelling"].clients == ("west",)
+    assert apart.by_column[0]["differs"] == {"unit": ["east"]}
+    assert (apart.advice, apart.to_dict().keys()) == (pooled.advice, pooled.to_dict().keys())
+    for way, training in pooled.training.items():
+        assert apart.training[way].score == pytest.approx(training.score, abs=0.05)
+
+
+@pytest.mark.parametrize(
+    ("slots", "causes"),
+    [
+        ({}, set()),
+        ({"scheme": fs.Dirichlet(0.3, "per-client")}, {"label-mix"}),
+        ({"shifts": [fs.Rotate([0, 30])]}, {"features"}),
+        ({"shifts": [fs.SwapLabels([(3, 8)])]}, {"labelling"}),
+    ],
+)
+def test_images(many_x, many_y, slots, causes):
+    x, y = many_x[-3000:], many_y[-3000:]
+    assert surveyed(split_up(fs.partition(y, clients=6, **slots).bind(x, y)), None).causes == causes
+
+
+def test_images_of_other_sizes_and_channels_are_compared(many_x, many_y):
+    sites = split_up(fs.partition(many_y[:1600], clients=4).bind(many_x[:1600], many_y[:1600]))
+    sites[1] = sites[1][0].repeat(2, axis=1).repeat(2, axis=2), sites[1][1]
+    sites[2] = np.stack([sites[2][0]] * 3, axis=1), sites[2][1]
+    assert surveyed(sites, None).causes == set()
+    sites[3] = sites[3][0].astype(np.float32), sites[3][1]
+    result = surveyed(sites, None)
+    assert result.by_cause["features"].clients == (3,)
+    assert "images of plain numbers at client 3 but images of bytes elsewhere" in said(result)
+
+
+@pytest.mark.parametrize("hold", [np.asarray, sparse.csr_array])
+def test_embeddings(hold):
+    rng = np.random.default_rng(0)
+    y = rng.integers(3, size=(4, 300))
+    x = np.maximum(rng.normal(size=(4, 300, 80)) + rng.normal(size=(3, 80))[y], 0)
+    assert surveyed({k: (hold(x[k]), y[k]) for k in range(4)}, None).causes == set()
+    x[2, :, :20] *= 2
+    result = surveyed({k: (hold(x[k]), y[k]) for k in range(4)}, None)
+    assert (result.causes, result.clients[0]) == ({"features"}, 2)
+
+
+def test_texts():
+    rng = np.random.default_rng(0)
+
+    def site(topic):
+        y = rng.integers(2, size=300)
+        words = rng.zipf(1.3, (300, 20)) % 2000 + np.outer(y, np.arange(20) < 5) * 2000
+        words[:, -4:] += topic
+        return [" ".join(f"w{word}" for word in row) for row in words], y
+
+    assert surveyed({k: site(0) for k in range(3)}, None).causes == set()
+    result = surveyed({k: site(5000 * (k == 1)) for k in range(3)}, None)
+    assert (result.causes, result.clients[0]) == ({"features"}, 1)
+
+
+def test_without_labels_or_without_features():
+    sites = equal_sites()
+    sites["south"] = sites["south"].assign(dose=sites["south"].dose + 1, ill=["yes"] * 280 + ["no"] * 20)
+    features = surveyed({name: x.drop(columns="ill") for name, x in sites.items()}, None)
+    assert (features.causes, features.columns, features.advice) == ({"features"}, ("dose",), None)
+    assert surveyed({name: x[["ill"]] for name, x in sites.items()}).causes == {"label-mix"}
+
+
+def test_a_number_as_the_label():
+    sites = equal_sites()
+    noise = np.random.default_rng(9).normal(size=(4, 300))
+    sites = {
+        n: x.assign(ill=x.dose + e + (n == "east")) for (n, x), e in zip(sites.items(), noise, strict=True)
+    }
+    result = surveyed(sites)
+    assert (result.causes, result.advice, result.clients) == ({"label-mix"}, "own-bias", ("east",))
+
+
+def test_rare_values_raise_no_alarm():
+    """Each site has about five rows of these, so some sites report them and others cannot."""
+    alarms = 0
+    for run in range(8):
+        rng, sites = np.random.default_rng(run), {}
+        for k in range(10):
+            x = patients(100 * run + k, 200)
+            x = x.assign(
+                town=rng.choice(list("abcdefg"), 200, p=[0.88] + [0.02] * 6),
+                flag=1 * (rng.random(200) < 0.02),
+            )
+            sites[k] = x.assign(
+                ill=x.ill.mask(rng.random(200) < 0.02, "unsure"), age=x.age.mask(rng.random(200) < 0.02)
+            )
+        alarms += bool(surveyed(sites).causes)
+    assert alarms == 0
+
+
+def test_repeated_patients_raise_no_alarm():
+    sites = {
+        name: x[:80].assign(who=range(80)).iloc[np.arange(400) % 80] for name, x in equal_sites().items()
+    }
+    assert surveyed(sites, subject="who").causes == set()
+
+
+def test_a_small_site_does_not_blunt_the_others():
+    large = {k: patients(k, 1500) for k in range(3)}
+    large = {k: x.assign(ill=np.where(np.abs(x.dose) > 0.7, "yes", "no")) for k, x in large.items()}
+    alone, joined = surveyed({k: large[k] for k in range(2)}), surveyed({**large, 2: large[2][:30]})
+    assert joined.causes == set()
+    assert joined.training["shared"].score == pytest.approx(alone.training["shared"].score, abs=0.02)
+    assert alone.training["shared"].score > 0.7
+    assert "completed from the others'" in said(joined)
+
+
+def test_a_large_site_is_subsampled_and_says_so():
+    result = surveyed({"a": patients(0, 25_000), "b": patients(1, 400)})
+    assert [row["rows"] for row in result.by_client] == [25_000, 400]
+    assert "subsample of 10,400 of the 25,400 rows" in result.notes[0]
+
+
+def test_order_case_and_spelling_make_no_difference():
+    tidy = equal_sites()
+    tidy["west"] = inverted(tidy["west"])
+    east, south = tidy["east"], tidy["south"]
+    untidy = {
+        "west": tidy["west"].assign(age=tidy["west"].age.astype(str), smokes=1 * tidy["west"].smokes),
+        "south": south.assign(ward=south.ward.str.upper() + " ", ill=south.ill.str.title()).iloc[:, ::-1],
+        "east": east.rename(columns=lambda name: name.upper().replace(" ", "_")),
+        "north": tidy["north"],
+    }
+    expected, found = surveyed(tidy), surveyed(untidy)
+    assert (found.causes, found.by_cause.keys(), found.clients) == (expected.causes, {"labelling"}, ("west",))
+    assert found.training["groups"].score == pytest.approx(expected.training["groups"].score, abs=0.01)
+    assert "In the label, the sites' spellings were matched: 'no' with 'No'" in said(found)
+
+
+def test_dates_are_compared_whatever_their_type():
+    sites = equal_sites()
+    days = {name: pd.Timestamp("2020-01-01") + pd.to_timedelta(x.age * 9, "D") for name, x in sites.items()}
+    days |= {"east": days["east"].dt.date, "south": days["south"].dt.strftime("%d.%m.%Y")}
+    assert surveyed({name: x.assign(age=days[name]) for name, x in sites.items()}).causes == set()
+
+
+def test_letters_in_both_cases_stay_apart():
+    sites = {name: x.assign(ill=x.ill.map({"yes": "a", "no": "A"})) for name, x in equal_sites().items()}
+    assert "read as 2 classes" in said(surveyed(sites))
+
+
+@pytest.mark.parametrize(
+    ("change", "finding"),
+    [
+        (lambda x: x.drop(columns="dose"), "'dose' is absent at east"),
+        (lambda x: x.assign(room=x.age % 3), "'room' is only at east, and is left out"),
+        (
+            lambda x: x.assign(age=np.where(x.age > 50, "old", "young")),
+            "'age' holds categories at east but numbers",
+        ),
+        (lambda x: x.assign(ward=x.dose), "'ward' holds numbers at east but categories"),
+        (
+            lambda x: x.assign(ill=x.ill.replace("yes", "sick")),
+            "Only east has more than a few rows of the label sick",
+        ),
+        (lambda x: x.assign(ward=x.ward.replace("day", "Tag")), "'ward' is Tag almost only at east"),
+    ],
+)
+def test_what_does_not_match_is_a_finding(change, finding):
+    sites = equal_sites()
+    assert finding in said(surveyed({**sites, "east": change(sites["east"])}))
+
+
+def test_a_column_that_names_the_site_is_no_skew():
+    result = surveyed({name: x.assign(hospital=name.title()) for name, x in equal_sites().items()})
+    assert result.causes == set()
+    assert "'hospital' has one value at each site" in said(result)
+
+
+@pytest.mark.parametrize(
+    ("change", "why"),
+    [
+        (lambda x: x[:9], "too few rows"),
+        (lambda x: x.assign(ill=x.dose), "no label of the kind"),
+        (lambda x: x[["dose", "ill"]].rename(columns={"dose": "Dosis"}), "none of the columns"),
+    ],
+)
+def test_a_site_that_cannot_take_part_is_named(change, why):
+    sites = equal_sites()
+    with pytest.warns(fs.FedSkewWarning, match="east"):
+        result = surveyed({**sites, "east": change(sites["east"])})
+    assert f"leaves out east: {why}" in result.findings[0]
+    assert [row["client"] for row in result.by_client] == ["north", "south", "west"]
+
+
+@pytest.mark.parametrize("last", [1, 2])
+@pytest.mark.parametrize("leaver", ["east", "west"])
+def test_a_site_that_drops_out_is_named_and_left_out(last, leaver):
+    survey, sites = fs.Survey("ill"), equal_sites()
+    sites["west"] = inverted(sites["west"])
+    for _ in range(last):
+        survey = survey.receive(answers(survey, sites))
+    del sites[leaver]
+    with pytest.warns(fs.FedSkewWarning, match=f"leaves out {leaver}: no summary in round {last + 1}"):
+        result = rounds(survey, sites)[0].result
+    assert [row["client"] for row in result.by_client] == sorted(sites)
+    assert result.clients == (("west",) if "west" in sites else ())
+    assert leaver in result.findings[0]
+
+
+def test_sites_that_read_the_label_differently_are_told():
+    sites = {name: x.assign(ill=x.age % 4) for name, x in equal_sites().items()}
+    sites["east"] = sites["east"].assign(ill=sites["east"].dose)
+    with pytest.raises(fs.FedSkewError, match="looks like a number at east"):
+        surveyed(sites)
+    assert "read as a number" in said(surveyed(sites, numeric=True))
+
+
+def test_a_wrong_summary_is_refused_and_nothing_is_lost():
+    sites, first = equal_sites(), fs.Survey("ill")
+    good = answers(first, sites)
+    second = first.receive(good)
+    wrong = {
+        "another survey": [*good[:3], *answers(fs.Survey("ill"), {"west": sites["west"]})],
+        "Two summaries are from north": [*good, good[0]],
+        "have summarised the same rows": [*good, *answers(first, {"copy": sites["west"]})],
+        "is of round 2, but the survey is waiting for round 1": answers(second, sites),
+        "only north": good[:1],
+        "what summarize or Summary.load gives": ["north-1.npz"],
+    }
+    for message, summaries in wrong.items():
+        with pytest.raises(fs.FedSkewError, match=message):
+            first.receive(summaries)
+    with pytest.raises(fs.FedSkewError, match="has since been replaced"):
+        first.receive(good).receive(answers(second, sites))
+    assert (
+        rounds(first.receive(good[::-1]), sites)[0].result.to_dict()
+        == rounds(second, sites)[0].result.to_dict()
+    )
+
+
+def test_a_site_refuses_to_answer_from_other_data():
+    sites, survey = equal_sites(), fs.Survey("ill")
+    request, north = survey.receive(answers(survey, sites)).request, sites["north"]
+    for changed in (
+        north[1:],
+        north.assign(ill=north.ill.to_numpy()[::-1]),
+        north.drop(columns="age"),
+        north.rename(columns={"age": "ag"}),
+    ):
+        with pytest.raises(fs.FedSkewError, match="not the same as in round 1"):
+            fs.summarize(request, changed, client="north")
+    with pytest.raises(fs.FedSkewError, match="min_rows=5"):
+        fs.summarize(request, north, client="north", min_rows=3)
+    with pytest.raises(fs.FedSkewError, match="North is not among the sites"):
+        fs.summarize(request, north, client="North")
+
+
+def test_mistakes_in_the_calls():
+    with pytest.raises(fs.FedSkewError, match="Did you mean 'ill'"):
+        surveyed(equal_sites(), "il")
+    with pytest.raises(fs.FedSkewError, match="'dosis', which no site has"):
+        surveyed(equal_sites(), ignore=["dosis"])
+    with pytest.raises(fs.FedSkewError, match="no result yet"):
+        _ = fs.Survey().result
+    with pytest.raises(fs.FedSkewError, match="names columns"):
+        fs.Survey(subject=[1, 2])
+
+
+def test_a_site_can_have_its_own_name_for_the_label():
+    sites = equal_sites()
+    renamed = {**sites, "east": (sites["east"].rename(columns={"ill": "krank"}), "krank")}
+    assert surveyed(renamed).to_dict() == surveyed(sites).to_dict()
+
+
+@pytest.mark.parametrize("fewest", [10, 20])
+def test_a_higher_limit_invents_no_skew(fewest):
+    for seed in range(4):
+        rng = np.random.default_rng(seed)
+        x = rng.normal(size=(4, 200, 3))
+        sites = {k: (np.exp(x[k]), x[k, :, 0] > rng.normal(size=200)) for k in range(4)}
+        assert rounds(fs.Survey(), sites, min_rows=fewest)[0].result.causes == set()
+
+
+def test_the_last_round_is_repeated_only_if_a_site_that_left_has_shaped_the_models():
+    for change, again in ((inverted, True), (lambda x: x, False)):
+        survey, sites = fs.Survey("ill"), equal_sites()
+        sites["west"] = change(sites["west"])
+        for _ in range(2):
+            survey = survey.receive(answers(survey, sites))
+        del sites["west"]
+        with pytest.warns(fs.FedSkewWarning, match="no summary in round 3" + ".*again" * again):
+            survey = survey.receive(answers(survey, sites))
+        assert survey.done != again
+        result = rounds(survey, sites)[0].result
+        assert result.advice == "shared"
+        assert result.training["shared"].score == pytest.approx(
+            surveyed(sites).training["shared"].score, abs=0.02
+        )
+
+
+def test_yes_and_no_match_ones_and_zeros():
+    sites = {name: x.assign(smokes=1 * x.smokes) for name, x in equal_sites().items()}
+    sites["east"] = sites["east"].assign(smokes=np.where(sites["east"].smokes, "yes", "no"))
+    assert surveyed(sites).causes == set()
+
+
+def test_lone_vectors_under_other_names_are_compared_with_a_finding():
+    rng = np.random.default_rng(0)
+    sites = {
+        k: pd.DataFrame({n: list(rng.normal(size=(200, 80)))}) for k, n in enumerate(["clip", "clip", "vec"])
+    }
+    result = surveyed(sites, None)
+    assert result.causes == set()
+    assert "'clip' is compared with 'vec' at client 2" in said(result)

@@ -1,0 +1,38 @@
+"""The schemes, size laws and shifts that the promises are tested on."""
+
+import numpy as np
+
+import fedskew as fs
+
+# Each makes a scheme from (rows, classes, clients).
+SCHEMES = {
+    "iid": lambda n, c, k: fs.IID(),
+    "stratified": lambda n, c, k: fs.IID(stratified=True),
+    "label-groups": lambda n, c, k: fs.LabelGroups(min(c, k, 3)),
+    "shards": lambda n, c, k: fs.Shards(2),
+    "per-class": lambda n, c, k: fs.Dirichlet(0.3),
+    "per-class-sharp": lambda n, c, k: fs.Dirichlet(0.001),
+    "capped": lambda n, c, k: fs.Dirichlet(0.05, "capped"),
+    "per-client": lambda n, c, k: fs.Dirichlet(0.3, "per-client"),
+    "sampled": lambda n, c, k: fs.Dirichlet(0.3, sampled=True),
+    "sampled-per-client": lambda n, c, k: fs.Dirichlet(0.3, "per-client", sampled=True),
+    "prior": lambda n, c, k: fs.Dirichlet(0.01, "prior"),
+    "classes-per-client": lambda n, c, k: fs.ClassesPerClient(max(-(-c // k), min(c, 2))),
+    "classes-per-client-alpha": lambda n, c, k: fs.ClassesPerClient(max(-(-c // k), min(c, 2)), alpha=0.1),
+    "weights": lambda n, c, k: fs.Weights(1 + 9 * np.eye(k, c)),
+    "natural": lambda n, c, k: fs.Natural(np.arange(n) % (3 * k)),
+    "sorted": lambda n, c, k: fs.Sorted(np.arange(n) % 17, 0.7),
+    "nested": lambda n, c, k: fs.Nested(np.arange(n) % (2 - k % 2), fs.Dirichlet(0.3), k // (2 - k % 2)),
+}
+PINNED = ("label-groups", "classes-per-client", "classes-per-client-alpha", "natural", "nested")
+LAWS = [None, fs.Equal(), fs.DirichletSizes(0.3), fs.LogNormal(1.5), fs.PowerLaw(1.2)]
+SHIFTS = [
+    fs.Rotate([90]),
+    fs.Blur(1.5),
+    fs.Color(),
+    fs.Noise(30),
+    fs.Rescale(0.5, 5),
+    fs.SwapLabels([(3, 8)]),
+    fs.PermuteLabels(2),
+    fs.LabelNoise(0.6),
+]
