@@ -2,7 +2,7 @@
 
 import glob
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import fields, replace
 from functools import partial
 from pathlib import Path
@@ -14,7 +14,7 @@ from fedskew.core.errors import FedSkewError, Notes
 from fedskew.core.files import PathLike
 from fedskew.core.text import listed, option
 from fedskew.data.adapters.arrays import ArrayTable, labelled
-from fedskew.data.arguments import with_label, with_role
+from fedskew.data.arguments import with_label
 from fedskew.data.data import Data, Origin
 from fedskew.data.source import PARTS
 from fedskew.data.table import Table
@@ -22,9 +22,9 @@ from fedskew.io import synthetic
 from fedskew.io.downloads import REMOTES, fetch
 from fedskew.io.formats.base import Files, Format, Options
 from fedskew.io.formats.parts import BY_PATH, Steps, files_by_part, split_off_part, wanted_parts
-from fedskew.io.formats.registry import FORMATS, WRITERS, format_of
+from fedskew.io.formats.registry import format_of
 from fedskew.io.listing import OVERRULE, choose_format, known_formats, list_folder, named, warn_of_copies
-from fedskew.io.manifest import read_manifest
+from fedskew.io.manifest import read_export, read_manifest
 
 
 def open_source(source: PathLike, options: Options, part: str | None = None) -> Data:
@@ -32,7 +32,7 @@ def open_source(source: PathLike, options: Options, part: str | None = None) -> 
     name, asked = split_off_part(os.fspath(source))
     path, part, notes = Path(name), asked or part, Notes()
     if path.is_dir() and (manifest := read_manifest(path)) is not None:
-        return _export(path, manifest, part, options, notes)
+        return read_export(path, manifest, part, options, notes, _read)
     if path.is_dir():
         form, files = choose_format(path, list_folder(path), notes)
         return _chosen(name, path, form, files, part, options, notes)
@@ -112,44 +112,6 @@ def _chosen(
         notes.tell(f"Read {len(paths):,} {form.title} files as one table: {named(found.steps)}. {OVERRULE}")
         warn_of_copies(paths, notes)
     return data
-
-
-def _export(
-    folder: Path, manifest: Mapping[str, Any], part: str | None, options: Options, notes: Notes
-) -> Data:
-    """An export's manifest lists its files. All parts count unless one is asked for."""
-    if (form := WRITERS[manifest["format"]].read_as) == "":
-        raise FedSkewError(f"{folder} is an export of pickles, which fedskew never reads. Use its source.")
-    entries = [(side, c, file) for c in manifest["clients"] for side, file in c["files"].items()]
-    if part not in (None, "all", BY_PATH):
-        wanted = wanted_parts(folder, {side for side, _, _ in entries}, part, notes)
-        entries = [entry for entry in entries if entry[0] in wanted]
-    entries = [entry for entry in entries if entry[1].get("rows", {}).get(entry[0]) != 0] or entries
-    names = [client["name"] for _, client, _ in entries]
-    if form == "images":
-        inside = [list_folder(folder / file) for _, _, file in entries]
-        lengths, steps = list(map(len, inside)), [each for some in inside for each in some]
-        runs = np.repeat(np.arange(len(entries)), lengths).tolist()
-        paths = [folder.joinpath(entries[run][2], *each) for run, each in zip(runs, steps, strict=True)]
-        data = _read(FORMATS["images"], Files(paths, steps, runs, ["train"], options, notes), ())
-        data = replace(data, origin=replace(data.origin, clients=partial(np.repeat, names, lengths)))
-        manifest = {**manifest, "other_columns": ()}
-    else:
-        paths, steps = [folder / file for _, _, file in entries], [Path(file).parts for _, _, file in entries]
-        data = _read(
-            FORMATS[form or manifest["format"]],
-            Files(paths, steps, [0] * len(entries), ["train"], options, notes),
-            names,
-        )
-        lengths = [client.get("rows", {}).get(side, 0) for side, client, _ in entries]
-    if sum(lengths) == data.rows:
-        sides = partial(np.repeat, [side for side, _, _ in entries], lengths)
-        unseen = [c["name"] for c in manifest["clients"] if c.get("client") in manifest.get("unseen", ())]
-        data = replace(data, origin=replace(data.origin, part_of_rows=sides, unseen=unseen))
-    data = data if data.known.label else with_label(data, manifest["label"])
-    if others := [name for name in manifest.get("other_columns", ()) if data.table.lookup(name)]:
-        notes.tell(f"Left out {listed(others)}, as when the data was split. {option('x')} overrules that.")
-    return with_role(data, others, "ignored")
 
 
 def _read(form: Format, files: Files, clients: Sequence[Any]) -> Data:
