@@ -22,10 +22,10 @@ from fedskew.splitting.shifts.base import is_known, plain
 from fedskew.splitting.shifts.own_fields import SCOPE
 from fedskew.splitting.state import State
 from fedskew.splitting.target import Target
-from fedskew.splitting.values import from_plain, to_plain
+from fedskew.splitting.values import added_fields, from_plain, saved_arguments, to_plain
 
 FORMAT_VERSION = 2
-_KNOWN = {*PARTS, *SCOPE, *Recipe()._added(), "select"}
+_KNOWN = {*PARTS, *SCOPE, *added_fields(Recipe), "select"}
 
 
 def write_split(state: State, path: Path) -> None:
@@ -88,7 +88,7 @@ def _needs(state: State) -> list[str]:
     """What an earlier release would not know, or would get wrong."""
     shifts = [plain(each) for each in state.recipe.shifts if is_known(each)] if state.recipe else []
     values = [*([state.recipe] if state.recipe else []), *shifts]
-    used = {name for each in values for name in each._added() if name in each._saved()}
+    used = {name for each in values for name in added_fields(each) if name in saved_arguments(each)}
     return sorted(used | ({"select"} if state.numbers is not None else set()))
 
 

@@ -13,8 +13,9 @@ from fedskew.core.arrays import Array, frozen
 from fedskew.core.errors import FedSkewError
 
 T = TypeVar("T")
+V = TypeVar("V", bound="Value")
 # Marks a field that release 0.1 lacks. It is saved only if it is set, so that earlier releases read the rest.
-ADDED = {"added": True}
+ADDED: dict[str, Any] = {"added": True}
 
 
 @dataclass_transform(frozen_default=True, field_specifiers=(dataclasses.field,))
@@ -23,16 +24,16 @@ def value(cls: type[T]) -> type[T]:
     return dataclass(frozen=True, repr=False, eq=False)(cls)
 
 
-def added(default: T) -> T:
-    """A field with that mark."""
-    return dataclasses.field(default=default, metadata=ADDED)
+def added(default: T, **absent: T) -> T:
+    """A field with that mark. `absent=` is what it is in a file that lacks it, if not the default."""
+    return dataclasses.field(default=default, metadata=ADDED | absent)
 
 
 class Value(ABC):  # noqa: B024 - its subclasses have the abstract methods
     """A set of parameters. Lists in it become tuples, so that nothing changes it later."""
 
     def __post_init__(self) -> None:
-        for name, item in self._arguments().items():
+        for name, item in arguments_of(self).items():
             self._set(name, _freeze(item))
         self._check()
 
@@ -43,7 +44,6 @@ class Value(ABC):  # noqa: B024 - its subclasses have the abstract methods
         object.__setattr__(self, name, item)
 
     def _arguments(self) -> dict[str, Any]:
-        """The constructor's arguments."""
         own = {name: item for name, item in vars(self).items() if not name.startswith("_")}
         if "__dataclass_fields__" not in vars(type(self)) and own:
             return own
@@ -52,38 +52,61 @@ class Value(ABC):  # noqa: B024 - its subclasses have the abstract methods
         return {f.name: getattr(self, f.name, f.default) for f in ordered if f.init}
 
     def _changed(self) -> dict[str, Any]:
-        """The arguments that differ from their defaults."""
         fields = getattr(self, "__dataclass_fields__", {})
-        given = self._arguments().items()
-        return {
-            name: item for name, item in given if name not in fields or not _same(item, fields[name].default)
-        }
-
-    def _added(self) -> list[str]:
-        """The names of the fields that release 0.1 lacks."""
-        return [f.name for f in getattr(self, "__dataclass_fields__", {}).values() if f.metadata.get("added")]
-
-    def _saved(self) -> dict[str, Any]:
-        """The arguments to write down."""
-        unset = set(self._added()) - set(self._changed())
-        return {name: item for name, item in self._arguments().items() if name not in unset}
+        return _differing(self._arguments(), {name: field.default for name, field in fields.items()})
 
     def __repr__(self) -> str:
-        given = self._arguments()
+        given = arguments_of(self)
         # The first argument is what a reader looks for, so it shows even at its default.
         first = {
             name: item for name, item in list(given.items())[:1] if item is not None and item is not False
         }
-        shown = (f"{name}={typed(item)}" for name, item in (first | self._changed()).items())
+        shown = (f"{name}={typed(item)}" for name, item in (first | changed_arguments(self)).items())
         return f"{type(self).__name__}({', '.join(shown)})"
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Value) or type(other) is not type(self):
             return NotImplemented
-        return _same(tuple(self._arguments().items()), tuple(other._arguments().items()))
+        return _same(tuple(arguments_of(self).items()), tuple(arguments_of(other).items()))
 
     def __hash__(self) -> int:
         return hash(type(self).__name__)
+
+
+def arguments_of(item: Value) -> dict[str, Any]:
+    """The arguments of a value's constructor."""
+    return item._arguments()
+
+
+def changed_arguments(item: Value) -> dict[str, Any]:
+    """The arguments that differ from their defaults."""
+    return item._changed()
+
+
+def added_fields(item: Value | type[Value]) -> dict[str, Any]:
+    """The fields that release 0.1 lacks, each with what it is in a file that does not have it."""
+    fields = getattr(item, "__dataclass_fields__", {}).values()
+    return {
+        field.name: field.metadata.get("absent", field.default)
+        for field in fields
+        if field.metadata.get("added")
+    }
+
+
+def saved_arguments(item: Value) -> dict[str, Any]:
+    """The arguments to write down."""
+    return _differing(arguments_of(item), added_fields(item))
+
+
+def _differing(given: dict[str, Any], usual: dict[str, Any]) -> dict[str, Any]:
+    return {name: item for name, item in given.items() if name not in usual or not _same(item, usual[name])}
+
+
+def from_saved(cls: type[V], given: dict[str, Any]) -> V:
+    """Undo `saved_arguments`."""
+    fields = getattr(cls, "__dataclass_fields__", {}).values()
+    absent = {field.name: field.metadata["absent"] for field in fields if "absent" in field.metadata}
+    return cls(**absent | given)
 
 
 @value
@@ -126,7 +149,11 @@ def to_plain(item: Any, store: Callable[[Array], Any] = _inline) -> Any:
     """What `json` can write. `store` says what stands for an array."""
     if isinstance(item, Value):
         cls = type(item)
-        own = item if isinstance(item, Unknown) else Unknown(cls.__name__, item._saved(), _users_module(cls))
+        own = (
+            item
+            if isinstance(item, Unknown)
+            else Unknown(cls.__name__, saved_arguments(item), _users_module(cls))
+        )
         given = {key: to_plain(part, store) for key, part in own.given.items()}
         return {"type": own.name, "with": given} | ({"module": own.module} if own.module else {})
     if isinstance(item, np.ndarray):
@@ -160,7 +187,7 @@ def from_plain(item: Any, fetch: Callable[[str], Array] | None = None) -> Any:
     named = [cls for cls in subclasses(Value) if cls.__name__ == item["type"]]
     # A user's class may have moved since, as from a notebook to a module, but it never becomes fedskew's.
     fitting = [cls for cls in named if _users_module(cls) == module] or list(filter(_users_module, named))
-    return fitting[-1](**given) if fitting else Unknown(item["type"], given, module)
+    return from_saved(fitting[-1], given) if fitting else Unknown(item["type"], given, module)
 
 
 def _users_module(cls: type) -> str | None:

@@ -15,7 +15,7 @@ from fedskew.core.errors import FedSkewError
 from fedskew.core.streams import normal_at, uniform_at
 from fedskew.data.source import PARTS
 from fedskew.splitting.shifts.own_fields import SCOPE, OwnFieldsInOrder, is_inherited
-from fedskew.splitting.values import ADDED, Value, value
+from fedskew.splitting.values import ADDED, Value, added_fields, value
 
 
 @dataclass(frozen=True)
@@ -216,7 +216,7 @@ class Shift(Value, metaclass=OwnFieldsInOrder):
             check_choice("on", name, PARTS)
         for name in SCOPE:
             # A method or a constant of that name must not be hidden.
-            if hasattr(type(self), name) and name in self._added() and vars(self).get(name) is None:
+            if hasattr(type(self), name) and name in added_fields(self) and vars(self).get(name) is None:
                 vars(self).pop(name, None)
         super().__post_init__()
 
@@ -227,7 +227,7 @@ class Shift(Value, metaclass=OwnFieldsInOrder):
 
     def _arguments(self) -> dict[str, Any]:
         given = super()._arguments()
-        own = [name for name in self._added() if hasattr(type(self), name) and name not in vars(self)]
+        own = [name for name in added_fields(self) if hasattr(type(self), name) and name not in vars(self)]
         return {name: item for name, item in given.items() if name not in own}
 
     def _plain(self) -> "Shift":
