@@ -20,11 +20,12 @@ from fedskew.data.source import PARTS
 from fedskew.data.table import Table
 from fedskew.io import synthetic
 from fedskew.io.downloads import REMOTES, fetch
+from fedskew.io.export_reading import read_export
 from fedskew.io.formats.base import Files, Format, Options
 from fedskew.io.formats.parts import BY_PATH, Steps, files_by_part, split_off_part, wanted_parts
 from fedskew.io.formats.registry import format_of
 from fedskew.io.listing import OVERRULE, choose_format, known_formats, list_folder, named, warn_of_copies
-from fedskew.io.manifest import read_export, read_manifest
+from fedskew.io.manifest import read_manifest
 
 
 def open_source(source: PathLike, options: Options, part: str | None = None) -> Data:
