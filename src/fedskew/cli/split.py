@@ -1,5 +1,7 @@
 """fedskew split."""
 
+import itertools
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
@@ -13,7 +15,7 @@ from fedskew.cli.spec import parse_clients, parse_keep, parse_sizes, parse_strat
 from fedskew.cli.summary import say
 from fedskew.core.arrays import Rows
 from fedskew.core.checks import check_whole
-from fedskew.core.errors import LOG, FedSkewError, warn
+from fedskew.core.errors import LOG, FedSkewError
 from fedskew.core.files import check_target
 from fedskew.data.arguments import with_label
 from fedskew.splitting.binding import Binding
@@ -109,13 +111,12 @@ def split(
     if stage_scheme is not None and stages is None:
         raise FedSkewError("--stage-scheme needs the number of --stages.")
     count = 0 if stages is None else check_whole("--stages", stages)
-    files = [output.with_stem(f"{output.stem}-stage{number}") for number in range(count)]
-    for file in (output, *files):
+    files = list(itertools.islice(_stage_files(output), count))
+    stale = list(itertools.takewhile(Path.exists, _stage_files(output, first=count)))
+    for file in (output, *files, *stale):
         check_target(file, force)
         if file.exists() and Path(source).exists() and file.samefile(source):
             raise FedSkewError(f"{file} is the source itself. Choose another output.")
-    if count and (stale := output.with_stem(f"{output.stem}-stage{count}")).exists():
-        warn(f"{stale} is left from another split. Delete it, and any later stages.")
     given: dict[str, Any] = {
         "scheme": scheme and parse_value(scheme, Scheme, "--scheme"),
         "sizes": sizes and parse_sizes(sizes),
@@ -156,8 +157,15 @@ def split(
         each.save(file, overwrite=force)
         low, high = each.sizes.min(), each.sizes.max()
         say(f"Wrote {file}: {state_of(each).headline()}. Sizes run from {low:,} to {high:,}.")
+    for file in stale:
+        file.unlink()
+        say(f"Removed {file}, a stage of the split that was replaced.")
     for note in part.notes:
         say(f"Note: {note}")
+
+
+def _stage_files(output: Path, first: int = 0) -> Iterator[Path]:
+    return (output.with_stem(f"{output.stem}-stage{number}") for number in itertools.count(first))
 
 
 def _a_row_for_each_shift(state: State) -> Rows:
