@@ -114,7 +114,7 @@ def test_recipes_can_be_reused_and_overridden(shell, data, table):
         ("split t.csv --label z --clients 2 -o s.npz", "no column 'z'"),
         ("split digits --clients 2 -o s.txt", ".npz or .json"),
         ("split digits --clients 2 -o t.csv/s.npz", "t.csv"),
-        ("split digits --clients many -o s.npz", "not a valid int"),
+        ("split digits --clients many -o s.npz", "Invalid value for '--clients'"),
         ("split digits --clients 9999999999999 -o s.npz", "there are 1,797"),
         ("split digits --scheme dirichlit -o s.npz", "Did you mean 'dirichlet'"),
         ("split digits --scheme dirichlet:alfa=1 -o s.npz", "Did you mean 'alpha'"),
@@ -146,6 +146,26 @@ def test_outputs_are_replaced_only_with_force(shell):
     Path("plot.svg").write_text("mine")
     assert "--force" in shell.error("show", "split.npz", "--plot", "plot.svg")
     assert "must end in" in shell.error("show", "split.npz", "--plot", "plot.doc")
+
+
+@pytest.mark.parametrize(
+    ("again", "left"),
+    [(["--stages", 2], ["s-stage0.npz", "s-stage1.npz", "s.npz"]), ([], ["s.npz"])],
+)
+def test_a_replaced_split_leaves_none_of_its_stages(shell, again, left):
+    command = ("split", "digits", "--clients", 2, "-o", "s.npz")
+    shell(*command, "--stages", 4)
+    assert "Removed s-stage3.npz" in shell(*command, *again, "--force").stdout
+    assert sorted(os.listdir()) == left
+
+
+def test_old_stages_are_removed_only_with_force_and_by_a_split_that_succeeds(shell):
+    command = ("split", "digits", "--clients", 2, "-o", "s.npz")
+    shell(*command, "--stages", 2)
+    Path("s.npz").unlink()
+    assert "s-stage0.npz already exists" in shell.error(*command)
+    shell.error(*command, "--force", "--min-size", 5000)
+    assert sorted(os.listdir()) == ["s-stage0.npz", "s-stage1.npz"]
 
 
 @pytest.mark.parametrize(("clients", "classes"), [(10, 10), (10_000, 100)])
