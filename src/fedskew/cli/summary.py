@@ -19,7 +19,7 @@ from fedskew.metrics.measurable import Measurable
 from fedskew.metrics.measure import Measures, Scores, counts_over, measure_counts
 from fedskew.splitting.allocation.counts import Occupied
 from fedskew.splitting.binding import Binding
-from fedskew.splitting.shifts.base import is_known
+from fedskew.splitting.shifts.drift import is_known
 from fedskew.splitting.values import to_plain
 from fedskew.splitting.views import Partition, state_of
 
@@ -130,12 +130,11 @@ def say_summary(part: Partition, scores: ShownScores) -> None:
             f"Unseen in training: {plural(len(part.unseen), 'client')} "
             f"({joined(part.names[part.unseen].tolist(), 8)})."
         )
-    for name, drawn in part.truth.items():
-        if name.startswith("drift") and "share" in drawn:
-            say(
-                f"In round {state_of(part).round:,}, {name} has reached {np.count_nonzero(drawn['share']):,} "
-                f"of {plural(len(part), 'client')}."
-            )
+    for name, share in state_of(part).drift_shares.items():
+        say(
+            f"In round {state_of(part).round:,}, {name} has reached {np.count_nonzero(share):,} "
+            f"of {plural(len(part), 'client')}."
+        )
     for note in part.notes:
         say(f"Note: {note}")
     say()

@@ -70,7 +70,7 @@ def _sentences(state: State) -> Iterator[str]:
             said for start, said in _DEPARTURES.items() if any(n.startswith(start) for n in state.notes)
         )
         yield from _parts(state, recipe)
-        yield from shift_sentences(recipe.shifts, state.truth)
+        yield from shift_sentences(state)
     if np.ptp(sizes):
         median = f"{np.median(sizes):,.10g}"
         yield f"the clients have {sizes.min():,} to {sizes.max():,} rows, with a median of {median}"

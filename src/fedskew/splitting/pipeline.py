@@ -28,7 +28,7 @@ from fedskew.splitting.schemes.base import Request, Scheme
 from fedskew.splitting.schemes.strata import Strata, find_strata, strata_columns
 from fedskew.splitting.set_aside import kept_rows, set_aside
 from fedskew.splitting.shifts.base import as_list
-from fedskew.splitting.shifts.drawing import check_parts, check_shifts, draw_shifts
+from fedskew.splitting.shifts.drawing import check_reach, check_shifts, draw_shifts
 from fedskew.splitting.state import State, described_by
 from fedskew.splitting.target import Target
 from fedskew.splitting.values import Unknown, spelling
@@ -59,9 +59,8 @@ def run_recipe(data: Data, recipe: Recipe) -> State:
     recipe, plan, clients = replace(recipe, scheme=scheme), assignment.plan, assignment.request.clients
     roster = Roster(clients, plan.names, None if assignment.request.groups is None else plan.truth["group"])
     truth = {spelling(type(scheme).__name__): plan.truth, **plan.inner_truth}
-    truth |= draw_shifts(data, recipe.shifts, recipe.seed, target, roster)
+    truth |= draw_shifts(data, recipe.shifts, recipe.seed, target, roster, notes)
     parts = cut_into_parts(owner, clients, target.coded, subject, data, recipe, notes)
-    check_parts(recipe.shifts, parts.names, notes)
     origins = plan.names if roster.groups is None else roster.groups
     if (
         recipe.unseen
@@ -96,10 +95,9 @@ def run_recipe(data: Data, recipe: Recipe) -> State:
         strata=strata if recipe.over is not None else subclasses and _with_labels(subclasses, target),
         groups=encode(data.values(groups, "Nested"), "groups") if isinstance(groups, str) else None,
         shift_seed=key(recipe.seed, "rows"),
-        notes=tuple(notes),
     )
-    state.shifter.check()
-    return state
+    check_reach(state, notes)
+    return replace(state, notes=tuple(notes))
 
 
 @contextmanager

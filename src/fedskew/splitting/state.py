@@ -28,9 +28,7 @@ from fedskew.data.schema import Schema
 from fedskew.splitting.allocation.counts import Occupied
 from fedskew.splitting.clients import Roster
 from fedskew.splitting.recipe import Recipe
-from fedskew.splitting.shifts.base import is_known, plain
-from fedskew.splitting.shifts.drift import Drift, drifted
-from fedskew.splitting.shifts.shifter import Shifter, truth_names
+from fedskew.splitting.shifts.shifter import Shifter, drift_shares, goes_by_part
 from fedskew.splitting.target import Target
 
 
@@ -99,7 +97,7 @@ class State:
     def shifter(self) -> Shifter:
         """The shifts, ready to apply to labels."""
         shifts, target = self.recipe.shifts if self.recipe else (), self.target
-        by_part = self.part is not None and any(plain(each)._scope("on") for each in shifts if is_known(each))
+        by_part = self.part is not None and goes_by_part(shifts)
         return Shifter(
             shifts,
             self.truth,
@@ -116,11 +114,15 @@ class State:
     @property
     def truth_now(self) -> dict[str, Mapping[str, Array]]:
         """`truth`, with the share of each client's rows that each drift has reached."""
-        shifts, truth = self.recipe.shifts if self.recipe else (), dict(self.truth)
-        for shift, name in zip(shifts, truth_names(shifts), strict=True):
-            if isinstance(shift, Drift):
-                truth[name] = {**truth[name], "share": drifted(truth[name], self.round)}
+        truth = dict(self.truth)
+        for name, share in self.drift_shares.items():
+            truth[name] = {**truth[name], "share": share}
         return truth
+
+    @property
+    def drift_shares(self) -> dict[str, Array]:
+        """For each drift, by its key in `truth`, the share of each client's rows that it has reached."""
+        return drift_shares(self.recipe.shifts if self.recipe else (), self.truth, self.round)
 
     @property
     def roster(self) -> Roster:

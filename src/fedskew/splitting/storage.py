@@ -18,7 +18,7 @@ from fedskew.core.version import __version__
 from fedskew.data.schema import Schema
 from fedskew.data.source import PARTS
 from fedskew.splitting.recipe import Recipe
-from fedskew.splitting.shifts.base import is_known, plain
+from fedskew.splitting.shifts.drift import is_known, plain
 from fedskew.splitting.shifts.own_fields import SCOPE
 from fedskew.splitting.state import State
 from fedskew.splitting.target import Target

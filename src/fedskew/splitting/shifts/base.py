@@ -230,10 +230,6 @@ class Shift(Value, metaclass=OwnFieldsInOrder):
         own = [name for name in added_fields(self) if hasattr(type(self), name) and name not in vars(self)]
         return {name: item for name, item in given.items() if name not in own}
 
-    def _plain(self) -> "Shift":
-        """The shift that does the work, if this one only says when."""
-        return self
-
     def _changes_at(self, drawn: Mapping[str, Array]) -> Array | bool:
         """For each client, whether what was drawn changes anything."""
         return True
@@ -305,16 +301,6 @@ class Shift(Value, metaclass=OwnFieldsInOrder):
 
 # A subclass's own field of either name must not inherit a default.
 del Shift.clients, Shift.on
-
-
-def plain(shift: Shift) -> Shift:
-    """A shift, or the one inside a drift."""
-    return shift._plain() if isinstance(shift, Shift) else shift
-
-
-def is_known(shift: Shift) -> bool:
-    """Whether this process has imported a saved shift's class."""
-    return isinstance(plain(shift), Shift)
 
 
 def changes(shift: Shift, method: str) -> bool:

@@ -10,16 +10,19 @@ from fedskew.core.streams import stream
 from fedskew.core.text import option
 from fedskew.data.data import Data
 from fedskew.splitting.clients import Roster
-from fedskew.splitting.shifts.base import Setting, Shift, changes, check_methods, plain
-from fedskew.splitting.shifts.drift import Drift
+from fedskew.splitting.shifts.base import Setting, Shift, changes, check_methods
+from fedskew.splitting.shifts.drift import Drift, plain
 from fedskew.splitting.shifts.shifter import blocks_of, matrix_columns, truth_names
+from fedskew.splitting.state import State
 from fedskew.splitting.target import Target
 from fedskew.splitting.values import Unknown
 
 
-def check_parts(shifts: Sequence[Shift], parts: Sequence[str], notes: Notes) -> None:
-    for shift in map(plain, shifts):
-        if (on := shift._scope("on")) and set(on).isdisjoint(parts):
+def check_reach(state: State, notes: Notes) -> None:
+    """Hold the shifts against the rows of the finished split."""
+    state.shifter.check()
+    for shift in map(plain, state.shifter.shifts):
+        if (on := shift._scope("on")) and set(on).isdisjoint(state.parts):
             lacks = f"{type(shift).__name__} is on the {on[0]} part, which this split lacks"
             if "test" not in on:
                 raise FedSkewError(f"{lacks}. Ask for one with {option(on[0])}.")
@@ -27,7 +30,7 @@ def check_parts(shifts: Sequence[Shift], parts: Sequence[str], notes: Notes) -> 
 
 
 def draw_shifts(
-    data: Data, given_shifts: Sequence[Shift], seed: int, target: Target, roster: Roster
+    data: Data, given_shifts: Sequence[Shift], seed: int, target: Target, roster: Roster, notes: Notes
 ) -> dict[str, dict[str, Array]]:
     truth, clients, shifts = {}, roster.count, list(map(plain, given_shifts))
     for given, shift, name, own in zip(

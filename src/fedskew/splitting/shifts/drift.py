@@ -81,13 +81,20 @@ class Drift(Shift):
         if scope:
             self._set("shift", dataclasses.replace(self.shift, **scope))
 
-    def _plain(self) -> Shift:
-        return self.shift
-
     def _timetable(self, drifts: Mask) -> dict[str, Array]:
         late = float(self.stagger) * np.arange(len(drifts))
         rounds = {"start": self.start, "end": self.start if self.end is None else self.end}
         return {name: np.where(drifts, first + late, -1) for name, first in rounds.items()}
+
+
+def plain(shift: Shift) -> Shift:
+    """A shift, or the one inside a drift."""
+    return shift.shift if isinstance(shift, Drift) else shift
+
+
+def is_known(shift: Shift) -> bool:
+    """Whether this process has imported a saved shift's class."""
+    return isinstance(plain(shift), Shift)
 
 
 def drifted(timetable: Mapping[str, Array], number: int) -> Array:

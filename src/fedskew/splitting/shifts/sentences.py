@@ -1,18 +1,18 @@
 """Shifts in words."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from fedskew.core.arrays import Array
 from fedskew.core.text import joined, plural
-from fedskew.splitting.shifts.base import is_known
-from fedskew.splitting.shifts.drift import Drift
+from fedskew.splitting.shifts.drift import Drift, is_known
 from fedskew.splitting.shifts.features import Noise, Rescale
 from fedskew.splitting.shifts.images import Blur, Color, Rotate
 from fedskew.splitting.shifts.labels import LabelNoise, PermuteLabels, SwapLabels
 from fedskew.splitting.shifts.shifter import truth_names
+from fedskew.splitting.state import State
 
 
 def _levels(levels: Any, drawn: Mapping[str, Array]) -> str:
@@ -74,7 +74,8 @@ def _change(shift: Any, drawn: Mapping[str, Array]) -> str:
     return f"the rows were changed by {shift!r}"
 
 
-def shift_sentences(shifts: Sequence[Any], truth: Mapping[str, Mapping[str, Array]]) -> list[str]:
+def shift_sentences(state: State) -> list[str]:
     """A sentence for each shift of a split."""
+    shifts, truth = state.recipe.shifts if state.recipe else (), state.truth
     named = zip(shifts, truth_names(shifts), strict=True)
     return [shift_sentence(shift, truth.get(name, {})) for shift, name in named]

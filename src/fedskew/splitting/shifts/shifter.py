@@ -15,8 +15,8 @@ from fedskew.core.text import listed, option
 from fedskew.data.cells import concat, holds_arrays
 from fedskew.data.schema import Schema
 from fedskew.data.sparse import is_sparse
-from fedskew.splitting.shifts.base import Batch, Block, Shift, changes, plain
-from fedskew.splitting.shifts.drift import drifted
+from fedskew.splitting.shifts.base import Batch, Block, Shift, changes
+from fedskew.splitting.shifts.drift import Drift, drifted, is_known, plain
 from fedskew.splitting.shifts.images import Blur, Rotate
 from fedskew.splitting.values import Unknown, spelling
 
@@ -28,6 +28,19 @@ def truth_names(shifts: Sequence[Shift | Unknown]) -> list[str]:
     """Each shift's key in `truth`: 'rotate', and 'rotate-2' for a second one."""
     names = [spelling(shift.name if isinstance(shift, Unknown) else type(shift).__name__) for shift in shifts]
     return [f"{name}-{n + 1}" if (n := names[:i].count(name)) else name for i, name in enumerate(names)]
+
+
+def goes_by_part(shifts: Sequence[Shift]) -> bool:
+    """Whether any shift is kept to some parts."""
+    return any(plain(each)._scope("on") for each in shifts if is_known(each))
+
+
+def drift_shares(
+    shifts: Sequence[Shift], truth: Mapping[str, Mapping[str, Array]], number: int
+) -> dict[str, Array]:
+    """The share of each client's rows that each drift has reached by a round."""
+    named = zip(shifts, truth_names(shifts), strict=True)
+    return {name: drifted(truth[name], number) for shift, name in named if isinstance(shift, Drift)}
 
 
 @lru_cache(maxsize=8)
