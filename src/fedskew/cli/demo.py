@@ -11,8 +11,7 @@ from fedskew.cli.summary import say, say_table
 from fedskew.core.files import check_target
 from fedskew.core.text import joined
 from fedskew.diagnosis.diagnose import diagnose
-from fedskew.diagnosis.diagnosis import Diagnosis
-from fedskew.diagnosis.report.page import save_report
+from fedskew.diagnosis.diagnosis import Diagnosis, save_report
 from fedskew.diagnosis.survey.survey import Survey, summarize
 from fedskew.metrics.measure import measure
 from fedskew.metrics.plots import plot_compare, plot_heatmap, plot_samples
@@ -49,7 +48,7 @@ def demo(
     """
     from sklearn.datasets import load_digits
 
-    from fedskew.metrics.canvas import save
+    from fedskew.metrics.drawings import save
 
     files = [check_target(out / name, force) for name in (*(f"{plot}.png" for plot in _PLOTS), "report.html")]
     digits = load_digits()

@@ -13,8 +13,7 @@ from fedskew.core.errors import LOG, FedSkewError
 from fedskew.core.files import check_target
 from fedskew.data.arguments import with_label
 from fedskew.diagnosis import diagnose as entry
-from fedskew.diagnosis.diagnosis import Diagnosis
-from fedskew.diagnosis.report.page import save_report
+from fedskew.diagnosis.diagnosis import Diagnosis, save_report
 
 
 def diagnose(

@@ -69,7 +69,7 @@ def show(
         _show_message(split, holds, as_json)
         return
     if plot is not None:
-        from fedskew.metrics.canvas import image_format
+        from fedskew.metrics.drawings import image_format
 
         image_format(check_target(plot, force))
     if describe and (as_json or over):
@@ -86,7 +86,7 @@ def show(
         if part.recipe is None and state_of(part).target.kind == "none":
             say("For label counts, name the data and its labels: fedskew show SPLIT SOURCE --label COL")
     if plot is not None:
-        from fedskew.metrics.canvas import save
+        from fedskew.metrics.drawings import save
 
         save((plot_heatmap if heatmap else plot_bars)(part), plot, force)
         if not (as_json or describe):

@@ -15,8 +15,7 @@ from fedskew.core.checks import fits_table
 from fedskew.core.text import joined, plural, printable, short
 from fedskew.data.data import Data
 from fedskew.data.source import PARTS
-from fedskew.metrics.measurable import Measurable
-from fedskew.metrics.measure import Measures, Scores, counts_over, measure_counts
+from fedskew.metrics.measure import Measurable, Measures, Scores, counts_over, measure_counts
 from fedskew.splitting.allocation.counts import Occupied
 from fedskew.splitting.binding import Binding
 from fedskew.splitting.shifts.drift import is_known

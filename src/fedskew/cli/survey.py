@@ -93,7 +93,7 @@ def _same_settings(a: Survey, b: Survey) -> bool:
 
 def _with_summaries(survey: Survey, files: list[str], redo: bool) -> Survey:
     """The next survey. A closed round's summaries change nothing if they are the same."""
-    from fedskew.diagnosis.survey.coordinator.rounds import has_taken, reopened
+    from fedskew.diagnosis.survey.rounds import has_taken, reopened
 
     first = Summary.load(files[0])._answer
     late = survey.done or first.round < survey.request.round

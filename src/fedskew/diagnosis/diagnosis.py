@@ -5,11 +5,21 @@ from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from fedskew.core.files import PathLike, atomic
 from fedskew.core.text import html_card, joined, plural, printable
-from fedskew.diagnosis.findings import UnequalSizes
-from fedskew.diagnosis.report.summary import CAUSES, PROBE, SHIFT_WAYS, WAYS, Summary, summarise
-from fedskew.diagnosis.report.wording import ASKS, SHIFT_WORDS, named, sentence
-from fedskew.diagnosis.result import Answer, Cause, CauseName, Details, Result, Training, Way
+from fedskew.diagnosis.result import Answer, Cause, CauseName, Details, Result, Training, UnequalSizes, Way
+from fedskew.diagnosis.wording import (
+    ASKS,
+    CAUSES,
+    PROBE,
+    SHIFT_WAYS,
+    SHIFT_WORDS,
+    WAYS,
+    Summary,
+    named,
+    sentence,
+    summarise,
+)
 
 # So many findings fit on a screen with the rest.
 _PRINTED_FINDINGS = 7
@@ -238,6 +248,49 @@ class Diagnosis:
         notes = [*opening, *self._groups(), *self.findings, *self.notes, *[PROBE] * bool(self.training)]
         head = ["", "", "", "effect or score", "range", "p-value"]
         return html_card(f"{self._verdict()}, in {self._scope}", head, rows, notes)
+
+
+def save_report(diagnosis: Diagnosis, path: PathLike, *, title: str = "", overwrite: bool = False) -> None:
+    """Write a diagnosis as one HTML file, with plots and a table of the clients.
+
+    The page needs no network and runs no script.
+
+    Parameters
+    ----------
+    diagnosis : Diagnosis
+        The result of `diagnose`, `diagnose_shift` or a `Survey`.
+    path : str or path
+        The file to write. Missing folders are created.
+    title : str
+        A title for the page, such as the name of the data set.
+    overwrite : bool
+        Whether to replace a file that already exists.
+
+    Raises
+    ------
+    FedSkewError
+        If `path` is a folder, or if the file exists and `overwrite` is False.
+
+    Examples
+    --------
+    >>> import tempfile
+    >>> import numpy as np
+    >>> import fedskew as fs
+    >>> from pathlib import Path
+    >>> x = np.random.default_rng(0).normal(size=(600, 4))
+    >>> site = np.repeat(["north", "south", "west"], 200)
+    >>> x[site == "west"] += 1
+    >>> result = fs.diagnose(x, client=site)
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     fs.save_report(result, f"{folder}/report.html", title="Three sites")
+    ...     "Three sites" in Path(folder, "report.html").read_text("utf-8")
+    True
+    """
+    from fedskew.diagnosis.report import html_report
+
+    page = html_report(diagnosis, title)
+    with atomic(path, overwrite) as draft:
+        draft.write_text(page, "utf-8")
 
 
 def put_into_words(

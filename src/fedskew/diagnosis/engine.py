@@ -10,18 +10,16 @@ from fedskew.core.encode import Coded
 from fedskew.core.streams import stream
 from fedskew.core.text import progress_bar
 from fedskew.data.data import Data
-from fedskew.diagnosis.coordinator.choose_maps import draw_probes, label_means, map_features, map_labels
 from fedskew.diagnosis.coordinator.conclude import conclude
 from fedskew.diagnosis.coordinator.evidence import Evidence
-from fedskew.diagnosis.coordinator.pooling import combine, fit_models
+from fedskew.diagnosis.coordinator.maps import draw_probes, label_means, map_features, map_labels
+from fedskew.diagnosis.coordinator.models import combine, fit_models
 from fedskew.diagnosis.coordinator.profiles import gather
+from fedskew.diagnosis.features import SiteRows
 from fedskew.diagnosis.repeats import warn_of_dependence, warn_of_row_ids
 from fedskew.diagnosis.result import Result
-from fedskew.diagnosis.rows import SiteRows
 from fedskew.diagnosis.sample import Sample, make_sample
-from fedskew.diagnosis.site.profile import profile
-from fedskew.diagnosis.site.scores import scores
-from fedskew.diagnosis.site.sums import sums
+from fedskew.diagnosis.site import profile, scores, sums
 
 
 def examine(

@@ -8,8 +8,7 @@ import numpy as np
 from fedskew.core.checks import check_whole
 from fedskew.core.errors import FedSkewError
 from fedskew.core.text import short
-from fedskew.metrics.measurable import Measurable, measurable
-from fedskew.metrics.measure import label_counts
+from fedskew.metrics.measure import Measurable, label_counts, measurable
 from fedskew.splitting.schemes.sizes import LongTail
 from fedskew.splitting.views import Federation, Partition, binding_of, state_of
 
@@ -28,7 +27,7 @@ def _counts(split: Measurable) -> "ShownCounts":
 
 
 def _title(axes: "Axes", title: str | None, split: Measurable, width: int) -> None:
-    from fedskew.metrics.canvas import set_title
+    from fedskew.metrics.drawings import set_title
 
     recipe = split.state.recipe
     values = (
@@ -85,8 +84,7 @@ def plot_bars(
     >>> with tempfile.TemporaryDirectory() as folder:
     ...     figure.savefig(f"{folder}/split.png")
     """
-    from fedskew.metrics.canvas import axes_for, class_colours, figure_of
-    from fedskew.metrics.drawings import draw_bars, draw_key
+    from fedskew.metrics.drawings import axes_for, class_colours, draw_bars, draw_key, figure_of
 
     given = measurable(split)
     counts, (axes,) = _counts(given), axes_for(ax, figsize, (9, 4.2))
@@ -145,8 +143,7 @@ def plot_heatmap(
     >>> figure.axes[0].get_title()
     'Two sites'
     """
-    from fedskew.metrics.canvas import axes_for, figure_of
-    from fedskew.metrics.drawings import draw_heatmap
+    from fedskew.metrics.drawings import axes_for, draw_heatmap, figure_of
 
     given = measurable(split)
     counts, (axes,) = _counts(given), axes_for(ax, figsize, (9, 4.8))
@@ -198,8 +195,7 @@ def plot_compare(
     >>> [panel.get_title() for panel in fs.plot_compare(splits).axes]
     ['alpha = 0.1', 'alpha = 1']
     """
-    from fedskew.metrics.canvas import axes_for, class_colours, figure_of
-    from fedskew.metrics.drawings import draw_bars, draw_key
+    from fedskew.metrics.drawings import axes_for, class_colours, draw_bars, draw_key, figure_of
 
     if isinstance(splits, Partition | Federation) or not 1 <= len(splits) <= 24:
         raise FedSkewError("plot_compare takes a list or a dictionary of 1 to 24 splits.")
@@ -278,8 +274,7 @@ def plot_samples(
     10
     """
     from fedskew.core.encode import locate
-    from fedskew.metrics.canvas import spread
-    from fedskew.metrics.drawings import image_grid
+    from fedskew.metrics.drawings import image_grid, spread
 
     if not isinstance(fed, Federation):
         raise FedSkewError("plot_samples needs the images. Pass part.bind(x, y).")

@@ -9,13 +9,11 @@ from scipy.special import ndtri
 from scipy.stats import false_discovery_control
 
 from fedskew.core.arrays import Array, Mask, group, pieces
-from fedskew.diagnosis.coordinator.aspects import ColumnTests
-from fedskew.diagnosis.coordinator.compare import NAMING_LEVEL
+from fedskew.diagnosis.coordinator.compare import NAMING_LEVEL, ColumnTests
 from fedskew.diagnosis.coordinator.evidence import Evidence
 from fedskew.diagnosis.coordinator.profiles import Numbers
-from fedskew.diagnosis.features import Aspect
-from fedskew.diagnosis.findings import ColumnFinding, How
-from fedskew.diagnosis.rows import Field
+from fedskew.diagnosis.features import Aspect, Field
+from fedskew.diagnosis.result import ColumnFinding, How
 
 _MOST_CATEGORIES = 2
 

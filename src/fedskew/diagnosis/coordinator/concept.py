@@ -1,13 +1,14 @@
-"""The tests of P(y|x)."""
+"""The tests of P(y|x): base rates, slopes of the labels on predictions, and swapped labels."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
+from itertools import combinations
 
 import numpy as np
-from scipy.special import chdtrc, ndtr, ndtri
+from scipy.special import chdtrc, expit, ndtr, ndtri
 
 from fedskew.core.arrays import Array, Mask
-from fedskew.diagnosis.coordinator import calibration, swaps
 from fedskew.diagnosis.coordinator.compare import (
     NAMING_LEVEL,
     Comparison,
@@ -18,11 +19,228 @@ from fedskew.diagnosis.coordinator.compare import (
     overall,
 )
 from fedskew.diagnosis.coordinator.evidence import Evidence
-from fedskew.diagnosis.coordinator.groups import contradicting
-from fedskew.diagnosis.coordinator.pooling import Models
-from fedskew.diagnosis.coordinator.ridge import FREE_BIAS, Sites, solve
+from fedskew.diagnosis.coordinator.models import FREE_BIAS, Models, Sites, contradicting, solve
 from fedskew.diagnosis.coordinator.training import Gain
 from fedskew.diagnosis.result import NEGLIGIBLE, Way
+from fedskew.diagnosis.site import Fit
+
+# A model's errors alone can leave a site with this share of the usual slope.
+WEAKEST_SLOPE = 0.7
+# Below this overlap, a weak slope may only mean that the model does not know such rows.
+LEAST_OVERLAP = 0.1
+
+
+def _linear_slopes(fits: Sequence[Fit], model: int) -> tuple[Array, Array, Array]:
+    together, spread, variance = np.array([fit.slopes[model] for fit in fits]).T
+    known = spread > 1e-9
+    spread = np.where(known, spread, np.nan)
+    return together / spread, np.sqrt(variance + 1e-12) / spread, spread
+
+
+def slopes_on_others(fits: Sequence[Fit]) -> tuple[Array, Array]:
+    """The slope of each site's labels on the others' predictions, and its error. NaN if those are flat."""
+    return _linear_slopes(fits, 0)[:2]
+
+
+def _reversal_test(fits: Sequence[Fit], rows: Array, variance: float, misfit: Mask) -> Test:
+    """Find sites whose labels run against the others' model.
+
+    A curve that turns does that too, so only sites count at which one flexible curve is a `misfit`.
+    """
+    slope, error, spread = _linear_slopes(fits, 0)
+    site_p = np.where(misfit, np.nan_to_num(ndtr(slope / error), nan=1), 1)
+    effect = np.nan_to_num(np.square(1 - slope) * spread / rows / variance)
+    return lambda among: Comparison.of_sites(site_p, effect, among)
+
+
+def _weak_slope_test(fits: Sequence[Fit], sites: Sites, overlap: Array, run: Array | int = 0) -> Test:
+    """Find sites whose labels follow the shared model much less than is usual, as noisy labels do.
+
+    The sites need not have the same features, or the same base rate. A site's table says less if its subjects
+    enter it a whole `run` at a time.
+    """
+    (slope, error, spread), rows, variance = _linear_slopes(fits, 1), sites.rows, sites.label_variance
+    known = np.isfinite(slope)
+    if fits[0].calibration is not None:
+        tables = np.array([fit.calibration for fit in fits], np.float64)
+        tables *= (sites.subjects / rows / (1 + np.square(run) / sites.subjects))[:, None, None, None]
+        measures = [_logistic_slopes(tables[:, 0], tables[:, 1])]
+    else:
+        # A narrow range of labels flattens the slope too, but not that of the predictions on the labels.
+        backwards = spread / np.maximum(sites.squares[:, 0, 0] - sites.cross[:, 0, 0] ** 2 / rows, 1e-9)
+        measures = [(slope, error), (slope * backwards, error * backwards)]
+    measures = [(np.where(known, slope, 0), np.where(known, error, 1e6)) for slope, error in measures]
+
+    def shortfall(slope: Array, error: Array, among: Mask) -> tuple[Array, Array]:
+        """The share of the usual slope that each site lacks, and the p-value of its lacking too much."""
+        usual, usual_error = _upper_half(slope, error, among)
+        z = (slope - WEAKEST_SLOPE * usual) / np.hypot(error, WEAKEST_SLOPE * usual_error)
+        return (1 - slope / max(usual, 1e-3)).clip(0, 2) * (usual > 0), ndtr(z)
+
+    def test(among: Mask) -> Comparison:
+        lacking, p_values = zip(*(shortfall(*measure, among) for measure in measures), strict=True)
+        effect = np.nan_to_num(lacking[0] ** 2 * spread / rows / variance)
+        counts = (overlap >= LEAST_OVERLAP) & (effect > NEGLIGIBLE)
+        return Comparison.of_sites(np.where(counts, np.max(p_values, axis=0), 1), effect, among)
+
+    return test
+
+
+def _upper_half(slope: Array, error: Array, among: Mask) -> tuple[float, float]:
+    """The mean of the slopes above the mean, once noise is shrunk away (DerSimonian and Laird 1986)."""
+    slope, weight = slope[among], error[among] ** -2
+    mean = weight @ slope / weight.sum()
+    beyond = weight @ np.square(slope - mean) - (len(slope) - 1)
+    spread = max(beyond / max(weight.sum() - weight @ weight / weight.sum(), 1e-12), 0)
+    weight = 1 / (1 / weight + spread)
+    mean = weight @ slope / weight.sum()
+    shrunk = mean + (slope - mean) * spread * weight
+    upper = shrunk >= min(mean, shrunk.max())
+    return float(np.average(shrunk[upper], weights=weight[upper])), float(error[among] ** -2 @ upper) ** -0.5
+
+
+def _logistic_slopes(rows: Array, hits: Array) -> tuple[Array, Array]:
+    """Slopes in log odds, which a base rate leaves alone, from tables of sites x classes x ranges.
+
+    The log odds of a class are a bias of the site's, plus its slope times a curve that all sites share.
+    """
+    if rows.shape[1] == 2:
+        rows, hits = rows[:, 1:], hits[:, 1:]
+    curve = np.log((hits.sum(axis=0) + 0.5) / ((rows - hits).sum(axis=0) + 0.5))
+    bias, slope = np.zeros((*rows.shape[:2], 1)), np.ones((len(rows), 1, 1))
+
+    def misses(curve: Array) -> tuple[Array, Array]:
+        chance = expit(bias + slope * curve)
+        return hits - rows * chance, rows * chance * (1 - chance)
+
+    # Newton's steps, one set of numbers at a time. Weak priors keep them finite where a class is absent.
+    for _ in range(12):
+        miss, weight = misses(curve)
+        bias += ((miss.sum(2, keepdims=True) - bias / 25) / (weight.sum(2, keepdims=True) + 1 / 25)).clip(
+            -1, 1
+        )
+        miss, weight = misses(curve)
+        curve += ((miss.sum(0) - curve / 100) / (weight.sum(0) + 1 / 100)).clip(-1, 1)
+    for _ in range(12):
+        miss, weight = misses(curve)
+        total = weight.sum(2, keepdims=True) + 1 / 25
+        centre, pull = (weight * curve).sum(2, keepdims=True) / total, miss.sum(2, keepdims=True) - bias / 25
+        information = ((weight * curve**2).sum(2, keepdims=True) - total * centre**2).sum(
+            1, keepdims=True
+        ) + 1
+        score = ((miss * curve).sum(2, keepdims=True) - centre * pull).sum(1, keepdims=True) - (slope - 1)
+        step = (score / information).clip(-0.3, 0.3)
+        slope, bias = slope + step, bias + (pull / total - centre * step).clip(-1, 1)
+    # With several classes, a wrong label shows in two tables.
+    return slope.ravel(), np.sqrt(min(rows.shape[1], 2) / information.ravel())
+
+
+_LEVEL = 1e-3
+_MOST_LABELS = 20
+
+
+@dataclass(frozen=True)
+class Trade:
+    """Two labels that these sites record the other way round."""
+
+    labels: tuple[int, int]
+    sites: list[int]
+    p_value: float
+
+
+@dataclass(frozen=True)
+class _Reversal:
+    """A difference of about `length` along `direction`, which the `odd` sites reverse, some for `sure`."""
+
+    direction: Array
+    length: float
+    odd: Mask
+    sure: Mask
+    p_value: float
+
+
+def find_trades(by_label: Contrast, pooled: Array, effects: Array) -> list[Trade]:
+    """Look among the labels with the largest `effects`. `pooled` has each label's mean over all sites."""
+    cells, labels = by_label.cells, np.sort(np.argsort(-effects, kind="stable")[:_MOST_LABELS])
+    kept = np.isin(cells.stratum, labels)
+    places = by_label.site[kept], np.searchsorted(labels, cells.stratum[kept])
+    rows = np.zeros((by_label.sites, len(labels)))
+    residuals = np.zeros((*rows.shape, pooled.shape[1]))
+    rows[places], residuals[places] = (cells.rows**2 / cells.crowding)[kept], by_label.means[kept]
+    pairs = [[a, b] for a, b in combinations(range(len(labels)), 2) if effects[labels[[a, b]]].any()]
+    trades = []
+    for a, b in pairs:
+        difference = residuals[:, a] - residuals[:, b] + pooled[labels[a]] - pooled[labels[b]]
+        found = _reversal(difference, _harmonic(rows[:, a], rows[:, b]), _LEVEL / len(pairs))
+        if (
+            found
+            and _only_the_pair_moves(residuals, rows, [a, b], found)
+            and _they_meet(residuals, rows, [a, b], found)
+        ):
+            sites = np.flatnonzero(found.sure).tolist()
+            trades.append(Trade((int(labels[a]), int(labels[b])), sites, found.p_value * len(pairs)))
+    return trades
+
+
+def _harmonic(a: Array, b: Array) -> Array:
+    """The precision of a difference between means of so many rows."""
+    return np.asarray(a * b / np.maximum(a + b, 1e-12))
+
+
+def _reversal(difference: Array, weight: Array, level: float) -> _Reversal | None:
+    """Two clear camps with opposite differences. Within a class, a feature's variance is at most 1."""
+    count, scaled = np.count_nonzero(weight), difference * np.sqrt(weight)[:, None]
+    if count < 2:
+        return None
+    direction = np.linalg.svd(scaled, full_matrices=False)[2][0]
+    # Each site is judged along the direction that the other sites give.
+    along = scaled @ direction
+    others = along @ scaled - along[:, None] * scaled
+    z = np.sum(scaled * others, axis=1) / np.maximum(np.linalg.norm(others, axis=1), 1e-12)
+    camps = [z > 0, z < 0]
+    p_value = max(min(ndtr(-np.abs(z[c]).max(initial=0)) * count, chdtrc(count, z[c] @ z[c])) for c in camps)
+    if p_value > level:
+        return None
+    means = np.array([weight[camp] @ difference[camp] / weight[camp].sum() for camp in camps])
+    steps, noise = means @ direction, [len(direction) / weight[camp].sum() for camp in camps]
+    lengths, length = (
+        np.sqrt(np.maximum(np.square(means).sum(axis=1) - noise, steps**2)),
+        np.sqrt(abs(steps.prod())),
+    )
+    opposite = means[0] @ means[1] < -0.6 * lengths.prod() and lengths.max() < 3 * lengths.min()
+    scatter = (weight @ np.square(difference @ direction - np.where(camps[0], *steps)) - count) / weight.sum()
+    if not opposite or scatter > 0.2 * length**2:
+        return None
+    # Of two equal camps, the first site's is the norm.
+    odd = min(camps, key=lambda camp: (camp.sum(), camp[np.flatnonzero(z)[0]]))
+    # A site is named where a swap makes its rows at least twenty times as likely.
+    sure = odd & (2 * np.abs(z) * length * np.sqrt(weight) > np.log(20))
+    return _Reversal(direction, float(length), odd, sure, float(p_value))
+
+
+def _only_the_pair_moves(residuals: Array, rows: Array, pair: list[int], found: _Reversal) -> bool:
+    """Sub-populations can reverse a difference too, but they move the other classes along it as well."""
+    along = residuals @ found.direction
+    # What a site adds to all its classes alike is a matter of features.
+    along -= (np.sum(rows * along, axis=1) / np.maximum(rows.sum(axis=1), 1))[:, None]
+    moves, others = np.sum(rows * along**2, axis=0), np.delete(rows, pair, axis=1)
+    moved = (moves.sum() - moves[pair].sum() - np.count_nonzero(others)) / max(others.sum(), 1)
+    return bool(moved < 0.2 * min(found.length**2 / 4, moves[pair].sum() / rows[:, pair].sum()))
+
+
+def _they_meet(residuals: Array, rows: Array, pair: list[int], found: _Reversal) -> bool:
+    """Whether each label lands where the other was. Turned images can reverse a difference elsewhere."""
+    sizes = [rows[camp].sum(axis=0) for camp in (found.odd, ~found.odd)]
+    here, there = (
+        np.einsum("kc,kcd->cd", rows[camp], residuals[camp]) / np.maximum(size, 1e-12)[:, None]
+        for camp, size in zip((found.odd, ~found.odd), sizes, strict=True)
+    )
+    precision = _harmonic(*sizes)
+    # The pair's mean move less that of all classes, which no exchange of labels changes.
+    contrast = np.isin(np.arange(len(precision)), pair) / 2 - (precision > 0) / np.count_nonzero(precision)
+    noise = len(found.direction) * np.sum(contrast**2 / np.where(precision > 0, precision, np.inf))
+    return bool(np.square(contrast @ (here - there)).sum() - noise < 0.15 * found.length**2)
+
 
 # Where P(x) differs, the curve's errors pass for an effect. These shares of what the curve leaves unexplained
 # are put down to them: in all, and at one site.
@@ -162,11 +380,11 @@ class Concept:
     def reversal(self) -> Test:
         """The test for labels that run against the others' model."""
         sites, group = self.evidence.sites, self.models.group
-        test = calibration.reversal(self.evidence.fits, sites.rows, sites.label_variance, self._misfit)
+        test = _reversal_test(self.evidence.fits, sites.rows, sites.label_variance, self._misfit)
         if group.any() and np.mean(test(sites.everyone).site_p < 0.01) > 0.5:
             # A site with most of the rows turns the others' model against everyone else.
             odd = self._misfit & (group != np.bincount(group).argmax())
-            test = calibration.reversal(self.evidence.fits, sites.rows, sites.label_variance, odd)
+            test = _reversal_test(self.evidence.fits, sites.rows, sites.label_variance, odd)
         return test
 
     @cached_property
@@ -174,16 +392,16 @@ class Concept:
         """The test for labels that follow the shared model weakly."""
         evidence = self.evidence
         run = evidence.withheld.fewest - 1 if evidence.withheld else 0
-        return calibration.weak_slopes(evidence.fits, evidence.sites, evidence.overlap, run)
+        return _weak_slope_test(evidence.fits, evidence.sites, evidence.overlap, run)
 
     @cached_property
-    def trades(self) -> list[swaps.Trade]:
+    def trades(self) -> list[Trade]:
         """The pairs of classes that trade places."""
         if self.evidence.layout.numeric:
             return []
-        trades = swaps.find_trades(*self.evidence.by_label("linear"), self.evidence.label_effects)
+        trades = find_trades(*self.evidence.by_label("linear"), self.evidence.label_effects)
         # Where sites do not overlap, a curve that turns between them reverses the difference too.
-        plausible = self._misfit | (self.evidence.overlap >= 2 * calibration.LEAST_OVERLAP)
+        plausible = self._misfit | (self.evidence.overlap >= 2 * LEAST_OVERLAP)
         return [trade for trade in trades if plausible[trade.sites].any()]
 
     @cached_property

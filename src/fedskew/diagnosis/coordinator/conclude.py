@@ -1,23 +1,41 @@
-"""From the evidence to the result, with the clients' and the labels' own names."""
+"""From the evidence to the result: the causes, and the clients, labels and columns behind them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from scipy.special import pdtr
 
-from fedskew.core.arrays import Array, Counts
+from fedskew.core.arrays import Array, Counts, Mask
 from fedskew.core.text import joined
 from fedskew.diagnosis.coordinator import verdict
-from fedskew.diagnosis.coordinator.calibration import slopes_on_others
-from fedskew.diagnosis.coordinator.columns import ColumnResult, examine_columns
-from fedskew.diagnosis.coordinator.concept import Concept
+from fedskew.diagnosis.coordinator.columns import ColumnResult, examine_columns, urgency
+from fedskew.diagnosis.coordinator.compare import NAMING_LEVEL, Odd
+from fedskew.diagnosis.coordinator.concept import Concept, slopes_on_others
 from fedskew.diagnosis.coordinator.evidence import Evidence
-from fedskew.diagnosis.coordinator.standouts import label_names, what_stands_out
+from fedskew.diagnosis.coordinator.profiles import Numbers
 from fedskew.diagnosis.coordinator.training import outlook
 from fedskew.diagnosis.coordinator.verdict import find_causes
-from fedskew.diagnosis.features import ClassMap
-from fedskew.diagnosis.findings import UnequalSizes
-from fedskew.diagnosis.result import Cause, CauseName, Details, Outlook, Result, grade_of
+from fedskew.diagnosis.features import ClassMap, NumberMap
+from fedskew.diagnosis.result import (
+    AbsentLabels,
+    Cause,
+    CauseName,
+    ChangedLabels,
+    Details,
+    ExtremeLabels,
+    LabelFault,
+    LabelShare,
+    LabelUnit,
+    OddSlope,
+    Outlook,
+    OwnLabels,
+    Result,
+    Standouts,
+    Swap,
+    UnequalSizes,
+    grade_of,
+)
 
 
 def conclude(evidence: Evidence, clients: Sequence[Any], sizes: Counts, all_sizes: Counts) -> Result:
@@ -131,3 +149,134 @@ def _observed_and_expected(evidence: Evidence) -> tuple[list[Any], Array, Array]
     members = [np.flatnonzero(labels.target == t) for t in range(observed.shape[1])]
     names = [classes[each[0]] if len(each) == 1 else "(other)" for each in members]
     return [names[t] for t in target], observed[everyone, target], expected[everyone, target]
+
+
+# Where more sites lack a label or have one of their own, that is plain label skew.
+_FEW_SITES = 3
+_MOST_SHARES = 2
+
+
+def label_faults(evidence: Evidence, clients: Sequence[Any]) -> Iterator[LabelFault]:
+    """Signs that a site records the label in its own way."""
+    label, everyone = evidence.profiles.label, np.arange(len(clients))
+    if isinstance(label, Numbers):
+        deciles = [label.deciles(0, everyone == k) for k in everyone[:200]]
+        usual = deciles[0] if len(clients) == 2 else np.median(deciles, axis=0)
+        for k in np.flatnonzero(evidence.sites.subjects >= 20).tolist():
+            if factor := label.unit_factor(0, k, usual):
+                yield LabelUnit(clients[k], factor)
+        return
+    counts, names, subjects = evidence.strata, evidence.layout.classes or (), evidence.sites.subjects
+    totals, rows = counts.sum(axis=0), counts.sum(axis=1)
+    unlikely = np.exp(-7) / np.sqrt(counts.size)
+
+    def few(cells: Mask) -> list[int]:
+        sites: list[int] = np.flatnonzero(cells.any(axis=1)).tolist()
+        return sites[-1:] if len(clients) == 2 else sites * (len(sites) <= min(_FEW_SITES, len(clients) / 2))
+
+    # The products are how many subjects would have a label by chance: at the other sites, and at this one.
+    unseen = evidence.withheld.fewest - 1 if evidence.withheld else 0 * rows
+    elsewhere = np.outer((1 - rows / rows.sum()) * subjects / rows, totals)
+    own = (counts == totals) & (pdtr((unseen.sum() - unseen)[:, None], elsewhere) < unlikely)
+    for k in (owners := few(own)):
+        yield OwnLabels(clients[k], [names[c] for c in np.flatnonzero(own[k]).tolist()])
+    here = np.outer(subjects, totals) / rows.sum()
+    absent = (counts == 0) & (pdtr(unseen[:, None], here) < unlikely) & ~own[owners].any(axis=0)
+    for k in few(absent):
+        yield AbsentLabels(clients[k], [names[c] for c in np.flatnonzero(absent[k]).tolist()])
+
+
+def label_shares(evidence: Evidence, clients: Sequence[Any], sites: Sequence[int]) -> Iterator[LabelShare]:
+    """The most surprising label of the first of these sites, or of any; for a number, its mean."""
+    counts, label = evidence.strata, evidence.profiles.label
+    sizes = counts.sum(axis=1)
+    expected = np.outer(sizes, counts.sum(axis=0)) / sizes.sum()
+    surprise = np.abs(counts - expected) / np.sqrt(expected + 1)
+    for k in [1] if len(clients) == 2 else sites[:_MOST_SHARES] or [int(surprise.max(axis=1).argmax())]:
+        if isinstance(label, Numbers):
+            yield LabelShare(None, clients[k], *_here_and_elsewhere(label.means[:, 0] * sizes, sizes, k))
+        else:
+            c = 1 if counts.shape[1] == 2 else int(surprise[k].argmax())
+            name = (evidence.layout.classes or ())[c]
+            yield LabelShare(name, clients[k], *_here_and_elsewhere(counts[:, c], sizes, k))
+
+
+def _here_and_elsewhere(sums: Counts, sizes: Counts, k: int) -> tuple[float, float]:
+    return float(sums[k] / sizes[k]), float((sums.sum() - sums[k]) / (sizes.sum() - sizes[k]))
+
+
+# So many faults of columns come before the labels, which must not be crowded out.
+_FIRST_FAULTS = 4
+
+
+def label_names(evidence: Evidence) -> list[Any]:
+    """The classes, or the ranges of a number."""
+    if not isinstance(evidence.labels, NumberMap):
+        return list(evidence.layout.classes or ())
+    edges = [f"{edge:.4g}" for edge in evidence.labels.edges]
+    return [f"up to {edge}" for edge in edges] + [f"over {edges[-1]}" if edges else "all"]
+
+
+def what_stands_out(
+    evidence: Evidence,
+    concept: Concept | None,
+    clients: Sequence[Any],
+    causes: Mapping[CauseName, Odd],
+    columns: Sequence[ColumnResult],
+    labels_differ: bool,
+) -> Standouts:
+    """Look only into causes: what one moves as a side effect is left out."""
+    found, labels = Standouts(), label_names(evidence)
+    if concept and "labelling" in causes:
+        _labelling(found, concept, clients, causes["labelling"])
+    by_column = sorted((finding for column in columns for finding in column.findings), key=urgency)
+    mistakes = [finding for finding in by_column if finding.is_fault]
+    found.findings += mistakes[:_FIRST_FAULTS]
+    if labels_differ:
+        _labels(found, evidence, clients, causes)
+    extreme = np.array([fit.extreme for fit in evidence.fits])
+    if extreme.any() and isinstance(evidence.labels, NumberMap):
+        where = [clients[k] for k in np.argsort(-extreme, kind="stable")[: np.count_nonzero(extreme)]]
+        found.findings.append(ExtremeLabels(int(extreme.sum()), where, evidence.labels.fences))
+    found.findings += mistakes[_FIRST_FAULTS:]
+    if "features" in causes and "labelling" not in causes and evidence.layout.classes:
+        effects = evidence.label_effects
+        changed = [labels[c] for c in np.argsort(-effects) if effects[c] >= 0.4 * effects.max() > 0]
+        if 0 < len(changed) <= (len(labels) - 1) / 2:
+            found.labels += changed
+            found.findings.append(ChangedLabels(changed))
+    found.findings += [finding for finding in by_column if finding not in mistakes]
+    found.columns += [column.name for column in columns if column.findings]
+    if len(clients) > 2:
+        order: tuple[CauseName, ...] = ("labelling", "features", "label-mix")
+        found.clients += [clients[k] for name in order if name in causes for k in causes[name].sites]
+        found.clients += [client for finding in mistakes for client in finding.clients]
+    return found
+
+
+def _labels(
+    found: Standouts, evidence: Evidence, clients: Sequence[Any], causes: Mapping[CauseName, Odd]
+) -> None:
+    faults = list(label_faults(evidence, clients))
+    found.findings += faults
+    found.labels += [label for fault in faults if not isinstance(fault, LabelUnit) for label in fault.labels]
+    if odd := causes.get("label-mix") or causes.get("labelling"):
+        for share in label_shares(evidence, clients, odd.sites):
+            if all(share.client != fault.client for fault in faults):
+                found.findings.append(share)
+                found.labels += [] if share.label is None else [share.label]
+
+
+def _labelling(found: Standouts, concept: Concept, clients: Sequence[Any], odd: Odd) -> None:
+    labels, left = label_names(concept.evidence), list(odd.sites)
+    for trade in concept.trades:
+        a, b = (labels[c] for c in trade.labels)
+        found.swaps.append((a, b))
+        found.labels += [a, b]
+        found.findings.append(Swap((a, b), [clients[k] for k in trade.sites] if len(clients) > 2 else []))
+        left = [k for k in left if k not in trade.sites and len(clients) > 2]
+    for test in (concept.reversal, concept.weak_slopes):
+        clear = test(concept.evidence.sites.everyone).site_p * len(clients) <= NAMING_LEVEL
+        if sites := [k for k in left if clear[k]]:
+            found.findings.append(OddSlope([clients[k] for k in sites], test is concept.reversal))
+        left = [k for k in left if not clear[k]]

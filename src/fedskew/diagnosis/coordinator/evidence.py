@@ -7,21 +7,16 @@ from functools import cached_property
 import numpy as np
 
 from fedskew.core.arrays import Array, Counts
-from fedskew.diagnosis.coordinator import evidence as class_means
-from fedskew.diagnosis.coordinator.aspects import AspectTests
-from fedskew.diagnosis.coordinator.compare import Comparison, Contrast, Test, any_of, tail
-from fedskew.diagnosis.coordinator.overlap import overlaps
-from fedskew.diagnosis.coordinator.pooling import Models
+from fedskew.diagnosis.coordinator.compare import AspectTests, Comparison, Contrast, Test, any_of, tail
+from fedskew.diagnosis.coordinator.models import Models, Sites, overlaps
 from fedskew.diagnosis.coordinator.profiles import Profiles
-from fedskew.diagnosis.coordinator.ridge import Sites
 from fedskew.diagnosis.coordinator.training import Scoreboard
 from fedskew.diagnosis.coordinator.withheld import Withheld
-from fedskew.diagnosis.features import FeatureMap, LabelMap
-from fedskew.diagnosis.rows import Layout
-from fedskew.diagnosis.site.scores import Fit, PooledMeans, Scores
+from fedskew.diagnosis.features import FeatureMap, LabelMap, Layout
+from fedskew.diagnosis.site import Fit, PooledMeans, Scores
 
 
-def label_effects(by_label: Contrast, count: int) -> Array:
+def _effects_by_label(by_label: Contrast, count: int) -> Array:
     """For each label, how far its features differ between sites, or 0 where that may be chance."""
     (excess, share), cells = by_label.excess(np.ones(by_label.sites, bool)), by_label.cells
     between, rows, second = (
@@ -31,7 +26,7 @@ def label_effects(by_label: Contrast, count: int) -> Array:
     return np.asarray(between * (between > 4 * np.sqrt(2 * second)) / np.maximum(rows, 1) / by_label.variance)
 
 
-def outside_the_classes(by_label: Contrast, pooled: Array, rank: int) -> float:
+def _outside_the_classes(by_label: Contrast, pooled: Array, rank: int) -> float:
     """The p-value of cell means that leave the space that the classes span.
 
     Other label shares, swaps and label noise only mix the classes, so all means stay in one space, whose
@@ -146,9 +141,7 @@ class Evidence:
     def label_effects(self) -> Array:
         """For each stratum of the label, how far its features differ between sites."""
         names = (f"{name} by label" for name in self.features.blind)
-        effects = [
-            class_means.label_effects(self.contrast("P(x|y)", name), self.strata.shape[1]) for name in names
-        ]
+        effects = [_effects_by_label(self.contrast("P(x|y)", name), self.strata.shape[1]) for name in names]
         return np.asarray(np.max([np.zeros(self.strata.shape[1]), *effects], axis=0))
 
     @property
@@ -160,6 +153,4 @@ class Evidence:
     def beyond_labels(self) -> bool:
         """Whether the features differ in a way that no mixing of the classes gives."""
         rank = self.labels.count - 1
-        return any(
-            class_means.outside_the_classes(*self.by_label(n), rank) < 1e-3 for n in self.features.blind
-        )
+        return any(_outside_the_classes(*self.by_label(n), rank) < 1e-3 for n in self.features.blind)

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from fedskew.core.arrays import Array, Counts, Mask
-from fedskew.diagnosis.site.profile import Profile, Runs, Sketch
+from fedskew.diagnosis.site import Profile, Runs, Sketch
 
 # Values so many times larger or smaller suggest another unit: if they lie apart from the rest, and always.
 _UNIT_IF_APART, _UNIT = 1.8, 5

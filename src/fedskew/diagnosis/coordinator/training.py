@@ -8,9 +8,9 @@ import numpy as np
 from scipy.special import ndtri
 
 from fedskew.core.arrays import Array, Codes, Counts
+from fedskew.diagnosis.probe import PROBES
 from fedskew.diagnosis.result import NEGLIGIBLE, Outlook, Training, Way
-from fedskew.diagnosis.site.probe import PROBES
-from fedskew.diagnosis.site.scores import Fit
+from fedskew.diagnosis.site import Fit
 
 # From the fewest models to keep, to the most.
 BY_SIMPLICITY: tuple[Way, ...] = ("shared", "own-bias", "groups", "alone", "personalised")

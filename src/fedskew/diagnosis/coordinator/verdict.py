@@ -7,9 +7,8 @@ import numpy as np
 from scipy.special import chdtri, ndtri
 
 from fedskew.core.arrays import Array, Codes, Mask
-from fedskew.diagnosis.coordinator.calibration import LEAST_OVERLAP, slopes_on_others
 from fedskew.diagnosis.coordinator.compare import NAMING_LEVEL, Comparison, Odd, Test, any_of, single_out
-from fedskew.diagnosis.coordinator.concept import Concept
+from fedskew.diagnosis.coordinator.concept import LEAST_OVERLAP, Concept, slopes_on_others
 from fedskew.diagnosis.coordinator.evidence import Evidence
 from fedskew.diagnosis.result import LEVEL, NEGLIGIBLE, QUESTIONS, Answer, CauseName, Status, grade_of
 

@@ -14,8 +14,7 @@ from scipy.special import pdtr
 
 from fedskew.core.arrays import Array, Counts
 from fedskew.diagnosis.coordinator.profiles import Numbers, Profiles
-from fedskew.diagnosis.features import Aspect, Aspects, to_scores
-from fedskew.diagnosis.rows import Layout
+from fedskew.diagnosis.features import Aspect, Aspects, Layout, to_scores
 
 # A column with so few values is a scale, each of whose values can be missed. Of others, only the ends can.
 _SHORT_SCALE = 16

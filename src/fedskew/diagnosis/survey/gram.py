@@ -1,12 +1,27 @@
-"""The rule for Gram matrices, and how a small site's is completed, so as not to hold back the others."""
+"""How much of a covariance a site sends, as a sketch or a Gram matrix, and how that is completed."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 
 from fedskew.core.arrays import Array, Counts
+from fedskew.core.streams import key, normal_at
+from fedskew.diagnosis.coordinator.maps import PROBES
 from fedskew.diagnosis.features import FeatureMap
-from fedskew.diagnosis.site.sums import Moments
+from fedskew.diagnosis.probe import Moments
+
+# A wider block gets two thirds of the probes, which keeps its sketch to about a megabyte.
+_WIDE = 2048
+
+
+@lru_cache(maxsize=4)
+def probes_for(width: int, seed: int) -> Array:
+    """Width x probes, of length 1 and at right angles. Any first few of them are as good as any others."""
+    count = min(width, PROBES if width <= _WIDE else 2 * PROBES // 3)
+    probes, signs = np.linalg.qr(normal_at(key(seed, "probes"), np.arange(width), count))
+    return np.asarray(probes * np.sign(signs.diagonal()), np.float32)
+
 
 # So many rows for each feature tell how the features go together.
 _ROWS_A_FEATURE = 20

@@ -9,10 +9,8 @@ from typing import Literal, TypeAlias
 
 from fedskew.core.arrays import Array, Counts
 from fedskew.diagnosis.features import ClassMap, FeatureMap, NumberMap
-from fedskew.diagnosis.site.probe import Trial
-from fedskew.diagnosis.site.profile import Runs, Sketch
-from fedskew.diagnosis.site.scores import Model, PooledMeans, Scores
-from fedskew.diagnosis.site.sums import Sums
+from fedskew.diagnosis.probe import Trial
+from fedskew.diagnosis.site import Model, PooledMeans, Runs, Scores, Sketch, Sums
 
 ROUNDS = 3
 # All parties must compute the same features. Raise this with any change to what a site makes of a request.

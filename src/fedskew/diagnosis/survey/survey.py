@@ -94,7 +94,7 @@ class Request:
         return f"<Request of round {self.round}>"
 
     def __str__(self) -> str:
-        from fedskew.diagnosis.report.disclosure import in_plain_words
+        from fedskew.diagnosis.survey.glossary import in_plain_words
 
         return in_plain_words(self._question)
 
@@ -179,7 +179,7 @@ class Summary:
         return f"<Summary of {self.client!r} in round {self.round}>"
 
     def __str__(self) -> str:
-        from fedskew.diagnosis.report.disclosure import in_plain_words
+        from fedskew.diagnosis.survey.glossary import in_plain_words
 
         return in_plain_words(self._answer)
 
@@ -236,8 +236,8 @@ class Survey:
         numeric: bool | None = None,
         seed: int = 0,
     ) -> None:
-        from fedskew.diagnosis.survey.coordinator.rounds import new_id, started
         from fedskew.diagnosis.survey.messages import Settings
+        from fedskew.diagnosis.survey.rounds import new_id, started
 
         ignore = [ignore] if isinstance(ignore, str) else list(ignore)
         if odd := [name for name in (label, subject, *ignore) if not isinstance(name, str | None)]:
@@ -304,8 +304,8 @@ class Survey:
         """
         from threadpoolctl import threadpool_limits
 
-        from fedskew.diagnosis.report.survey_notes import warn_of_new_absences
-        from fedskew.diagnosis.survey.coordinator.rounds import advanced
+        from fedskew.diagnosis.survey.finish import warn_of_new_absences
+        from fedskew.diagnosis.survey.rounds import advanced
 
         def named(summary: Summary) -> tuple[str, "Answer"]:
             if not isinstance(summary, Summary):
@@ -329,8 +329,7 @@ class Survey:
         """
         from threadpoolctl import threadpool_limits
 
-        from fedskew.diagnosis.report.survey_notes import survey_in_words
-        from fedskew.diagnosis.survey.coordinator.finish import finish
+        from fedskew.diagnosis.survey.finish import finish, survey_in_words
 
         if not self.done:
             raise FedSkewError(
@@ -451,9 +450,9 @@ def summarize(
     """
     from threadpoolctl import threadpool_limits
 
-    from fedskew.diagnosis.survey.checks import check_method, check_shapes
-    from fedskew.diagnosis.survey.site.answer import answer
-    from fedskew.diagnosis.survey.site.view import SMALLEST, view_of
+    from fedskew.diagnosis.survey.answer import answer
+    from fedskew.diagnosis.survey.storage import check_method, check_shapes
+    from fedskew.diagnosis.survey.view import SMALLEST, view_of
 
     if not isinstance(request, Request):
         raise FedSkewError("summarize takes a survey's request first: survey.request, or Request.load(file).")
@@ -494,7 +493,7 @@ def _own_name(data: Data, name: str) -> str | None:
 
 def _check_may_send(data: Data, label: str) -> None:
     """A request must not get, as its label, a column that the site would keep to itself."""
-    from fedskew.diagnosis.survey.site.view import names_people
+    from fedskew.diagnosis.survey.view import names_people
 
     said = data.known.by_name.get(label)
     if data.known.label not in (None, data.table.label) or data.known.label == label:

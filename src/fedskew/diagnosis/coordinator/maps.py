@@ -13,16 +13,17 @@ from fedskew.diagnosis.features import (
     SCORES,
     Aspect,
     Aspects,
+    Block,
     ClassMap,
     Components,
     FeatureMap,
     LabelMap,
+    Layout,
     NumberMap,
     Waves,
     to_scores,
 )
-from fedskew.diagnosis.rows import Block, Layout
-from fedskew.diagnosis.site.profile import Sketch
+from fedskew.diagnosis.site import Sketch
 
 _COMPONENTS = 32
 # Three probes a component recover the leading ones well from one pass (Tropp et al. 2017).

@@ -25,9 +25,15 @@ from fedskew.data.matrices import Variable, as_matrix, in_one_shape, read_number
 from fedskew.data.schema import Column
 from fedskew.data.sparse import is_sparse
 from fedskew.diagnosis.coarse import coarsened, fenced, holders
-from fedskew.diagnosis.labels import MOST_CLASSES, check_numbers, looks_numeric
 from fedskew.diagnosis.repeats import looks_like_row_ids
-from fedskew.diagnosis.sample import MOST_ENTRIES, MOST_PER_CLIENT, without_gaps
+from fedskew.diagnosis.sample import (
+    MOST_CLASSES,
+    MOST_ENTRIES,
+    MOST_PER_CLIENT,
+    check_numbers,
+    looks_numeric,
+    without_gaps,
+)
 from fedskew.diagnosis.survey.messages import ColumnKind, Value, key_of
 
 _SIDE = 32

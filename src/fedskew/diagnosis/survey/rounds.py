@@ -12,25 +12,25 @@ from fedskew.core.errors import FedSkewError
 from fedskew.core.files import reading
 from fedskew.core.streams import stream
 from fedskew.core.text import either, joined, listed, option
-from fedskew.diagnosis.coordinator.choose_maps import label_means, map_features, map_labels
-from fedskew.diagnosis.coordinator.pooling import combine, fit_models
+from fedskew.diagnosis.coordinator.maps import label_means, map_features, map_labels
+from fedskew.diagnosis.coordinator.models import Sites, combine, fit_models, solve
 from fedskew.diagnosis.coordinator.profiles import Profiles, added, gather, recentred
-from fedskew.diagnosis.coordinator.ridge import Sites, solve
+from fedskew.diagnosis.features import Layout
 from fedskew.diagnosis.result import NEGLIGIBLE
-from fedskew.diagnosis.rows import Layout
 from fedskew.diagnosis.sample import MOST_CLIENTS
-from fedskew.diagnosis.site.profile import Sketch
-from fedskew.diagnosis.site.scores import PooledMeans
-from fedskew.diagnosis.survey.checks import check_answer, check_method
-from fedskew.diagnosis.survey.coordinator.agree import Held, agree_on_columns, agree_on_label, has_label
-from fedskew.diagnosis.survey.coordinator.align import (
+from fedskew.diagnosis.site import PooledMeans, Sketch
+from fedskew.diagnosis.survey.gram import allowed, completed, priority, probes_for, supported, within_sites
+from fedskew.diagnosis.survey.matching import (
+    Held,
+    agree_on_columns,
+    agree_on_label,
     fitting,
+    has_label,
     is_lumped,
     layout_of,
     profiles_of,
     without_scatter,
 )
-from fedskew.diagnosis.survey.gram import allowed, completed, priority, supported, within_sites
 from fedskew.diagnosis.survey.messages import (
     ROUNDS,
     AgreedColumn,
@@ -48,7 +48,7 @@ from fedskew.diagnosis.survey.messages import (
     Totals,
     key_of,
 )
-from fedskew.diagnosis.survey.probes import probes_for
+from fedskew.diagnosis.survey.storage import check_answer, check_method
 
 
 def accepted(study: Study, summaries: Iterable[tuple[str, Answer]]) -> Iterator[Answer]:

@@ -13,12 +13,11 @@ from fedskew.core.streams import key, stream
 from fedskew.core.text import joined, option
 from fedskew.data.sparse import is_sparse
 from fedskew.diagnosis.coarse import spread_out
-from fedskew.diagnosis.rows import SiteRows
-from fedskew.diagnosis.site.cells import subject_sizes
-from fedskew.diagnosis.site.profile import RUNS, Runs, sketch_of
-from fedskew.diagnosis.site.scores import Scores, scores
-from fedskew.diagnosis.site.sums import Moments, sums
-from fedskew.diagnosis.survey.gram import allowed, completed, priority, shortened
+from fedskew.diagnosis.features import SiteRows
+from fedskew.diagnosis.probe import Moments
+from fedskew.diagnosis.site import RUNS, Runs, Scores, scores, sketch_of, subject_sizes, sums
+from fedskew.diagnosis.survey.gram import allowed, completed, priority, probes_for, shortened
+from fedskew.diagnosis.survey.matching import as_numbers
 from fedskew.diagnosis.survey.messages import (
     AgreedColumn,
     Answer,
@@ -33,9 +32,7 @@ from fedskew.diagnosis.survey.messages import (
     Totals,
     key_of,
 )
-from fedskew.diagnosis.survey.probes import probes_for
-from fedskew.diagnosis.survey.site.view import Categories, Levels, View, Wide
-from fedskew.diagnosis.survey.spellings import as_numbers
+from fedskew.diagnosis.survey.view import Categories, Levels, View, Wide
 
 
 def census(view: View, ignored: Sequence[str], seed: int) -> Census:

@@ -11,7 +11,6 @@ from functools import cached_property
 import numpy as np
 
 from fedskew.core.arrays import Array
-from fedskew.diagnosis.site.sums import Moments
 
 FOLDS = 4
 # How far a site's own coefficients may stray, as variances over that of the noise. The best is chosen for all
@@ -27,6 +26,30 @@ PROBES = (
     *["alone"] * len(_ALONE),
     *["personalised"] * len(_PERSONAL),
 )
+
+
+@dataclass(frozen=True)
+class Moments:
+    """φ'φ, φ'y and y'y. The first feature is 1, so the first rows hold plain sums."""
+
+    gram: Array
+    cross: Array
+    squares: Array
+
+    def absorbing(self, bias_penalty: float) -> "Moments":
+        """What is left once the site has a bias of its own, with this ridge penalty."""
+        share = 1 / (self.gram[0, 0] + bias_penalty)
+        x, y = self.gram[0], self.cross[0]
+        return Moments(
+            self.gram - share * np.outer(x, x),
+            self.cross - share * np.outer(x, y),
+            self.squares - share * np.outer(y, y),
+        )
+
+
+def moments_of(phi: Array, targets: Array) -> Moments:
+    """The moments of some rows."""
+    return Moments(phi.T @ phi, phi.T @ targets, targets.T @ targets)
 
 
 @dataclass(frozen=True)

@@ -1,1 +1,0 @@
-"""What the coordinator does with the summaries."""
