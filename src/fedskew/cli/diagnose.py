@@ -10,7 +10,7 @@ from fedskew.cli import source as options
 from fedskew.cli.source import SourceFlags, open_split, viewed
 from fedskew.cli.summary import say, say_json
 from fedskew.core.errors import LOG, FedSkewError
-from fedskew.core.files import check_target
+from fedskew.core.files import check_not_input, check_target
 from fedskew.data.arguments import with_label
 from fedskew.diagnosis import diagnose as entry
 from fedskew.diagnosis.diagnosis import Diagnosis, save_report
@@ -57,16 +57,19 @@ def diagnose(
     if split is not None:
         # The shifts apply to all their columns, and only the diagnosis leaves some out.
         part, data = open_split(split, source, replace(flags, ignore=None, features=None))
+        check_not_input(html, [split, *(data.origin.stamps if data else ())])
         fed = viewed(part, select, number).bind(data)
         said = flags.say(data or flags.open(source)).known.columns
         ignored = [column.name for column in said if column.role == "ignored"]
         result = entry.diagnose(fed, seed=seed, numeric=numeric, subject=subject, ignore=ignored)
     elif against is not None:
         train, test = flags.open(source), flags.files(against)
+        check_not_input(html, [*train.origin.stamps, *test.origin.stamps])
         test = with_label(test, test.table.lookup(flags.label) if flags.label else None)
         result = entry.diagnose_shift((train, None), (test, None), seed, numeric=numeric, subject=subject)
     else:
         data = flags.open(source)
+        check_not_input(html, data.origin.stamps)
         if client is None and data.origin.clients is None:
             raise FedSkewError(
                 "Say who the clients are: --client COL, --split FILE, --against TEST, or a folder with a "

@@ -10,7 +10,7 @@ from fedskew.cli.source import SourceFlags, open_split, own_clients, viewed
 from fedskew.cli.spec import parse_strata
 from fedskew.cli.summary import as_dict, say, say_json, say_summary, scores_of
 from fedskew.core.errors import FedSkewError
-from fedskew.core.files import check_target
+from fedskew.core.files import check_not_input, check_target
 from fedskew.data.data import Data
 from fedskew.diagnosis.survey.survey import SURVEY_FILE, Request, Summary
 from fedskew.metrics.plots import plot_bars, plot_heatmap
@@ -75,6 +75,7 @@ def show(
     if describe and (as_json or over):
         raise FedSkewError("--describe goes with neither --json nor --over.")
     part, data = _open(split, source, flags)
+    check_not_input(plot, [split, *(data.origin.stamps if data else ())])
     part = viewed(part, select, number)
     if describe:
         for line in part.describe().split("\n"):

@@ -16,7 +16,7 @@ from fedskew.cli.summary import say
 from fedskew.core.arrays import Rows
 from fedskew.core.checks import check_whole
 from fedskew.core.errors import LOG, FedSkewError
-from fedskew.core.files import check_target
+from fedskew.core.files import check_not_input, check_target
 from fedskew.data.arguments import with_label
 from fedskew.splitting.binding import Binding
 from fedskew.splitting.matching import as_split
@@ -115,8 +115,6 @@ def split(
     stale = list(itertools.takewhile(Path.exists, _stage_files(output, first=count)))
     for file in (output, *files, *stale):
         check_target(file, force)
-        if file.exists() and Path(source).exists() and file.samefile(source):
-            raise FedSkewError(f"{file} is the source itself. Choose another output.")
     given: dict[str, Any] = {
         "scheme": scheme and parse_value(scheme, Scheme, "--scheme"),
         "sizes": sizes and parse_sizes(sizes),
@@ -140,6 +138,8 @@ def split(
     }
     chosen = replace(_read_recipe(recipe), **{name: item for name, item in given.items() if item is not None})
     data = flags.open(source)
+    for file in (output, *files, *stale):
+        check_not_input(file, [recipe, *data.origin.stamps])
     data = with_label(data, None if data.known.label else chosen.label)
     chosen = replace(chosen, label=flags.label or data.known.label)
     if flags.features or flags.ignore:

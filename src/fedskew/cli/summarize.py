@@ -10,7 +10,7 @@ import typer
 from fedskew.cli import source as options
 from fedskew.cli.source import SourceFlags
 from fedskew.cli.summary import say
-from fedskew.core.files import check_target
+from fedskew.core.files import check_not_input, check_target
 from fedskew.diagnosis.survey import survey
 
 
@@ -42,7 +42,9 @@ def summarize(
     asked, name = survey.Request.load(request), name.strip()
     stem = re.sub(r"\W+", "-", name).strip("-").lower() or "site"
     out = check_target(out or Path(f"{stem}-{asked.round}.npz"), force)
-    summary = survey.summarize(asked, flags.open(source), client=name, min_rows=min_rows, subject=subject)
+    data = flags.open(source)
+    check_not_input(out, [request, *data.origin.stamps])
+    summary = survey.summarize(asked, data, client=name, min_rows=min_rows, subject=subject)
     summary.save(out, overwrite=force)
     say(f"Wrote {out}, of {out.stat().st_size / 1000:,.0f} kB. To read all that it holds:")
     say(f"  fedskew show {shlex.quote(str(out))}")

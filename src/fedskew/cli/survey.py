@@ -12,7 +12,7 @@ from fedskew.cli import source as options
 from fedskew.cli.diagnose import say_diagnosis
 from fedskew.cli.summary import say, say_json
 from fedskew.core.errors import LOG, FedSkewError
-from fedskew.core.files import check_target
+from fedskew.core.files import check_not_input, check_target
 from fedskew.core.text import joined
 from fedskew.diagnosis.survey.survey import SURVEY_FILE, Summary, Survey
 
@@ -54,6 +54,7 @@ def survey(
     if folder.is_file():
         raise FedSkewError(f"{folder} is a file. The survey's folder comes first, and then the summaries.")
     files = [name for given in summaries or () for name in _expanded(given)]
+    check_not_input(html, [folder / SURVEY_FILE, *files])
     names = [name.strip() for entry in ignore or () for name in entry.split(",")]
     fresh = Survey(label, ignore=names, subject=subject, numeric=numeric, seed=seed or 0)
     described = any(each is not None for each in (label, ignore, subject, numeric, seed))

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -21,6 +21,24 @@ def check_target(path: PathLike, overwrite: bool) -> Path:
     if target.exists() and not overwrite:
         raise FedSkewError(f"{target} already exists. Choose another name, or replace it with {force()}.")
     return target
+
+
+def check_not_input(output: Path | None, inputs: Iterable[PathLike | None]) -> None:
+    """Fail if writing this file or folder would replace one of the files that are read, under any name."""
+    if output is None or not output.exists():
+        return
+    replaced = {_identity(path) for path in (output, *output.rglob("*")) if path.is_file()}
+    for path in inputs:
+        if path is not None and os.path.isfile(path) and _identity(path) in replaced:
+            raise FedSkewError(
+                f"Writing {output} would replace the input {path}, so even {force()} leaves it alone. "
+                "Choose another output."
+            )
+
+
+def _identity(path: PathLike) -> tuple[int, int]:
+    status = os.stat(path)
+    return status.st_dev, status.st_ino
 
 
 def sibling(target: Path, ending: str) -> Path:

@@ -7,7 +7,7 @@ from typing import Any
 
 from fedskew.core.checks import check_choice, check_whole
 from fedskew.core.errors import FedSkewError
-from fedskew.core.files import PathLike
+from fedskew.core.files import PathLike, check_not_input
 from fedskew.core.text import option
 from fedskew.io.read import read
 from fedskew.splitting.matching import matched
@@ -43,7 +43,8 @@ def export(
         One of "parquet", "csv", "npz", "jsonl", "leaf", "imagefolder", "pfllib" and "flbench". Only Parquet
         can hold every type of column.
     overwrite : bool
-        Whether to replace an earlier export. A folder that holds anything else is never replaced.
+        Whether to replace an earlier export. A folder that holds anything else, or from which the data
+        was read, is never replaced.
     scheduler : str, optional
         The address of a Dask scheduler, to do the work on its cluster. By default it is done on this machine.
     progress : bool, optional
@@ -104,5 +105,6 @@ def export(
         workers = cluster_workers(scheduler)
     data = read(data) if isinstance(data, str | os.PathLike) else data
     opened = matched(state, *data if isinstance(data, tuple) and len(data) == 2 else [data], strict=True)
+    check_not_input(target, opened.origin.stamps)
     with progress_bar("Exporting", progress) as advance:
         run_export(state, opened, form, shape, target, overwrite, workers, advance)
