@@ -34,7 +34,7 @@ def pieces(request, monkeypatch):
     """Tiny buffers make a small table take the paths of a large one."""
     if request.param:
         monkeypatch.setattr("fedskew.io.export_run.BUCKET_BYTES", 2000)
-        for module in ("data.table", "data.adapters.arrow", "formats.parquet", "formats.parquet_batches"):
+        for module in ("data.table", "data.adapters.arrow", "io.formats.parquet"):
             monkeypatch.setattr(f"fedskew.{module}.BATCH_BYTES", 400)
 
 
@@ -257,7 +257,7 @@ def test_a_full_disk_leaves_the_old_export(shell):
 
 def started(*more):
     """An export that has written its first client, and has many to go."""
-    code = "import fedskew.io.dask as d; d.PATIENCE = 6; from fedskew.cli.app import main; main()"
+    code = "import fedskew.io.workers as d; d.PATIENCE = 6; from fedskew.cli.app import main; main()"
     command = [
         *([sys.executable, "-c", code] if more else FEDSKEW),
         "export",
@@ -388,7 +388,7 @@ def test_every_arrow_type_is_carried_or_refused_by_name(shell, name, source):
 
 def during_the_export(monkeypatch, event):
     """Let something happen once, after the source has been opened and the folder checked."""
-    from fedskew.io import export as run
+    from fedskew.io import export_run as run
 
     def interrupted(*arguments):
         monkeypatch.setattr(run, "open_records", real)

@@ -117,7 +117,7 @@ def _show_message(path: Path, holds: str, as_json: bool) -> None:
 def _open(split: Path, source: str | None, flags: SourceFlags) -> tuple[Partition, Data | None]:
     if source is None and split.suffix.lower() == ".npz" and split.is_file():
         return load(split), None
-    from fedskew.io.formats.label_counts import read_label_counts
+    from fedskew.io.formats.flbench import read_label_counts
     from fedskew.io.formats.leaf import is_leaf
     from fedskew.io.formats.parts import split_off_part
 

@@ -80,7 +80,7 @@ def export(
     from fedskew.io.export_folder import check_folder
     from fedskew.io.export_run import run_export
     from fedskew.io.formats.registry import WRITERS
-    from fedskew.io.workers import local_workers
+    from fedskew.io.workers import cluster_workers, local_workers
 
     state, form, target = state_of(part).at(round), str(format).lower(), Path(folder)
     check_choice(option("format").rstrip("="), form, sorted(WRITERS))
@@ -97,12 +97,7 @@ def export(
                 f"{option('shape')} is for the format pfllib. It is 1 or 3 channels, a height and a width of "
                 f"up to {_LONGEST_SIDE:,}, such as 3,32,32."
             )
-    if scheduler is None:
-        workers = local_workers()
-    else:
-        from fedskew.io.dask import cluster_workers
-
-        workers = cluster_workers(scheduler)
+    workers = local_workers() if scheduler is None else cluster_workers(scheduler)
     data = read(data) if isinstance(data, str | os.PathLike) else data
     opened = matched(state, *data if isinstance(data, tuple) and len(data) == 2 else [data], strict=True)
     check_not_input(target, opened.origin.stamps)

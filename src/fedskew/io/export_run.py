@@ -24,7 +24,7 @@ from fedskew.io.export_tasks import (
     open_records,
     scatter,
 )
-from fedskew.io.formats.base import Layout, Writer
+from fedskew.io.formats.base import ExportPlan, Writer
 from fedskew.io.formats.registry import WRITERS
 from fedskew.io.manifest import build_manifest, listed_files, write_manifest
 from fedskew.io.workers import Workers
@@ -50,12 +50,12 @@ def run_export(
     writer = WRITERS[form]
     # A text table is in memory, so settling its schema costs little.
     manifest = build_manifest(state, form, data.schema if data.table.untyped else data.known)
-    records, reader, layout = open_records(state, data, writer, shape)
+    records, reader, plan = open_records(state, data, writer, shape)
     side_files = writer.side_files(state) if writer.side_files else {}
     manifest |= {"other_files": list(side_files)} if side_files else {}
     with staged(folder.resolve(), overwrite) as draft:
         if writer.write is not None:
-            _write_rows(state, data, manifest, records, reader, layout, draft, pool, advance)
+            _write_rows(state, data, manifest, records, reader, plan, draft, pool, advance)
         for name, content in side_files.items():
             (draft / name).write_bytes(content)
         write_manifest(draft, manifest)
@@ -67,7 +67,7 @@ def _write_rows(
     manifest: dict[str, Any],
     records: Records,
     reader: Reader,
-    layout: Layout,
+    plan: ExportPlan,
     draft: Path,
     pool: AbstractContextManager[Workers],
     advance: Callable[[float], None],
@@ -114,7 +114,7 @@ def _write_rows(
                 seen.categories,
                 readers,
                 int(state.target.unlabelled),
-                layout,
+                plan,
                 writer,
                 scratch,
             )

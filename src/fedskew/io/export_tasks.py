@@ -33,15 +33,15 @@ from fedskew.data.arrow_types import (
 from fedskew.data.cells import to_arrow
 from fedskew.data.data import Data
 from fedskew.data.table import Records
-from fedskew.io.formats.base import ORIGINAL, RANK, ROW, Layout, Writer
+from fedskew.io.formats.base import ORIGINAL, RANK, ROW, ExportPlan, Writer
 from fedskew.splitting.reader import Reader
 from fedskew.splitting.state import State
 
 
 def open_records(
     state: State, data: Data, writer: Writer, shape: tuple[int, ...] | None
-) -> tuple[Records, Reader, Layout]:
-    """The rows as Arrow tables, the reader that shifts them, and the layout that the writer needs."""
+) -> tuple[Records, Reader, ExportPlan]:
+    """The rows as Arrow tables, the reader that shifts them, and the plan that the writer needs."""
     data = replace(data, table=data.table if writer.as_stored else data.table.for_export())
     table, label = data.table, data.known.label
     if table.untyped and not writer.is_text:
@@ -64,8 +64,8 @@ def open_records(
     shifted = [name for names in reader.shifter.touched.values() for name in names]
     shifted += [label] if label and reader.shifter.changes_y else []
     records = table.records()
-    layout = Layout(records.schema, label, arrays, index, data.origin.format, shifted, shape)
-    return records, reader, writer.prepare(state, data, layout) if writer.prepare else layout
+    plan = ExportPlan(records.schema, label, arrays, index, data.origin.format, shifted, shape)
+    return records, reader, writer.prepare(state, data, plan) if writer.prepare else plan
 
 
 def _faithful(data: Data, name: str) -> Cells:
@@ -195,14 +195,14 @@ class Gather:
     categories: Mapping[str, Cells]
     readers: Mapping[str, Reader]
     first_class: int
-    layout: Layout
+    plan: ExportPlan
     writer: Writer
     scratch: Path
 
 
 def gather(task: Gather) -> int:
     """Write the files, and give the number of rows written."""
-    written, schema = 0, task.layout.schema
+    written, schema = 0, task.plan.schema
     assert task.writer.write is not None
 
     def finished(output: Output, pieces: Iterable[Any]) -> Iterator[Any]:
@@ -230,7 +230,7 @@ def gather(task: Gather) -> int:
     for output, pieces in zip(task.outputs, _by_slot(task), strict=True):
         draft = sibling(task.scratch / str(output.slot), "partial")
         try:
-            task.writer.write(draft, output.name, finished(output, pieces), task.layout)
+            task.writer.write(draft, output.name, finished(output, pieces), task.plan)
         except (pa.ArrowNotImplementedError, pa.ArrowInvalid, pa.ArrowTypeError) as error:
             raise FedSkewError(f"This format cannot hold one of the columns' types: {error}") from None
         output.path.parent.mkdir(exist_ok=True)

@@ -83,7 +83,7 @@ class Content:
 
 
 @dataclass(frozen=True)
-class Layout:
+class ExportPlan:
     """What a writer needs to know of the records.
 
     `columns` are the features that hold arrays, and `shifted` names the columns that a shift may change.
@@ -166,12 +166,12 @@ class Writer:
     Attributes
     ----------
     write
-        Takes the path, the client's name, its tables and the layout. It must be a module's function.
+        Takes the path, the client's name, its tables and the plan. It must be a module's function.
         None for a format that holds no rows.
     path
         The file's place in the export, with {part}, and {client} or its bare {number}.
     decodes
-        Whether it needs `Layout.columns`, as opposed to storing any Arrow type as it is.
+        Whether it needs `ExportPlan.columns`, as opposed to storing any Arrow type as it is.
     is_text
         Whether cells are written as text, so that a text table's keep their very spelling.
     numbered, originals
@@ -179,16 +179,16 @@ class Writer:
     as_stored
         Whether a folder's images reach it as their files, and not as pixels.
     prepare
-        Refuses a split or data that the format cannot hold, and completes the layout.
+        Refuses a split or data that the format cannot hold, and completes the plan.
     read_as
         The format as which an export is read back, if not its own. Empty if it is never read.
     converts
-        Whether it heeds `Layout.shape`.
+        Whether it heeds `ExportPlan.shape`.
     side_files
         The names and contents of the files that stand beside the clients'.
     """
 
-    write: Callable[[Path, str, Iterable[Any], Layout], None] | None
+    write: Callable[[Path, str, Iterable[Any], ExportPlan], None] | None
     path: str
     decodes: bool = True
     is_text: bool = False
@@ -197,7 +197,7 @@ class Writer:
     as_stored: bool = False
     read_as: str | None = None
     converts: bool = False
-    prepare: Callable[[State, Data, Layout], Layout] | None = None
+    prepare: Callable[[State, Data, ExportPlan], ExportPlan] | None = None
     side_files: Callable[[State], Mapping[str, bytes]] | None = None
 
 

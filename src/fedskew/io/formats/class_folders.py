@@ -18,7 +18,7 @@ from fedskew.data.cells import decoded
 from fedskew.data.data import Data
 from fedskew.data.images import image_files, open_image
 from fedskew.data.resize import channels_last
-from fedskew.io.formats.base import RANK, ROW, Layout, Writer, cannot_hold, need_classes
+from fedskew.io.formats.base import RANK, ROW, ExportPlan, Writer, cannot_hold, need_classes
 from fedskew.splitting.state import State
 
 _TITLE = "A folder of images"
@@ -34,14 +34,14 @@ _ENDINGS = {
 OWN_FILE = re.compile(rf"\d+\.({'|'.join(_ENDINGS.values())})")
 
 
-def _prepare(state: State, data: Data, layout: Layout) -> Layout:
+def _prepare(state: State, data: Data, plan: ExportPlan) -> ExportPlan:
     need_classes(state, _TITLE)
     images = [column for column in data.features(_TITLE) if column.kind == "image"]
     if len(images) != 1:
         raise FedSkewError(f"{_TITLE} needs one column of images, and this data has {len(images)}.")
-    if others := [name for name in layout.schema.names if name not in (images[0].name, layout.label)]:
+    if others := [name for name in plan.schema.names if name not in (images[0].name, plan.label)]:
         data.notes.tell(f"{_TITLE} has no place for {listed(others)}. A file's name is its row's number.")
-    return replace(layout, own=(images[0], _folder_names(state), len(str(data.rows - 1))))
+    return replace(plan, own=(images[0], _folder_names(state), len(str(data.rows - 1))))
 
 
 def _folder_names(state: State) -> list[str]:
@@ -68,8 +68,8 @@ def _png(image: Array, name: str) -> bytes:
     return buffer.getvalue()
 
 
-def _write(path: Path, client: str, tables: Iterable[Any], layout: Layout) -> None:
-    column, folders, digits = layout.own
+def _write(path: Path, client: str, tables: Iterable[Any], plan: ExportPlan) -> None:
+    column, folders, digits = plan.own
     for name in folders:
         (path / name).mkdir(parents=True)
     for table in tables:

@@ -16,7 +16,7 @@ from fedskew.core.files import reading
 from fedskew.core.text import option, plural
 from fedskew.data.sparse import is_sparse
 from fedskew.data.table import check_names
-from fedskew.io.formats.base import Content, Files, Format, Layout, Writer, cannot_hold, single_values
+from fedskew.io.formats.base import Content, ExportPlan, Files, Format, Writer, cannot_hold, single_values
 from fedskew.io.formats.text_table import TABLE_OPTIONS, header_hint, read_text_tables, warn_of_title
 
 # Where two fit the lines equally well, the earlier wins: a comma may also mark decimals.
@@ -99,24 +99,24 @@ def _read(files: Files) -> Content:
     return read_text_tables(files, read_cells)
 
 
-def _write(path: Path, client: str, tables: Iterable[Any], layout: Layout) -> None:
+def _write(path: Path, client: str, tables: Iterable[Any], plan: ExportPlan) -> None:
     names = None
     with path.open("wb") as file:
         for table in tables:
-            flat = _flat(table, layout)
+            flat = _flat(table, plan)
             if names not in (None, flat.column_names):
-                raise cannot_hold("CSV", str(layout.x), "whose cells differ in shape")
+                raise cannot_hold("CSV", str(plan.x), "whose cells differ in shape")
             pyarrow.csv.write_csv(flat, file, pyarrow.csv.WriteOptions(include_header=names is None))
             names = flat.column_names
         if names is None:
-            pyarrow.csv.write_csv(_flat(layout.empty, layout), file)
+            pyarrow.csv.write_csv(_flat(plan.empty, plan), file)
 
 
-def _flat(table: Any, layout: Layout) -> Any:
+def _flat(table: Any, plan: ExportPlan) -> Any:
     """Images and vectors spread over a column for each value."""
     names, columns = [], []
     for name, cells in zip(table.column_names, table.columns, strict=True):
-        if (array := layout.array(cells, name, "CSV")) is None:
+        if (array := plan.array(cells, name, "CSV")) is None:
             names.append(name)
             columns.append(single_values(cells, name, "CSV"))
         elif is_sparse(array):

@@ -16,7 +16,7 @@ from fedskew.core.arrays import Cells
 from fedskew.core.files import reading
 from fedskew.data.adapters.arrow import ArrowTable
 from fedskew.data.arrow_types import holds, is_bytes, mapped_type
-from fedskew.io.formats.base import ORIGINAL, Content, Files, Format, Layout, Writer, cannot_hold, stacked
+from fedskew.io.formats.base import ORIGINAL, Content, ExportPlan, Files, Format, Writer, cannot_hold, stacked
 
 
 class _Records(ArrowTable):
@@ -100,14 +100,14 @@ def _plain(item: Any) -> Any:
     return item.isoformat() if hasattr(item, "isoformat") else item
 
 
-def _lines(table: Any, layout: Layout) -> Iterable[str]:
+def _lines(table: Any, plan: ExportPlan) -> Iterable[str]:
     def text(record: Any) -> str:
         return json.dumps(record, ensure_ascii=False, default=str)
 
     if ORIGINAL not in table.column_names:
         return map(text, map(_plain, table.to_pylist()))
     lines: list[str] = table[ORIGINAL].to_pylist()
-    if not layout.shifted:
+    if not plan.shifted:
         return lines
 
     def shifted(line: str, cells: dict[str, Any]) -> str:
@@ -115,16 +115,16 @@ def _lines(table: Any, layout: Layout) -> Iterable[str]:
         new = {key: item for key, item in _plain(cells).items() if item != _plain(record.get(key))}
         return text(record | new) if new else line
 
-    return map(shifted, lines, table.select(list(layout.shifted)).to_pylist())
+    return map(shifted, lines, table.select(list(plan.shifted)).to_pylist())
 
 
-def _write(path: Path, client: str, tables: Iterable[Any], layout: Layout) -> None:
-    for entry in layout.schema:
+def _write(path: Path, client: str, tables: Iterable[Any], plan: ExportPlan) -> None:
+    for entry in plan.schema:
         if holds(entry.type, is_bytes):
             raise cannot_hold("JSON Lines", entry.name, "which holds bytes")
     with path.open("w", encoding="utf-8", errors="backslashreplace", newline="\n") as file:
         for table in tables:
-            file.writelines(f"{line}\n" for line in _lines(table, layout))
+            file.writelines(f"{line}\n" for line in _lines(table, plan))
 
 
 _WRITER = Writer(_write, "{client}/{part}.jsonl", decodes=False, originals=True)

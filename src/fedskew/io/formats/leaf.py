@@ -19,7 +19,7 @@ from fedskew.data.adapters.arrow import ArrowTable
 from fedskew.data.arrow_types import holds, is_bytes, is_tensor
 from fedskew.data.cells import to_arrow
 from fedskew.data.sparse import is_sparse
-from fedskew.io.formats.base import Content, Files, Format, Layout, Writer, cannot_hold
+from fedskew.io.formats.base import Content, ExportPlan, Files, Format, Writer, cannot_hold
 from fedskew.io.formats.parts import Steps, part_named
 
 # LEAF's scripts leave each stage's copy of the rows beside train and test.
@@ -90,35 +90,35 @@ def _x_columns(xs: list[Any]) -> dict[str, Cells]:
         return {f"x{j}": to_arrow(column) for j, column in enumerate(cells.T)}
 
 
-def _write(path: Path, client: str, tables: Iterable[Any], layout: Layout) -> None:
-    table = pa.concat_tables([layout.empty, *tables])
+def _write(path: Path, client: str, tables: Iterable[Any], plan: ExportPlan) -> None:
+    table = pa.concat_tables([plan.empty, *tables])
     entry: dict[str, Any] = {
-        "y": [None] * len(table) if layout.label is None else _to_json(table, layout.label, layout)
+        "y": [None] * len(table) if plan.label is None else _to_json(table, plan.label, plan)
     }
-    others = {name: _to_json(table, name, layout) for name in layout.others}
-    beside = {name: others.pop(name) for name in layout.beside_x}
-    if layout.source_format == "leaf" and "x" in layout.schema.names:
-        entry["x"] = _to_json(table, "x", layout)
-    elif layout.x is None:
+    others = {name: _to_json(table, name, plan) for name in plan.others}
+    beside = {name: others.pop(name) for name in plan.beside_x}
+    if plan.source_format == "leaf" and "x" in plan.schema.names:
+        entry["x"] = _to_json(table, "x", plan)
+    elif plan.x is None:
         entry["x"] = list(zip(*others.values(), strict=True)) if others else [()] * len(table)
     else:
-        x = _dense(table, layout.x, layout)
+        x = _dense(table, plan.x, plan)
         entry["x"] = x.reshape(len(x), math.prod(x.shape[1:])).tolist()
     entry |= {"columns": beside} if beside else {}
     content = {"users": [client], "num_samples": [len(table)], "user_data": {client: entry}}
     path.write_text(json.dumps(content, default=str), "utf-8")
 
 
-def _dense(table: Any, name: str, layout: Layout) -> Array:
-    if is_sparse(array := layout.array(table[name], name, "LEAF")):
+def _dense(table: Any, name: str, plan: ExportPlan) -> Array:
+    if is_sparse(array := plan.array(table[name], name, "LEAF")):
         raise cannot_hold("LEAF", name, "which is sparse")
     return np.asarray(array)
 
 
-def _to_json(table: Any, name: str, layout: Layout) -> list[Any]:
+def _to_json(table: Any, name: str, plan: ExportPlan) -> list[Any]:
     cells = table[name]
-    if name in layout.columns and not is_tensor(cells.type):
-        return list(_dense(table, name, layout).tolist())
+    if name in plan.columns and not is_tensor(cells.type):
+        return list(_dense(table, name, plan).tolist())
     if holds(cells.type, is_bytes):
         raise cannot_hold("LEAF", name, f"of the type {cells.type}")
     if pa.types.is_floating(cells.type):

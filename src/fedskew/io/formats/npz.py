@@ -18,7 +18,7 @@ from fedskew.data.adapters.arrays import ArrayTable, Late
 from fedskew.data.arrow_types import is_text
 from fedskew.data.cells import concat
 from fedskew.data.sparse import is_sparse
-from fedskew.io.formats.base import Content, Files, Format, Layout, Writer, cannot_hold, single_values
+from fedskew.io.formats.base import Content, ExportPlan, Files, Format, Writer, cannot_hold, single_values
 from fedskew.io.formats.npy import read_header, refuse_pickles
 from fedskew.io.formats.parts import part_named
 
@@ -130,17 +130,17 @@ def _read(files: Files) -> Content:
     return Content(ArrayTable(arrays, features=features, label=label), lengths)
 
 
-def _write(path: Path, client: str, tables: Iterable[Any], layout: Layout) -> None:
-    table = pa.concat_tables([layout.empty, *tables])
-    columns = {name: _to_numpy(table[name], name, layout) for name in layout.others}
-    beside = {name: columns.pop(name) for name in layout.beside_x}
+def _write(path: Path, client: str, tables: Iterable[Any], plan: ExportPlan) -> None:
+    table = pa.concat_tables([plan.empty, *tables])
+    columns = {name: _to_numpy(table[name], name, plan) for name in plan.others}
+    beside = {name: columns.pop(name) for name in plan.beside_x}
     arrays: dict[str, Any] = {"columns": _structured(beside, len(table))} if beside else {}
-    if layout.label is not None:
-        arrays["y"] = _to_numpy(table[layout.label], layout.label, layout)
+    if plan.label is not None:
+        arrays["y"] = _to_numpy(table[plan.label], plan.label, plan)
     floats = all(a.ndim == 1 and a.dtype.kind == "f" for a in columns.values())
-    if layout.x is not None:
-        arrays |= _named(layout.array(table[layout.x], layout.x, ".npz"))
-    elif floats and len({layout.schema.field(name).type for name in columns}) == 1:
+    if plan.x is not None:
+        arrays |= _named(plan.array(table[plan.x], plan.x, ".npz"))
+    elif floats and len({plan.schema.field(name).type for name in columns}) == 1:
         arrays["x"] = np.column_stack(list(columns.values()))
     elif columns:
         arrays["x"] = _structured(columns, len(table))
@@ -162,9 +162,9 @@ def _named(x: Cells) -> dict[str, Any]:
     return {"format": b"csr", "shape": x.shape, "data": x.data, "indices": x.indices, "indptr": x.indptr}
 
 
-def _to_numpy(cells: Cells, name: str, layout: Layout) -> Array:
+def _to_numpy(cells: Cells, name: str, plan: ExportPlan) -> Array:
     """No objects, so no pickle. Gaps become NaN or empty text."""
-    if (array := layout.array(cells, name, ".npz")) is not None:
+    if (array := plan.array(cells, name, ".npz")) is not None:
         if is_sparse(array):
             raise cannot_hold(".npz", name, "which is sparse, beside other arrays")
         return np.asarray(array)

@@ -27,9 +27,9 @@ from fedskew.data.spelling import read_text
 from fedskew.data.table import BATCH_BYTES, HEAD_ROWS, Records, Table
 from fedskew.io.formats.base import (
     Content,
+    ExportPlan,
     Files,
     Format,
-    Layout,
     Writer,
     check_same_schemas,
 )
@@ -299,10 +299,10 @@ def _read(files: Files) -> Content:
     return Content(table, table.lengths)
 
 
-def _write(path: Path, client: str, tables: Iterable[Any], layout: Layout) -> None:
+def _write(path: Path, client: str, tables: Iterable[Any], plan: ExportPlan) -> None:
     # Floats seldom repeat, and trying a dictionary on them in every small file is slow.
-    repetitive = [entry.name for entry in layout.schema if not pa.types.is_floating(entry.type)]
-    with pq.ParquetWriter(path, layout.schema, use_dictionary=repetitive, write_page_checksum=True) as writer:
+    repetitive = [entry.name for entry in plan.schema if not pa.types.is_floating(entry.type)]
+    with pq.ParquetWriter(path, plan.schema, use_dictionary=repetitive, write_page_checksum=True) as writer:
         for table in tables:
             writer.write_table(table)
 

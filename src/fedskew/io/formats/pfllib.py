@@ -19,7 +19,7 @@ from fedskew.data.data import Data
 from fedskew.data.resize import channels_last, resized
 from fedskew.data.schema import Column
 from fedskew.data.sparse import is_sparse
-from fedskew.io.formats.base import RANK, Layout, Writer, need_classes
+from fedskew.io.formats.base import RANK, ExportPlan, Writer, need_classes
 from fedskew.splitting.state import State
 
 CONFIG, COUNTS_KEY = "config.json", "Size of samples for labels in clients"
@@ -40,7 +40,7 @@ class _Images:
     high: float
 
 
-def _prepare(state: State, data: Data, layout: Layout) -> Layout:
+def _prepare(state: State, data: Data, plan: ExportPlan) -> ExportPlan:
     need_classes(state, "PFLlib")
     if "test" not in state.parts:
         raise FedSkewError(f"PFLlib needs a test part at every client. Split with {option('test', 0.25)}.")
@@ -63,7 +63,7 @@ def _prepare(state: State, data: Data, layout: Layout) -> Layout:
     features, run = data.features("PFLlib"), f"-nc {state.clients} -ncl {len(state.target.values)}"
     own: _Images | tuple[Column, ...] = features
     if len(features) == 1 and features[0].kind == "image":
-        own = _images(data, features[0], layout.shape)
+        own = _images(data, features[0], plan.shape)
         shape = " x ".join(map(str, own.shape))
         side = own.shape[1]
         if own.shape in _NAME_FOR:
@@ -75,7 +75,7 @@ def _prepare(state: State, data: Data, layout: Layout) -> Layout:
                 f"PFLlib's CNN takes images of 1 x 28 x 28, 3 x 32 x 32 or 3 x 64 x 64, and these are "
                 f"{shape}. To convert them, give {flag}."
             )
-    elif layout.shape is not None:
+    elif plan.shape is not None:
         raise FedSkewError(f"{option('shape')} converts images, and these features are none.")
     elif odd := [column.name for column in features if column.kind not in ("number", "vector")]:
         raise FedSkewError(
@@ -83,7 +83,7 @@ def _prepare(state: State, data: Data, layout: Layout) -> Layout:
             f"leave them out with {option('ignore')}."
         )
     data.notes.tell(f"Run PFLlib with {run}.")
-    return replace(layout, own=own)
+    return replace(plan, own=own)
 
 
 def _images(data: Data, column: Column, shape: tuple[int, ...] | None) -> _Images:
@@ -121,12 +121,12 @@ def _pixels(image: Array, images: _Images, converts: bool) -> Array:
     return (np.moveaxis(image, 2, 0).astype(np.float32) - low) / np.float32((high - low) / 2) - 1
 
 
-def _x(table: Any, layout: Layout) -> Array:
-    if isinstance(own := layout.own, _Images):
+def _x(table: Any, plan: ExportPlan) -> Array:
+    if isinstance(own := plan.own, _Images):
         images = decoded(table[own.column.name], own.column)
         if any(image is None for image in images):
             raise FedSkewError("PFLlib cannot train on missing images. Drop those rows.")
-        return np.array([_pixels(image, own, layout.shape is not None) for image in images])
+        return np.array([_pixels(image, own, plan.shape is not None) for image in images])
     blocks = [
         decoded(table[c.name], c) if c.is_array else c.typed(table[c.name]).cast(pa.float64()).to_numpy()
         for c in own
@@ -146,9 +146,9 @@ class _Call:
         return self._call
 
 
-def _write(path: Path, client: str, tables: Iterable[Any], layout: Layout) -> None:
+def _write(path: Path, client: str, tables: Iterable[Any], plan: ExportPlan) -> None:
     batches = [table[rows] for table in tables for rows in chunks(len(table), _IMAGES_AT_ONCE)]
-    x = np.concatenate([_x(batch, layout).astype(np.float32) for batch in batches] or [np.empty(0, "f4")])
+    x = np.concatenate([_x(batch, plan).astype(np.float32) for batch in batches] or [np.empty(0, "f4")])
     if not np.isfinite(x).all():
         raise FedSkewError("PFLlib cannot train on gaps or infinite values. Fill those, or drop their rows.")
     y = np.concatenate([np.empty(0, np.int64), *(batch[RANK].to_numpy() for batch in batches)])
