@@ -32,7 +32,7 @@ def fenced(columns: Array, subject: Codes | None, fewest: int) -> Array:
 
 
 def coarsened(values: Array, subject: Codes | None, fewest: int) -> tuple[Array, Array]:
-    """A column without gaps, of at least `fewest` subjects, as levels that so many share; and the exact ones.
+    """A complete column, of at least `fewest` subjects, as levels that so many share; and the exact ones.
 
     A value that is so common already stays exact. The stretches between such values are cut into runs, each
     of which becomes its mean. A stretch that is too short for one joins the nearest level, and leaves it as

@@ -15,7 +15,7 @@ from fedskew.diagnosis.wording import (
     SHIFT_WAYS,
     SHIFT_WORDS,
     WAYS,
-    Summary,
+    Opening,
     named,
     sentence,
     summarise,
@@ -112,7 +112,7 @@ class Diagnosis:
     findings: tuple[str, ...]
     notes: tuple[str, ...]
     _scope: str
-    _summary: Summary
+    _summary: Opening
     _shift: bool
     _details: Details
 

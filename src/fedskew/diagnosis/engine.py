@@ -12,14 +12,14 @@ from fedskew.core.text import progress_bar
 from fedskew.data.data import Data
 from fedskew.diagnosis.coordinator.conclude import conclude
 from fedskew.diagnosis.coordinator.evidence import Evidence
-from fedskew.diagnosis.coordinator.maps import draw_probes, label_means, map_features, map_labels
+from fedskew.diagnosis.coordinator.maps import draw_directions, label_means, map_features, map_labels
 from fedskew.diagnosis.coordinator.models import combine, fit_models
 from fedskew.diagnosis.coordinator.profiles import gather
 from fedskew.diagnosis.features import SiteRows
 from fedskew.diagnosis.repeats import warn_of_dependence, warn_of_row_ids
 from fedskew.diagnosis.result import Result
 from fedskew.diagnosis.sample import Sample, make_sample
-from fedskew.diagnosis.site import profile, scores, sums
+from fedskew.diagnosis.site import deviations, profile, sums
 
 
 def examine(
@@ -56,9 +56,9 @@ def run_rounds(sample: Sample, weights: Counts, seed: int, advance: Callable[[fl
             yield site
             advance(share * len(site) / len(sample.rows))
 
-    probes = draw_probes(layout.blocks, rng)
-    profiles = gather((profile(site, layout, probes) for site in each_site(0.1)), probes)
-    features, labels = map_features(profiles, layout, probes, rng), map_labels(profiles, rng)
+    directions = draw_directions(layout.blocks, rng)
+    profiles = gather((profile(site, layout, directions) for site in each_site(0.1)), directions)
+    features, labels = map_features(profiles, layout, directions, rng), map_labels(profiles, rng)
 
     second = (sums(site, features, labels) for site in each_site(0.2))
     sites, pooled, strata = combine(second, profiles.subjects, features, labels, layout.lumped)
@@ -66,7 +66,7 @@ def run_rounds(sample: Sample, weights: Counts, seed: int, advance: Callable[[fl
 
     means = label_means(profiles, labels)
     third = [
-        scores(
+        deviations(
             site,
             features,
             labels,

@@ -36,7 +36,7 @@ class Field:
 
 
 @dataclass(frozen=True)
-class Block:
+class FeatureBlock:
     """An image, vector or text column, as `width` numbers a row."""
 
     width: int
@@ -44,11 +44,11 @@ class Block:
 
 
 @dataclass(frozen=True)
-class Layout:
+class RowLayout:
     """What the sites' rows hold. With `lumped`, the last class stands for all the rare ones."""
 
     fields: Sequence[Field]
-    blocks: Sequence[Block]
+    blocks: Sequence[FeatureBlock]
     classes: Sequence[Any] | None = None
     numeric: bool = False
     lumped: bool = False
@@ -76,7 +76,7 @@ class SiteRows:
     Attributes
     ----------
     values
-        Rows x fields, with NaN for gaps and codes for categories.
+        Rows x fields, with NaN for missing values and codes for categories.
     blocks
         A dense or sparse matrix for each block.
     y
@@ -104,7 +104,7 @@ BELLS = np.linspace(-2.25, 2.25, 6)
 
 
 def to_scores(numbers: Array, knots: Array) -> Array:
-    """Columns of numbers as normal scores, which no outlier or unit can sway. Gaps stay NaN."""
+    """Columns of numbers as normal scores, which no outlier or unit can sway. NaN stays NaN."""
     passed = np.zeros(numbers.shape, np.uint8)
     for knot in knots[1:-1]:
         passed += numbers >= knot
@@ -114,20 +114,20 @@ def to_scores(numbers: Array, knots: Array) -> Array:
     return np.asarray(SCORES[0] + (passed + within) * (SCORES[1] - SCORES[0]), np.float32)
 
 
-class Aspect(IntEnum):
+class Statistic(IntEnum):
     """What a number tells of its field."""
 
     LEVEL = 0
     SPREAD = 1
-    GAP = 2
+    MISSING = 2
     VALUE = 3
 
 
 @dataclass(frozen=True)
-class Aspects:
-    """Every field as a few numbers, in the order of `Aspect`. All but the gaps are NaN at a gap.
+class ColumnStatistics:
+    """Every field as a few numbers, in the order of `Statistic`. At a missing value, only MISSING is not NaN.
 
-    For each number, `field` and `aspect` say what it tells of, and `value` which value it counts.
+    For each number, `field` is its column, `aspect` its `Statistic`, and `value` the value that it counts.
     """
 
     field: Array
@@ -136,13 +136,13 @@ class Aspects:
     knots: Array
 
     def __call__(self, site: SiteRows) -> Array:
-        """Rows x aspects."""
-        scores = to_scores(site.values[:, self.field[self.aspect == Aspect.LEVEL]], self.knots)
-        counted = self.aspect == Aspect.VALUE
+        """Rows x statistics."""
+        scores = to_scores(site.values[:, self.field[self.aspect == Statistic.LEVEL]], self.knots)
+        counted = self.aspect == Statistic.VALUE
         values = site.values[:, self.field[counted]]
         marks = np.where(np.isnan(values), np.nan, values == self.value[counted])
-        gaps = np.isnan(site.values[:, self.field[self.aspect == Aspect.GAP]])
-        return np.hstack([scores, np.abs(scores), gaps, marks], dtype=np.float32)
+        missing = np.isnan(site.values[:, self.field[self.aspect == Statistic.MISSING]])
+        return np.hstack([scores, np.abs(scores), missing, marks], dtype=np.float32)
 
 
 @dataclass(frozen=True)
@@ -173,14 +173,14 @@ class Components:
 
 
 @dataclass(frozen=True)
-class Waves:
+class FourierFeatures:
     """Random Fourier features (Rahimi and Recht 2007). Their means tell more than the inputs' means do."""
 
     frequencies: Array
     phases: Array
 
     def __call__(self, points: Array) -> Array:
-        """Rows x waves."""
+        """Rows x Fourier features."""
         return np.asarray(np.cos(points @ self.frequencies + self.phases))
 
 
@@ -193,22 +193,25 @@ class FeatureMap:
 
     Attributes
     ----------
+    aspects, waves, local_waves
+        The column statistics, and Fourier features of the points and of the curves' axes. A survey's files
+        hold these names.
     modelled, centre
-        The aspects that enter the points, and the mean of the points, whose other entries are components.
+        The statistics that enter the points, and the points' mean. Their other entries are components.
     to_linear, to_axes
         Matrices from the centred points to the linear features, and to the axes of the curves.
     raw, raw_centre, raw_scale
         The fields that also enter as standardised numbers, since scores flatten their tails.
     """
 
-    aspects: Aspects
+    aspects: ColumnStatistics
     components: Sequence[Components]
     modelled: Array
     centre: Array
     to_linear: Array
-    waves: Waves
+    waves: FourierFeatures
     to_axes: Array
-    local_waves: Waves
+    local_waves: FourierFeatures
     raw: Array
     raw_centre: Array
     raw_scale: Array
@@ -232,10 +235,12 @@ class FeatureMap:
         return self.blind_width + curves
 
     def __call__(self, site: SiteRows) -> tuple[Array, Array]:
-        """φ, and the aspects."""
-        aspects = self.aspects(site)
+        """φ, and the statistics."""
+        statistics = self.aspects(site)
         blocks = [reduce(block) for reduce, block in zip(self.components, site.blocks, strict=True)]
-        points = np.hstack([aspects[:, self.modelled], *(scores for scores, _ in blocks)], dtype=np.float32)
+        points = np.hstack(
+            [statistics[:, self.modelled], *(scores for scores, _ in blocks)], dtype=np.float32
+        )
         points = np.nan_to_num(points - self.centre)
         bells = np.exp(-np.square((points @ self.to_axes)[:, :, None] - BELLS) / 1.6)
         raw = np.nan_to_num((site.values[:, self.raw] - self.raw_centre) / self.raw_scale).clip(-6, 6)
@@ -243,7 +248,7 @@ class FeatureMap:
         curves = [2 * bells.reshape(len(site), -1), raw, self.local_waves(points)]
         phi = np.hstack([np.ones((len(site), 1)), *parts, *curves])
         # A feature that only one row has would copy that row into the Gram matrix.
-        return fenced(phi, site.subject, site.fewest) if site.fewest > 1 else phi, aspects
+        return fenced(phi, site.subject, site.fewest) if site.fewest > 1 else phi, statistics
 
 
 @dataclass(frozen=True)

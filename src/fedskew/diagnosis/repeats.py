@@ -80,7 +80,7 @@ def _nearly_repeated(sample: Sample) -> bool:
 
     pooled, layout = sample.pooled, sample.layout
     numbers = pooled.values[:, layout.is_number & np.array([field.modelled for field in layout.fields], bool)]
-    # Gaps, and columns with few values, make unrelated rows equal.
+    # Missing values, and columns with few values, make unrelated rows equal.
     varied = (np.diff(np.sort(numbers, axis=0), axis=0) > 0).sum(axis=0) >= _FAR
     numbers = numbers[:, varied & (np.isnan(numbers).mean(axis=0) < 0.2)]
     points = max([numbers, *pooled.blocks], key=lambda each: each.shape[1])

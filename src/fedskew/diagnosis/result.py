@@ -13,8 +13,8 @@ How: TypeAlias = Literal["constant", "gaps", "sentinel", "unit", "categories", "
 class ColumnFinding:
     """A way in which a column differs at some clients. `here` is a figure of the first of those.
 
-    The figures are shares of the rows for gaps, and for the `value` of a sentinel or a category. They are
-    means for a level, and standard deviations for a spread. For a unit, `here` is the factor.
+    The figures are shares of the rows for missing values, and for the `value` of a sentinel or a category.
+    They are means for a level, and standard deviations for a spread. For a unit, `here` is the factor.
     `is_fault` if it looks like a matter of record keeping, rather than a difference between people.
     """
 
@@ -106,7 +106,7 @@ class UnequalSizes:
 class Mismatch:
     """A column of a survey that these clients lack, or hold in a form `here` where the rest hold another.
 
-    It counts as gaps where it is "absent" or of another "kind", and is used as it is in another "form" or
+    It counts as missing where it is "absent" or of another "kind", and is used as it is in another "form" or
     under another "name". The whole column is left out if it is "rare" (only these clients have it), if the
     kinds "clash", if it only names the "site", or if all its categories are "unnamed".
     """

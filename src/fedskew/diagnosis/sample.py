@@ -15,7 +15,7 @@ from fedskew.data.labels import has_unlabelled, is_continuous, need_single, read
 from fedskew.data.matrices import as_matrix, sort_features
 from fedskew.data.schema import Column
 from fedskew.data.sparse import is_sparse
-from fedskew.diagnosis.features import Block, Field, Layout, SiteRows
+from fedskew.diagnosis.features import FeatureBlock, Field, RowLayout, SiteRows
 from fedskew.splitting.allocation.deal import draw_quota
 
 MOST_CLASSES = 1_000
@@ -149,7 +149,7 @@ class Sample:
     `sizes` are the rows that those `clients` have in all, and `all_sizes` those of every client.
     """
 
-    layout: Layout
+    layout: RowLayout
     rows: Rows
     pooled: SiteRows
     client: Codes
@@ -225,15 +225,15 @@ def _budget(data: Data) -> int:
     return ROWS if wide else int(np.clip(_TABLE_CELLS // len(variables), ROWS, TABLE_ROWS))
 
 
-def _layout(fields: list[Field], blocks: list[Block], labels: Labels | None) -> Layout:
+def _layout(fields: list[Field], blocks: list[FeatureBlock], labels: Labels | None) -> RowLayout:
     if labels is None:
-        return Layout(fields, blocks)
-    return Layout(fields, blocks, labels.classes, labels.classes is None, labels.lumped)
+        return RowLayout(fields, blocks)
+    return RowLayout(fields, blocks, labels.classes, labels.classes is None, labels.lumped)
 
 
 def _features(
     data: Data, rows: Rows, rng: Rng, needed: bool
-) -> tuple[list[Field], Array, list[Block], list[Any]]:
+) -> tuple[list[Field], Array, list[FeatureBlock], list[Any]]:
     variables, wide = sort_features(data, rows, "diagnose") if needed or data.schema.features else ([], [])
     # The random features follow the columns' order, which must not be the file's.
     variables.sort(key=lambda each: each.name.casefold())
@@ -242,7 +242,7 @@ def _features(
     values, blocks, matrices = [np.empty((len(rows), 0)), *(each.values for each in variables)], [], []
     for column in wide:
         matrix = as_matrix(data, column, rows, rng)
-        filled = matrix if is_sparse(matrix) else without_gaps(matrix)
+        filled = matrix if is_sparse(matrix) else mean_imputed(matrix)
         if not is_sparse(matrix) and column.kind == "vector" and matrix.shape[1] <= MOST_ENTRIES:
             prefix = "x" if len(data.schema.features) == 1 else column.name
             is_table = has_units(filled[:: -(-len(filled) // 2000)].std(axis=0, dtype=np.float64))
@@ -250,7 +250,7 @@ def _features(
             values.append(matrix)
             if is_table:
                 continue
-        blocks.append(Block(matrix.shape[1], column.kind))
+        blocks.append(FeatureBlock(matrix.shape[1], column.kind))
         matrices.append(filled)
     return fields, np.column_stack(values), blocks, matrices
 
@@ -260,8 +260,8 @@ def has_units(deviations: Array) -> bool:
     return bool(deviations.any() and deviations.max() > 5 * np.median(deviations[deviations > 0]))
 
 
-def without_gaps(matrix: Array) -> Array:
-    """Gaps count as the column's mean."""
+def mean_imputed(matrix: Array) -> Array:
+    """The matrix with each missing value replaced by its column's mean."""
     if matrix.dtype.kind != "f" or (known := matrix == matrix).all():
         return matrix
     means = matrix.sum(axis=0, where=known) / np.maximum(known.sum(axis=0), 1)

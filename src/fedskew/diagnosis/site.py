@@ -2,7 +2,7 @@
 
 1. `profile` describes each column, so that the coordinator can fix the features.
 2. `sums` gives the moments from which the coordinator fits its models.
-3. `scores` compares the rows with the pooled means and models.
+3. `deviations` compares the rows with the pooled means and models.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -15,7 +15,7 @@ from scipy.sparse import csr_array
 from fedskew.core.arrays import Array, Rng, group, pieces
 from fedskew.data.sparse import is_sparse
 from fedskew.diagnosis.coarse import coarsened
-from fedskew.diagnosis.features import ClassMap, FeatureMap, LabelMap, Layout, SiteRows
+from fedskew.diagnosis.features import ClassMap, FeatureMap, LabelMap, RowLayout, SiteRows
 from fedskew.diagnosis.probe import FOLDS, Moments, Predictions, Trial, moments_of, predict
 
 RUNS = 32
@@ -80,7 +80,7 @@ class Runs:
 
 @dataclass(frozen=True)
 class Sketch:
-    """A block's mean, its scatter about that mean times the probes, and how often each entry is not 0."""
+    """A block's mean, its scatter about that mean times the directions, and how often each entry is not 0."""
 
     mean: Array
     scatter: Array
@@ -100,8 +100,8 @@ class Profile:
     label: Runs | Array | None
 
 
-def profile(site: SiteRows, layout: Layout, probes: Sequence[Array]) -> Profile:
-    """Summarise a site. `probes` has some random directions for each block."""
+def profile(site: SiteRows, layout: RowLayout, directions: Sequence[Array]) -> Profile:
+    """Summarise a site. `directions` has some random directions for each block."""
     label: Runs | Array | None = None
     if site.y is not None:
         classes = layout.classes
@@ -113,7 +113,7 @@ def profile(site: SiteRows, layout: Layout, probes: Sequence[Array]) -> Profile:
         [np.unique(codes[codes == codes], return_counts=True) for codes in site.values.T[~layout.is_number]],
         [
             sketch_of(*three)
-            for three in zip(site.blocks, probes, (b.kind == "text" for b in layout.blocks), strict=True)
+            for three in zip(site.blocks, directions, (b.kind == "text" for b in layout.blocks), strict=True)
         ],
         label,
     )
@@ -140,14 +140,14 @@ def _runs(numbers: Array) -> Runs:
     return Runs(np.nan_to_num(means), counts.astype(np.int32), np.maximum(variance, 0), distinct, ends)
 
 
-def sketch_of(block: Any, probes: Array, is_text: bool) -> Sketch:
+def sketch_of(block: Any, directions: Array, is_text: bool) -> Sketch:
     """Sketch a dense or sparse matrix."""
     if not is_sparse(block):
         mean = block.mean(axis=0, dtype=np.float64)
         centred = block - mean.astype(np.float32)
-        return Sketch(mean, centred.T @ (centred @ probes), np.square(centred).sum(axis=0), None)
+        return Sketch(mean, centred.T @ (centred @ directions), np.square(centred).sum(axis=0), None)
     rows, mean = block.shape[0], np.asarray(block.mean(axis=0), np.float64)
-    scores = block @ probes
+    scores = block @ directions
     scatter = block.T @ (scores - scores.mean(axis=0))
     used = np.bincount(block.indices, minlength=len(mean)) if is_text else None
     return Sketch(mean, scatter, block.power(2).sum(axis=0) - rows * mean**2, used)
@@ -174,22 +174,22 @@ class Sums:
     strata: Array
 
 
-def tested(features: FeatureMap, phi: Array, aspects: Array) -> Array:
-    """The blind features, the aspects with 0 for gaps, and where the aspects are known."""
-    parts = [phi[:, : features.blind_width], np.nan_to_num(aspects), aspects == aspects]
+def tested(features: FeatureMap, phi: Array, statistics: Array) -> Array:
+    """The blind features, the statistics with 0 for missing values, and where those are known."""
+    parts = [phi[:, : features.blind_width], np.nan_to_num(statistics), statistics == statistics]
     return np.hstack(parts, dtype=np.float32)
 
 
 def sums(site: SiteRows, features: FeatureMap, labels: LabelMap) -> Sums:
     """Summarise a site. Rows without a label all have the class 0."""
-    phi, aspects = features(site)
+    phi, statistics = features(site)
     y = np.zeros(len(site), np.int64) if site.y is None else site.y
     present, basis = labels.basis(y)
     return Sums(
         moments_of(phi, labels.targets(y)),
         present,
         basis.T @ basis,
-        basis.T @ tested(features, phi, aspects),
+        basis.T @ tested(features, phi, statistics),
         np.bincount(labels.strata(y), minlength=labels.count),
     )
 
@@ -368,11 +368,11 @@ class Fit:
 
 
 @dataclass(frozen=True)
-class Scores:
+class Deviations:
     """A site's third summary. The keys of `cells` are a question and what is compared for it.
 
-    For "P(x)" and "P(x|y)", `aspects` has five rows: each aspect's known rows and its sum; and its residuals'
-    sum, sum of squares, and sum of squares over subjects.
+    For "P(x)" and "P(x|y)", `aspects` has five rows: each statistic's known rows and its sum; and its
+    residuals' sum, sum of squares, and sum of squares over subjects.
     """
 
     cells: Mapping[tuple[str, str], Cells]
@@ -380,7 +380,7 @@ class Scores:
     fit: Fit | None
 
 
-def scores(
+def deviations(
     site: SiteRows,
     features: FeatureMap,
     labels: LabelMap,
@@ -389,21 +389,21 @@ def scores(
     label_means: Sequence[Array],
     rng: Rng,
     in_pool: Callable[[Moments], Moments] = lambda own: own,
-) -> Scores:
+) -> Deviations:
     """Summarise a site. `label_means` centre what `labels.compared` gives.
 
     `in_pool` turns the site's moments into those that the coordinator has added to the others'.
     """
-    (phi, aspects), subject = features(site), site.subject
+    (phi, statistics), subject = features(site), site.subject
     blind = features.blind_width
     white = {
         name: (phi[:, place] - pooled.mean[place]) @ pooled.whitening[name]
         for name, place in features.blind.items()
     }
     cells = {("P(x)", name): cells_of(z, subject) for name, z in white.items()}
-    by_aspect = {"P(x)": _aspect_sums(aspects, pooled.mean[None, blind:], subject)}
+    by_statistic = {"P(x)": _statistic_sums(statistics, pooled.mean[None, blind:], subject)}
     if site.y is None:
-        return Scores(cells, by_aspect, None)
+        return Deviations(cells, by_statistic, None)
     for number, (values, mean) in enumerate(zip(labels.compared(site.y), label_means, strict=True)):
         cells["P(y)", str(number)] = cells_of(values - mean, subject)
     strata = labels.strata(site.y)
@@ -414,23 +414,23 @@ def scores(
         z = (phi[rows, place] - expected[:, place]) @ pooled.whitening[name]
         cells["P(x|y)", name] = cells_of(z, who, np.zeros_like(rows))
         cells["P(x|y)", f"{name} by label"] = cells_of(z, who, strata[rows])
-    by_aspect["P(x|y)"] = _aspect_sums(aspects[rows], expected[:, blind:], who)
+    by_statistic["P(x|y)"] = _statistic_sums(statistics[rows], expected[:, blind:], who)
     if models is None:
-        return Scores(cells, by_aspect, None)
+        return Deviations(cells, by_statistic, None)
     (model, trial), targets = models, labels.targets(site.y)
     for name, z in _relations(phi, white["linear"], targets, model).items():
         cells["P(y|x)", name] = cells_of(z, subject)
     codes = np.arange(len(site)) if subject is None else np.unique(subject, return_inverse=True)[1]
     fold = (rng.permutation(codes.max() + 1) % FOLDS)[codes]
     predictions = predict(phi, targets, fold, in_pool(moments_of(phi, targets)), trial)
-    return Scores(cells, by_aspect, _fit(site.y, labels, predictions, model, site))
+    return Deviations(cells, by_statistic, _fit(site.y, labels, predictions, model, site))
 
 
-def _aspect_sums(aspects: Array, expected: Array, subject: Array | None) -> Array:
+def _statistic_sums(statistics: Array, expected: Array, subject: Array | None) -> Array:
     total, share = np.hsplit(expected, 2)
-    residuals = np.nan_to_num(aspects - (total / np.maximum(share, 1e-3)).clip(-3, 3).astype(np.float32))
+    residuals = np.nan_to_num(statistics - (total / np.maximum(share, 1e-3)).clip(-3, 3).astype(np.float32))
     own = np.square(by_subject(residuals, subject)) if len(residuals) else residuals
-    parts = [aspects == aspects, np.nan_to_num(aspects), residuals, np.square(residuals), own]
+    parts = [statistics == statistics, np.nan_to_num(statistics), residuals, np.square(residuals), own]
     return np.array([part.sum(axis=0, dtype=np.float64) for part in parts], np.float32)
 
 

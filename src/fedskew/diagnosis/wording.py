@@ -103,7 +103,7 @@ def _of_column(finding: ColumnFinding, exact: bool) -> str:
                 "one far-off date" if finding.is_date else f"{value:.6g}",
                 "at" if here > elsewhere else "less often at",
             )
-            return f"holds {code}, which may stand for a gap, {at} {where}: {shares} elsewhere"
+            return f"holds {code}, which may stand for a missing value, {at} {where}: {shares} elsewhere"
         case "unit":
             return f"may have another unit at {where}: its values{first} are {_factor(here)}"
         case "categories" if not here:
@@ -228,7 +228,7 @@ _THINNED = "These scores are of a subsample. With all their rows, clients would 
 
 
 @dataclass(frozen=True)
-class Summary:
+class Opening:
     """Sentences under three headings. Any can be empty."""
 
     differs: list[str]
@@ -236,21 +236,21 @@ class Summary:
     to_do: list[str]
 
 
-def summarise(result: Result, shift: bool) -> Summary:
+def summarise(result: Result, shift: bool) -> Opening:
     """The opening. With `shift`, the two clients are a training set and a test set."""
     differs = [_of_cause(name, cause) for name, cause in result.causes.items()]
     if result.tests["P(y)"].status == "differs" and "label-mix" not in result.causes and result.causes:
         differs.append("The label shares differ too, which may follow from that.")
     to_do = _to_mend(result)
     if (outlook := result.outlook) is None:
-        return Summary(differs, [], to_do)
+        return Opening(differs, [], to_do)
     # With most rows left out, a client alone does worse than it would, and joining looks better than it is.
     thinned = np.mean(result.sampled < result.details.sizes / 2) > 0.5 and np.median(result.sampled) < _ENOUGH
     matters = [_of_scores(outlook, shift)]
     if not shift:
         matters += [_THINNED] if thinned else _of_joining(outlook, len(result.sampled))
     advice = _SHIFT_ADVICE[outlook.advice] if shift else _advice(result, outlook)
-    return Summary(differs, matters, [*to_do, advice])
+    return Opening(differs, matters, [*to_do, advice])
 
 
 def _of_cause(name: CauseName, cause: Cause) -> str:

@@ -13,7 +13,7 @@ from fedskew.core.errors import FedSkewError, missing_extra, warn
 from fedskew.core.text import listed, printable, short
 from fedskew.diagnosis.diagnosis import Diagnosis
 from fedskew.diagnosis.survey import storage
-from fedskew.diagnosis.survey.messages import Answer, Question
+from fedskew.diagnosis.survey.messages import Question, Reply
 from fedskew.diagnosis.survey.survey import Request, Summary, Survey, summarize
 from fedskew.io.read import read
 
@@ -227,7 +227,7 @@ def _summary(reply: Message | None, node: int, roster: _Roster, timeout: float) 
             f"Flower reports error {reply.error.code}: the node is gone, or its ClientApp has failed or has "
             'no @app.query("survey"). Look at that site\'s log for the cause.'
         )
-    summary = Summary(storage.read(Answer, _unpacked(reply), "Its reply"))
+    summary = Summary(storage.read(Reply, _unpacked(reply), "Its reply"))
     roster.names.setdefault(node, summary.client)
     return summary
 

@@ -12,14 +12,14 @@ from fedskew.core.arrays import Array, Mask, group, pieces
 from fedskew.diagnosis.coordinator.compare import NAMING_LEVEL, ColumnTests
 from fedskew.diagnosis.coordinator.evidence import Evidence
 from fedskew.diagnosis.coordinator.profiles import Numbers
-from fedskew.diagnosis.features import Aspect, Field
+from fedskew.diagnosis.features import Field, Statistic
 from fedskew.diagnosis.result import ColumnFinding, How
 
 _MOST_CATEGORIES = 2
 
 
 class OddColumn:
-    """A column that differs in the aspects whose p-value is below `bar`. `values` are those that they count.
+    """A column that differs in the statistics whose p-value is below `bar`. Those count the `values`.
 
     `profile` has the profiles of the numbers, and this column's place among them.
     """
@@ -41,26 +41,26 @@ class OddColumn:
         self._found = tests.differences(self._left)
 
     def findings(self) -> Iterator[ColumnFinding]:
-        """A site is named for its gaps, and for the first of the other ways that fits it."""
-        for aspect in self._clear(Aspect.GAP):
-            yield from self._share("gaps", aspect, self._sites_of_count(aspect))
+        """A site is named for its missing values, and for the first of the other ways that fits it."""
+        for statistic in self._clear(Statistic.MISSING):
+            yield from self._share("gaps", statistic, self._sites_of_count(statistic))
         if self._field.categories is not None:
             yield from self._categories(self._field.categories)
             return
         yield from self._constant()
-        for aspect in self._clear(Aspect.VALUE):
-            sites = self._sites_of_count(aspect)
-            yield from self._share("sentinel", aspect, sites, float(self._values[aspect]))
-            if (self._found.z[sites, aspect] < 0).any():
+        for statistic in self._clear(Statistic.VALUE):
+            sites = self._sites_of_count(statistic)
+            yield from self._share("sentinel", statistic, sites, float(self._values[statistic]))
+            if (self._found.z[sites, statistic] < 0).any():
                 # Most sites have it, which spoils their level and spread.
                 return
             self._set_aside(sites)
         yield from self._unit()
         yield from self._level_and_spread()
 
-    def _clear(self, *aspects: Aspect) -> Array:
+    def _clear(self, *statistics: Statistic) -> Array:
         return np.flatnonzero(
-            np.isin(self._tests.marginal.aspect, aspects) & (self._found.p_value < self._bar)
+            np.isin(self._tests.marginal.kind, statistics) & (self._found.p_value < self._bar)
         )
 
     def _set_aside(self, sites: Array) -> None:
@@ -70,9 +70,9 @@ class OddColumn:
             self._left if self._left.any() else np.arange(len(self._left)) == 0
         )
 
-    def _sites(self, aspect: int) -> Array:
+    def _sites(self, statistic: int) -> Array:
         """The sites that are clearly off; or the clearest, if only all together differ."""
-        z, distance = self._found.z[:, aspect], self._found.distance[:, aspect]
+        z, distance = self._found.z[:, statistic], self._found.distance[:, statistic]
         eligible = self._left & (z != 0)
         if eligible.sum() <= 2:
             # Of two, speak of the second.
@@ -84,20 +84,23 @@ class OddColumn:
             & (off * distance > 0)
             & (np.abs(z) * np.minimum(np.abs(off), np.abs(distance)) > self._sure * np.abs(distance))
         )
-        return self._furthest_first(aspect, clear)
+        return self._furthest_first(statistic, clear)
 
-    def _sites_of_count(self, aspect: int) -> Array:
-        """The sites with clearly more gaps or sentinels; or those with fewer, if they are the exceptions."""
-        z = self._found.z[:, aspect] * self._left
+    def _sites_of_count(self, statistic: int) -> Array:
+        """The sites with clearly more missing values or sentinels; or with fewer, if they are exceptions."""
+        z = self._found.z[:, statistic] * self._left
         above, below = z > self._sure, z < -self._sure
         if len(z) == 2:
             return np.flatnonzero(z > 0)
         return self._furthest_first(
-            aspect, below if not above.any() or above.sum() > 3 * below.sum() > 0 else above
+            statistic, below if not above.any() or above.sum() > 3 * below.sum() > 0 else above
         )
 
-    def _furthest_first(self, aspect: int, clear: Mask) -> Array:
-        z, distance = np.abs(self._found.z[:, aspect]) * self._left, np.abs(self._found.distance[:, aspect])
+    def _furthest_first(self, statistic: int, clear: Mask) -> Array:
+        z, distance = (
+            np.abs(self._found.z[:, statistic]) * self._left,
+            np.abs(self._found.distance[:, statistic]),
+        )
         sites = np.flatnonzero(clear if clear.any() else (z == z.max()) & (z > 0))
         return np.asarray(sites[np.argsort(-distance[sites], kind="stable")])
 
@@ -123,10 +126,10 @@ class OddColumn:
         )
 
     def _share(
-        self, how: How, aspect: int, sites: Array, value: Any = None, rest: Mask | None = None
+        self, how: How, statistic: int, sites: Array, value: Any = None, rest: Mask | None = None
     ) -> Iterator[ColumnFinding]:
         if len(sites):
-            hits, known = self._hits[:, aspect], self._known[:, aspect]
+            hits, known = self._hits[:, statistic], self._known[:, statistic]
             rest = self._rest(sites) if rest is None else rest
             here, elsewhere = hits[sites[0]] / known[sites[0]], hits[rest].sum() / max(known[rest].sum(), 1)
             # Much of one site's column in a category that no other has is most likely another spelling.
@@ -136,21 +139,23 @@ class OddColumn:
 
     def _categories(self, names: Array) -> Iterator[ColumnFinding]:
         """Categories that few sites have or that few lack, or else the one that differs most."""
-        aspects, z = self._clear(Aspect.VALUE), self._found.z
-        aspects = aspects[np.argsort(-np.abs(z[:, aspects]).max(axis=0, initial=0), kind="stable")]
+        statistics, z = self._clear(Statistic.VALUE), self._found.z
+        statistics = statistics[np.argsort(-np.abs(z[:, statistics]).max(axis=0, initial=0), kind="stable")]
         findings: list[ColumnFinding] = []
-        for aspect in aspects:
-            has, sure = self._hits[:, aspect] > 0, np.abs(z[:, aspect]) > self._sure
-            lacks = ~has & (self._known[:, aspect] > 0)
+        for statistic in statistics:
+            has, sure = self._hits[:, statistic] > 0, np.abs(z[:, statistic]) > self._sure
+            lacks = ~has & (self._known[:, statistic] > 0)
             # Of two sites, speak of the second.
             only = lacks.any() and (has[1] if len(has) == 2 else has.sum() <= lacks.sum())
             odd = has if only else lacks & sure
             if (odd & sure).any():
-                sites = np.flatnonzero(odd)[np.argsort(-np.abs(z[odd, aspect]), kind="stable")]
-                findings += self._share("categories", aspect, sites, names[int(self._values[aspect])], ~odd)
-        if len(aspects) and not findings and len(sites := self._sites(aspects[0])):
-            name = names[int(self._values[aspects[0]])]
-            findings += self._share("categories", aspects[0], sites, name, self._rest(sites[:1]))
+                sites = np.flatnonzero(odd)[np.argsort(-np.abs(z[odd, statistic]), kind="stable")]
+                findings += self._share(
+                    "categories", statistic, sites, names[int(self._values[statistic])], ~odd
+                )
+        if len(statistics) and not findings and len(sites := self._sites(statistics[0])):
+            name = names[int(self._values[statistics[0]])]
+            findings += self._share("categories", statistics[0], sites, name, self._rest(sites[:1]))
         # A site that spells the categories in its own way also lacks the usual ones.
         findings = [finding for finding in findings if finding.is_fault] or findings
         yield from findings[:_MOST_CATEGORIES]
@@ -168,7 +173,9 @@ class OddColumn:
             self._set_aside(sites)
 
     def _unit(self) -> Iterator[ColumnFinding]:
-        moved = [k for aspect in self._clear(Aspect.LEVEL, Aspect.SPREAD) for k in self._sites(aspect)]
+        moved = [
+            k for statistic in self._clear(Statistic.LEVEL, Statistic.SPREAD) for k in self._sites(statistic)
+        ]
         if len(sites := np.array(list(dict.fromkeys(moved)), np.int64)) and not self._field.is_date:
             usual = self._numbers.deciles(self._place, self._rest(sites))
             factors = np.array([self._numbers.unit_factor(self._place, k, usual) for k in sites])
@@ -184,15 +191,15 @@ class OddColumn:
             weights = numbers.known[:, j] * self._rest(sites[:1])
             return float(values @ weights / max(weights.sum(), 1))
 
-        for aspect in self._clear(Aspect.LEVEL):
-            if len(sites := self._sites(aspect)):
+        for statistic in self._clear(Statistic.LEVEL):
+            if len(sites := self._sites(statistic)):
                 sites = sites[np.argsort(-np.abs(means[sites] - elsewhere(means, sites)), kind="stable")]
                 here, there = means[sites[0]], elsewhere(means, sites)
                 yield self._finding(
                     "level", sites, here, there, is_fault=abs(here - there) > 5 * elsewhere(deviations, sites)
                 )
-        for aspect in self._clear(Aspect.SPREAD) if numbers.distinct[j] > 2 else ():
-            if len(sites := self._sites(aspect)):
+        for statistic in self._clear(Statistic.SPREAD) if numbers.distinct[j] > 2 else ():
+            if len(sites := self._sites(statistic)):
                 # A mean that moves also changes how far the values lie from the middle.
                 change = np.abs(deviations[sites] - elsewhere(deviations, sites))
                 if len(sites := sites[change > 0.7 * np.abs(means[sites] - elsewhere(means, sites))]):
@@ -217,26 +224,28 @@ def examine_columns(
     evidence: Evidence, clients: Sequence[Any], x_differs: bool, y_differs: bool
 ) -> list[ColumnResult]:
     """All columns, those to mend first. None has findings unless the features are known to differ."""
-    fields, aspects = evidence.layout.fields, evidence.features.aspects
-    if not len(aspects.field):
+    fields, statistics = evidence.layout.fields, evidence.features.aspects
+    if not len(statistics.field):
         return []
-    tests = ColumnTests(evidence.aspects("P(x)"), evidence.aspects("P(x|y)") if y_differs else None)
+    tests = ColumnTests(
+        evidence.statistic_tests("P(x)"), evidence.statistic_tests("P(x|y)") if y_differs else None
+    )
     found, counts = (
         tests.differences(evidence.sites.everyone),
-        np.bincount(aspects.field, minlength=len(fields)),
+        np.bincount(statistics.field, minlength=len(fields)),
     )
-    members = pieces(group(aspects.field), counts)
+    members = pieces(group(statistics.field), counts)
     adjusted = false_discovery_control(
         [min(found.p_value[at].min(initial=1) * max(len(at), 1), 1.0) for at in members]
     )
-    # Within a column, an aspect has to pass the bar that the columns that were found have passed.
+    # Within a column, a statistic has to pass the bar that the columns that were found have passed.
     bars = FALSE_DISCOVERIES * np.mean(adjusted <= FALSE_DISCOVERIES) * x_differs / np.maximum(counts, 1)
     numbers, results = np.cumsum(evidence.layout.is_number) - 1, []
     for j, (field, places) in enumerate(zip(fields, members, strict=True)):
         clear, findings = places[found.p_value[places] < bars[j]], []
         if len(clear):
             profile = evidence.profiles.numbers, int(numbers[j])
-            column = OddColumn(field, profile, tests.only(places), aspects.value[places], bars[j], clients)
+            column = OddColumn(field, profile, tests.only(places), statistics.value[places], bars[j], clients)
             findings = list(column.findings())
         distances = np.abs(found.distance[:, clear] * (np.abs(found.z[:, clear]) > 2.5)).max(
             axis=1, initial=0

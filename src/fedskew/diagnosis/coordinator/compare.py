@@ -13,7 +13,7 @@ from scipy.sparse import csr_array
 from scipy.special import chdtrc, ndtr, rel_entr
 
 from fedskew.core.arrays import Array, Mask
-from fedskew.diagnosis.features import Aspect
+from fedskew.diagnosis.features import Statistic
 from fedskew.diagnosis.site import Cells
 
 # The chance that one question names an innocent client.
@@ -197,9 +197,9 @@ def single_out(test: Test, among: Mask) -> Odd:
 
 @dataclass(frozen=True)
 class Differences:
-    """Sites x aspects: how far each mean is from the other sites', in standard deviations and as a z-score.
+    """Sites x statistics: how far each mean is from the others, in standard deviations and as a z-score.
 
-    Each aspect also has a p-value, and a share of variance that the site explains.
+    Each statistic also has a p-value, and a share of variance that the site explains.
     """
 
     distance: Array
@@ -208,20 +208,20 @@ class Differences:
     share: Array
 
 
-class AspectTests:
-    """The sites' sums of the aspects: five tables of sites x aspects, as in `Scores.aspects`.
+class StatisticTests:
+    """The sites' sums of the statistics: five tables of sites x statistics, as in `Deviations.aspects`.
 
     A sixth has what withheld rows are likely to add to the sums.
     """
 
-    def __init__(self, tables: Array, field: Array, aspect: Array) -> None:
+    def __init__(self, tables: Array, field: Array, kind: Array) -> None:
         self.known, self.totals, sums, self._squares, self._own, hidden = self._tables = tables
         self._sums, self._counts = sums + hidden, self.totals + hidden
-        self._field, self.aspect, self._counted = field, aspect, aspect >= Aspect.GAP
+        self._field, self.kind, self._counted = field, kind, kind >= Statistic.MISSING
 
-    def only(self, places: Array) -> "AspectTests":
-        """The tests of some of the aspects."""
-        return AspectTests(self._tables[:, :, places], self._field[places], self.aspect[places])
+    def only(self, places: Array) -> "StatisticTests":
+        """The tests of some of the statistics."""
+        return StatisticTests(self._tables[:, :, places], self._field[places], self.kind[places])
 
     def differences(self, among: Mask) -> Differences:
         """Compare each site with the others among these."""
@@ -259,7 +259,7 @@ class AspectTests:
         return np.asarray(np.sign(apart) * np.sqrt(2 * np.maximum(ratio, 0)))
 
     def __call__(self, among: Mask) -> Comparison:
-        """The evidence of the aspect that differs most."""
+        """The evidence of the statistic that differs most."""
         found, count = self.differences(among), self.known.shape[1]
         best, clear = np.abs(found.z).argmax(axis=1)[:, None], found.p_value * count <= NAMING_LEVEL
         z, distance = (
@@ -276,16 +276,16 @@ class AspectTests:
 
 @dataclass(frozen=True)
 class ColumnTests:
-    """With `given_label`, an aspect must differ both in all rows and among the rows of one label.
+    """With `given_label`, a statistic must differ both in all rows and among the rows of one label.
 
     Label skew moves every column that predicts the label, and a swap does so inside each label.
     """
 
-    marginal: AspectTests
-    given_label: AspectTests | None
+    marginal: StatisticTests
+    given_label: StatisticTests | None
 
     def only(self, places: Array) -> "ColumnTests":
-        """The tests of some of the aspects."""
+        """The tests of some of the statistics."""
         return ColumnTests(self.marginal.only(places), self.given_label and self.given_label.only(places))
 
     def differences(self, among: Mask) -> Differences:

@@ -140,7 +140,7 @@ _MOST_LABELS = 20
 
 
 @dataclass(frozen=True)
-class Trade:
+class SwappedPair:
     """Two labels that these sites record the other way round."""
 
     labels: tuple[int, int]
@@ -159,7 +159,7 @@ class _Reversal:
     p_value: float
 
 
-def find_trades(by_label: Contrast, pooled: Array, effects: Array) -> list[Trade]:
+def find_swaps(by_label: Contrast, pooled: Array, effects: Array) -> list[SwappedPair]:
     """Look among the labels with the largest `effects`. `pooled` has each label's mean over all sites."""
     cells, labels = by_label.cells, np.sort(np.argsort(-effects, kind="stable")[:_MOST_LABELS])
     kept = np.isin(cells.stratum, labels)
@@ -168,7 +168,7 @@ def find_trades(by_label: Contrast, pooled: Array, effects: Array) -> list[Trade
     residuals = np.zeros((*rows.shape, pooled.shape[1]))
     rows[places], residuals[places] = (cells.rows**2 / cells.crowding)[kept], by_label.means[kept]
     pairs = [[a, b] for a, b in combinations(range(len(labels)), 2) if effects[labels[[a, b]]].any()]
-    trades = []
+    swaps = []
     for a, b in pairs:
         difference = residuals[:, a] - residuals[:, b] + pooled[labels[a]] - pooled[labels[b]]
         found = _reversal(difference, _harmonic(rows[:, a], rows[:, b]), _LEVEL / len(pairs))
@@ -178,8 +178,8 @@ def find_trades(by_label: Contrast, pooled: Array, effects: Array) -> list[Trade
             and _they_meet(residuals, rows, [a, b], found)
         ):
             sites = np.flatnonzero(found.sure).tolist()
-            trades.append(Trade((int(labels[a]), int(labels[b])), sites, found.p_value * len(pairs)))
-    return trades
+            swaps.append(SwappedPair((int(labels[a]), int(labels[b])), sites, found.p_value * len(pairs)))
+    return swaps
 
 
 def _harmonic(a: Array, b: Array) -> Array:
@@ -327,9 +327,9 @@ class Concept:
     @cached_property
     def relation(self) -> Test:
         """The test of whether the label follows the features in one way, whatever its base rate."""
-        traders = [site for trade in self.trades for site in trade.sites]
-        traded = naming(traders, min((trade.p_value for trade in self.trades), default=1))
-        return any_of([self.interactions, self.reversal, self.weak_slopes, traded, self.conflicts])
+        swappers = [site for swap in self.swaps for site in swap.sites]
+        swapped = naming(swappers, min((swap.p_value for swap in self.swaps), default=1))
+        return any_of([self.interactions, self.reversal, self.weak_slopes, swapped, self.conflicts])
 
     @property
     def relation_effect(self) -> float:
@@ -395,14 +395,14 @@ class Concept:
         return _weak_slope_test(evidence.fits, evidence.sites, evidence.overlap, run)
 
     @cached_property
-    def trades(self) -> list[Trade]:
+    def swaps(self) -> list[SwappedPair]:
         """The pairs of classes that trade places."""
         if self.evidence.layout.numeric:
             return []
-        trades = find_trades(*self.evidence.by_label("linear"), self.evidence.label_effects)
+        swaps = find_swaps(*self.evidence.by_label("linear"), self.evidence.label_effects)
         # Where sites do not overlap, a curve that turns between them reverses the difference too.
         plausible = self._misfit | (self.evidence.overlap >= 2 * LEAST_OVERLAP)
-        return [trade for trade in trades if plausible[trade.sites].any()]
+        return [swap for swap in swaps if plausible[swap.sites].any()]
 
     @cached_property
     def conflicts(self) -> Test:
@@ -422,7 +422,7 @@ class Concept:
     def unexplained(self) -> Mask:
         """The sites that a model of their own serves clearly better than one curve with a bias."""
         gains = self.own_gains
-        sure = -ndtri(NAMING_LEVEL / len(self.evidence.scores))
+        sure = -ndtri(NAMING_LEVEL / len(self.evidence.deviations))
         clear = [gain.by_site > np.maximum(sure * gain.site_error, _MISFIT) for gain in gains]
         return np.asarray(
             np.any(clear, axis=0)

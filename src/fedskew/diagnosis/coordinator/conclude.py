@@ -269,12 +269,12 @@ def _labels(
 
 def _labelling(found: Standouts, concept: Concept, clients: Sequence[Any], odd: Odd) -> None:
     labels, left = label_names(concept.evidence), list(odd.sites)
-    for trade in concept.trades:
-        a, b = (labels[c] for c in trade.labels)
+    for swap in concept.swaps:
+        a, b = (labels[c] for c in swap.labels)
         found.swaps.append((a, b))
         found.labels += [a, b]
-        found.findings.append(Swap((a, b), [clients[k] for k in trade.sites] if len(clients) > 2 else []))
-        left = [k for k in left if k not in trade.sites and len(clients) > 2]
+        found.findings.append(Swap((a, b), [clients[k] for k in swap.sites] if len(clients) > 2 else []))
+        left = [k for k in left if k not in swap.sites and len(clients) > 2]
     for test in (concept.reversal, concept.weak_slopes):
         clear = test(concept.evidence.sites.everyone).site_p * len(clients) <= NAMING_LEVEL
         if sites := [k for k in left if clear[k]]:

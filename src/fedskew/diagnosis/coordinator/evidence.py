@@ -7,13 +7,13 @@ from functools import cached_property
 import numpy as np
 
 from fedskew.core.arrays import Array, Counts
-from fedskew.diagnosis.coordinator.compare import AspectTests, Comparison, Contrast, Test, any_of, tail
+from fedskew.diagnosis.coordinator.compare import Comparison, Contrast, StatisticTests, Test, any_of, tail
 from fedskew.diagnosis.coordinator.models import Models, Sites, overlaps
 from fedskew.diagnosis.coordinator.profiles import Profiles
 from fedskew.diagnosis.coordinator.training import Scoreboard
 from fedskew.diagnosis.coordinator.withheld import Withheld
-from fedskew.diagnosis.features import FeatureMap, LabelMap, Layout
-from fedskew.diagnosis.site import Fit, PooledMeans, Scores
+from fedskew.diagnosis.features import FeatureMap, LabelMap, RowLayout
+from fedskew.diagnosis.site import Deviations, Fit, PooledMeans
 
 
 def _effects_by_label(by_label: Contrast, count: int) -> Array:
@@ -56,14 +56,14 @@ class Evidence:
     `strata` are the sites' counts of the label, and `weights` how much each site counts in a score.
     """
 
-    layout: Layout
+    layout: RowLayout
     profiles: Profiles
     features: FeatureMap
     labels: LabelMap
     sites: Sites
     pooled: PooledMeans
     models: Models | None
-    scores: Sequence[Scores]
+    deviations: Sequence[Deviations]
     strata: Counts
     weights: Counts
     withheld: Withheld | None = None
@@ -74,23 +74,25 @@ class Evidence:
             # What the components leave out counts as a few more components, or its effect would seem large.
             variance = self.sites.linear
         slack = self.withheld.slack(question, name) if self.withheld else None
-        return Contrast([each.cells[question, name] for each in self.scores], variance, slack)
+        return Contrast([each.cells[question, name] for each in self.deviations], variance, slack)
 
-    def aspects(self, question: str) -> AspectTests:
+    def statistic_tests(self, question: str) -> StatisticTests:
         """The columns' sums for "P(x)" or "P(x|y)"."""
-        tables = np.stack([each.aspects[question] for each in self.scores], axis=1)
-        aspects, (known, totals) = self.features.aspects, tables[:2]
+        tables = np.stack([each.aspects[question] for each in self.deviations], axis=1)
+        statistics, (known, totals) = self.features.aspects, tables[:2]
         hidden = (
-            self.withheld.aspect_sums(aspects, totals / np.maximum(known, 1)) if self.withheld else 0 * known
+            self.withheld.statistic_sums(statistics, totals / np.maximum(known, 1))
+            if self.withheld
+            else 0 * known
         )
-        return AspectTests(
-            np.concatenate([tables, [hidden]], dtype=tables.dtype), aspects.field, aspects.aspect
+        return StatisticTests(
+            np.concatenate([tables, [hidden]], dtype=tables.dtype), statistics.field, statistics.aspect
         )
 
     def _test_of_means(self, question: str) -> Test:
-        tests: list[Test] = [self.contrast(*key) for key in self.scores[0].cells if key[0] == question]
+        tests: list[Test] = [self.contrast(*key) for key in self.deviations[0].cells if key[0] == question]
         if question != "P(y)" and len(self.features.aspects.field):
-            tests.append(self.aspects(question))
+            tests.append(self.statistic_tests(question))
         return any_of(tests)
 
     @cached_property
@@ -123,7 +125,7 @@ class Evidence:
     @cached_property
     def fits(self) -> list[Fit]:
         """How the models fared at each site."""
-        return [each.fit for each in self.scores if each.fit is not None]
+        return [each.fit for each in self.deviations if each.fit is not None]
 
     @cached_property
     def board(self) -> Scoreboard:

@@ -11,23 +11,23 @@ from fedskew.diagnosis.coordinator.profiles import Numbers, Profiles, quantiles
 from fedskew.diagnosis.features import (
     BELLS,
     SCORES,
-    Aspect,
-    Aspects,
-    Block,
     ClassMap,
+    ColumnStatistics,
     Components,
+    FeatureBlock,
     FeatureMap,
+    FourierFeatures,
     LabelMap,
-    Layout,
     NumberMap,
-    Waves,
+    RowLayout,
+    Statistic,
     to_scores,
 )
 from fedskew.diagnosis.site import Sketch
 
 _COMPONENTS = 32
-# Three probes a component recover the leading ones well from one pass (Tropp et al. 2017).
-PROBES = 3 * _COMPONENTS
+# Three directions a component recover the leading ones well from one pass (Tropp et al. 2017).
+SKETCH_WIDTH = 3 * _COMPONENTS
 _TESTED_CATEGORIES = 100
 _MODELLED_CATEGORIES = 30
 _MODELLED_CLASSES = 100
@@ -39,12 +39,12 @@ _FENCE = 3
 _USUAL_CODES = (-9999, -999, -99, -9, -1, 99, 999, 9999, 99999)
 
 
-def draw_probes(blocks: Sequence[Block], rng: Rng) -> list[Array]:
+def draw_directions(blocks: Sequence[FeatureBlock], rng: Rng) -> list[Array]:
     """The directions in which sites sketch each block's covariance."""
     return [
         np.eye(width, dtype=np.float32)
-        if width <= PROBES
-        else rng.standard_normal((width, PROBES), np.float32)
+        if width <= SKETCH_WIDTH
+        else rng.standard_normal((width, SKETCH_WIDTH), np.float32)
         for width in (block.width for block in blocks)
     ]
 
@@ -106,8 +106,8 @@ def _sentinel(numbers: Numbers, column: int, end: int) -> float | None:
     return value if is_code or is_far else None
 
 
-def _aspects(profiles: Profiles, layout: Layout) -> tuple[Aspects, Array, Array]:
-    """The aspects; each one's mean at each site, or NaN if it is unknown; and its rank within its field."""
+def _column_statistics(profiles: Profiles, layout: RowLayout) -> tuple[ColumnStatistics, Array, Array]:
+    """The statistics; each one's mean at each site, or NaN if it is unknown; and its rank in its field."""
     numbers, rows = profiles.numbers, profiles.rows[:, None]
     numeric, knots = np.flatnonzero(layout.is_number), _knots(numbers)
     known = np.zeros((len(rows), len(layout.fields)))
@@ -120,16 +120,20 @@ def _aspects(profiles: Profiles, layout: Layout) -> tuple[Aspects, Array, Array]
     for column, field in enumerate(numeric):
         found = (_sentinel(numbers, column, end) for end in (0, 1))
         values += [(field, v, _TESTED_CATEGORIES, np.full(len(rows), np.nan)) for v in found if v is not None]
-    gappy = np.flatnonzero((known < rows).any(axis=0))
+    incomplete = np.flatnonzero((known < rows).any(axis=0))
     scores = [to_scores(runs.means, knots) for runs in numbers.runs]
-    means = [numbers.site_means(scores), numbers.site_means(map(np.abs, scores)), 1 - known[:, gappy] / rows]
-    fields = np.concatenate([numeric, numeric, gappy, [each[0] for each in values]]).astype(np.int64)
-    aspect = np.repeat(list(Aspect), [len(numeric), len(numeric), len(gappy), len(values)])
+    means = [
+        numbers.site_means(scores),
+        numbers.site_means(map(np.abs, scores)),
+        1 - known[:, incomplete] / rows,
+    ]
+    fields = np.concatenate([numeric, numeric, incomplete, [each[0] for each in values]]).astype(np.int64)
+    kind = np.repeat(list(Statistic), [len(numeric), len(numeric), len(incomplete), len(values)])
     before = np.zeros(len(fields) - len(values))
     value, rank = (np.concatenate([before, [each[j] for each in values]]) for j in (1, 2))
     by_site = np.column_stack([*means, *(each[3] for each in values)])
-    by_site[(known[:, fields] == 0) & (aspect != Aspect.GAP)] = np.nan
-    return Aspects(fields, aspect, value, knots), by_site, rank
+    by_site[(known[:, fields] == 0) & (kind != Statistic.MISSING)] = np.nan
+    return ColumnStatistics(fields, kind, value, knots), by_site, rank
 
 
 def _common_categories(by_site: Sequence[tuple[Array, Array]], named: int) -> tuple[Array, Array]:
@@ -144,11 +148,11 @@ def _common_categories(by_site: Sequence[tuple[Array, Array]], named: int) -> tu
     return common, table[:, :-1] / np.maximum(table.sum(axis=1, keepdims=True), 1)
 
 
-def _components(sketch: Sketch, probes: Array, rows: int) -> tuple[Components, Array]:
+def _components(sketch: Sketch, directions: Array, rows: int) -> tuple[Components, Array]:
     """Principal axes by Nyström's method, and the variance along each. Words count by their rarity."""
     weights = np.ones(len(sketch.mean)) if sketch.used is None else 1 + np.log((1 + rows) / (1 + sketch.used))
     scatter = sketch.scatter.astype(np.float64) / rows
-    core, turn = np.linalg.eigh(probes.T @ scatter)
+    core, turn = np.linalg.eigh(directions.T @ scatter)
     clear = core > max(1e-6 * core[-1], 1e-12 * np.square(sketch.mean).max())
     root = weights[:, None] * scatter @ (turn[:, clear] / np.sqrt(core[clear]))
     axes, deviations, _ = np.linalg.svd(root, full_matrices=False)
@@ -165,42 +169,46 @@ def _between(by_site: Array, rows: Counts) -> tuple[Array, Array]:
     return centre, np.nan_to_num(by_site - centre) * np.sqrt(rows / rows.sum())[:, None]
 
 
-def _waves(inputs: Array, count: int, rng: Rng) -> Waves:
-    """Waves of several lengths, over inputs that have a total variance of about 1."""
+def _fourier_features(inputs: Array, count: int, rng: Rng) -> FourierFeatures:
+    """Fourier features of several wavelengths, over inputs that have a total variance of about 1."""
     frequencies = inputs @ rng.standard_normal((inputs.shape[1], count)) * np.geomspace(0.8, 2.2, count)
-    return Waves(frequencies.astype(np.float32), rng.uniform(0, 2 * np.pi, count).astype(np.float32))
+    return FourierFeatures(
+        frequencies.astype(np.float32), rng.uniform(0, 2 * np.pi, count).astype(np.float32)
+    )
 
 
 def map_features(
-    profiles: Profiles, layout: Layout, probes: Sequence[Array], rng: Rng, widest: int | None = None
+    profiles: Profiles, layout: RowLayout, directions: Sequence[Array], rng: Rng, widest: int | None = None
 ) -> FeatureMap:
     """The map of the features. With many sites it is narrower, since each sends a Gram matrix.
 
     It has about `widest` features at most, of which the linear ones come first.
     """
     rows, room = int(profiles.rows.sum()), int(np.sqrt(_GRAM_CELLS / len(profiles.rows)))
-    aspects, by_site, rank = _aspects(profiles, layout)
-    in_model = np.array([field.modelled for field in layout.fields], bool)[aspects.field]
+    statistics, by_site, rank = _column_statistics(profiles, layout)
+    in_model = np.array([field.modelled for field in layout.fields], bool)[statistics.field]
     most = min(256 if len(profiles.rows) <= 30 else 96, room // 2)
     if widest is not None:
         most, room = min(most, max(3 * widest // 4, 1)), min(room, widest)
-    usable = in_model & (aspects.aspect != Aspect.SPREAD) & (rank < _TESTED_CATEGORIES)
-    spreads = in_model & (aspects.aspect == Aspect.SPREAD)
+    usable = in_model & (statistics.aspect != Statistic.SPREAD) & (rank < _TESTED_CATEGORIES)
+    spreads = in_model & (statistics.aspect == Statistic.SPREAD)
     if widest is not None and 16 * spreads.sum() > room - usable.sum() and (usable | spreads).sum() <= most:
         # There is no room for a curve along each column. Its distance from the middle is the cheapest bend.
         usable |= spreads
     modelled = np.flatnonzero(usable if usable.sum() <= most else usable & (rank < _MODELLED_CATEGORIES))
     centre, apart = _between(by_site, profiles.rows)
-    is_level, share = aspects.aspect[modelled] == Aspect.LEVEL, centre[modelled]
-    is_spread = aspects.aspect[modelled] == Aspect.SPREAD
+    is_level, share = statistics.aspect[modelled] == Statistic.LEVEL, centre[modelled]
+    is_spread = statistics.aspect[modelled] == Statistic.SPREAD
     # An indicator weighs as much as a number, and so does a block's first component.
     weights, variances = (
         [np.select([is_level, is_spread], [1, 0.5], np.sqrt(2))],
         [np.select([is_level, is_spread], [1, 1 - 2 / np.pi], share * (1 - share) + 0.01)],
     )
     components, differences = [], [apart[:, modelled]]
-    for sketch, probe, means in zip(profiles.sketches, probes, profiles.block_means, strict=True):
-        reduce, along = _components(sketch, probe, rows)
+    for sketch, sketched_along, means in zip(
+        profiles.sketches, directions, profiles.block_means, strict=True
+    ):
+        reduce, along = _components(sketch, sketched_along, rows)
         components.append(reduce)
         variances.append(along)
         weights.append(np.repeat(along[:1] ** -0.5, len(along)))
@@ -211,28 +219,28 @@ def map_features(
     if len(linear) > most:
         linear = whole @ rng.standard_normal((len(linear), most))
     spare = min(max(room - linear.shape[1], 0), max(rows // 8, 16)) if len(linear) else 0
-    levels = np.flatnonzero(aspects.aspect == Aspect.LEVEL)
+    levels = np.flatnonzero(statistics.aspect == Statistic.LEVEL)
     shift = np.square(apart[:, levels]).sum(axis=0) + 3 * np.square(apart[:, levels + len(levels)]).sum(
         axis=0
     )
-    varied = in_model[levels] & (np.ptp(aspects.knots, axis=0) > 0) & (profiles.numbers.deviation > 0)
+    varied = in_model[levels] & (np.ptp(statistics.knots, axis=0) > 0) & (profiles.numbers.deviation > 0)
     curved = np.flatnonzero(varied)[np.argsort(-shift[varied], kind="stable")][: min(12, spare // 16)]
-    directions, shares = _site_directions(np.hstack(differences), weight, variance, min(3, -(-spare // 48)))
-    axes = np.hstack([np.eye(len(weight))[:, np.searchsorted(modelled, curved)], directions])
+    site_axes, shares = _site_directions(np.hstack(differences), weight, variance, min(3, -(-spare // 48)))
+    axes = np.hstack([np.eye(len(weight))[:, np.searchsorted(modelled, curved)], site_axes])
     shares = np.concatenate([shift[curved], shares]) + 1e-9
     local = min(24, spare // 8) if len(shares) else 0
-    waves = np.clip(spare - len(shares) * len(BELLS) - len(curved) - local, spare // 3, 128)
+    fourier_count = np.clip(spare - len(shares) * len(BELLS) - len(curved) - local, spare // 3, 128)
     numbers = profiles.numbers
     return FeatureMap(
-        aspects,
+        statistics,
         components,
         modelled,
         np.pad(share, (0, len(weight) - len(share))).astype(np.float32),
         linear.astype(np.float32),
-        _waves(whole, waves, rng),
+        _fourier_features(whole, fourier_count, rng),
         axes.astype(np.float32),
-        _waves(axes * np.sqrt(shares / shares.sum()), local, rng),
-        aspects.field[curved],
+        _fourier_features(axes * np.sqrt(shares / shares.sum()), local, rng),
+        statistics.field[curved],
         numbers.pooled(numbers.means)[curved],
         numbers.deviation[curved],
     )

@@ -21,7 +21,7 @@ class Numbers:
 
     @cached_property
     def known(self) -> Counts:
-        """The rows without a gap."""
+        """The rows whose value is not missing."""
         return np.array([runs.counts.sum(axis=0) for runs in self.runs])
 
     def site_means(self, values: Iterable[Array]) -> Array:
@@ -106,10 +106,10 @@ class Profiles:
     label: Numbers | Counts | None
 
 
-def gather(profiles: Iterable[Profile], probes: Sequence[Array]) -> Profiles:
+def gather(profiles: Iterable[Profile], directions: Sequence[Array]) -> Profiles:
     """Put profiles together. The sketches are large, so they are added up as they come."""
     kept, totals = [], list[Sketch]()
-    means: list[list[Array]] = [[] for _ in probes]
+    means: list[list[Array]] = [[] for _ in directions]
     for profile in profiles:
         kept.append(replace(profile, sketches=()))
         totals = list(map(added, totals, profile.sketches)) or list(profile.sketches)
@@ -123,7 +123,7 @@ def gather(profiles: Iterable[Profile], probes: Sequence[Array]) -> Profiles:
         np.array([p.subjects for p in kept]),
         Numbers([p.numbers for p in kept]),
         list(zip(*(p.categories for p in kept), strict=True)),
-        [recentred(*each, rows) for each in zip(totals, block_means, probes, strict=True)],
+        [recentred(*each, rows) for each in zip(totals, block_means, directions, strict=True)],
         block_means,
         Numbers(runs) if runs else np.array(labels) if labels else None,
     )
@@ -135,9 +135,9 @@ def added(a: Sketch, b: Sketch) -> Sketch:
     return Sketch(a.mean, a.scatter + b.scatter, a.spread + b.spread, used)
 
 
-def recentred(within: Sketch, means: Array, probes: Array, rows: Counts) -> Sketch:
+def recentred(within: Sketch, means: Array, directions: Array, rows: Counts) -> Sketch:
     """A sum of sketches about the pooled mean, given the sites' `means`."""
     mean = rows @ means / rows.sum()
     between = (means - mean) * np.sqrt(rows)[:, None]
-    scatter = within.scatter + between.T @ (between @ probes)
+    scatter = within.scatter + between.T @ (between @ directions)
     return Sketch(mean, scatter, within.spread + np.square(between).sum(axis=0), within.used)

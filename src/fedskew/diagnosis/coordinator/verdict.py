@@ -21,7 +21,7 @@ def find_causes(
 ) -> dict[CauseName, tuple[float, Odd]]:
     """Each cause with its size and its sites. Labelling comes first, since it can pass for the other two."""
     differs = {question for question, answer in answers.items() if answer.status == "differs"}
-    everyone = sound = evidence.sites.everyone
+    everyone = reliable = evidence.sites.everyone
     causes: dict[CauseName, tuple[float, Odd]] = {}
 
     def add(name: CauseName, test: Test, among: Mask) -> None:
@@ -29,20 +29,22 @@ def find_causes(
 
     if concept and _labelling_differs(concept, differs):
         odd = _mislabelling(concept)
-        causes["labelling"], sound = (
+        causes["labelling"], reliable = (
             (concept.relation_effect, odd),
-            _sound(odd, concept.models.group),
+            _reliable(odd, concept.models.group),
         )
     relabelled = "labelling" in causes
     if "P(y)" not in differs:
         if "P(x)" in differs:
             add("features", evidence.tests["P(x)"], everyone)
-    elif {"P(x)", "P(x|y)"} <= differs and not (concept and relabelled and _labels_explain_x(concept, sound)):
-        add("features", evidence.within_labels if relabelled else evidence.tests["P(x|y)"], sound)
+    elif {"P(x)", "P(x|y)"} <= differs and not (
+        concept and relabelled and _labels_explain_x(concept, reliable)
+    ):
+        add("features", evidence.within_labels if relabelled else evidence.tests["P(x|y)"], reliable)
         # Selection on x moves the label shares too, so the base rates have to differ beyond it.
-        if concept and (_base_rates_differ(concept, sound) if relabelled else "P(y|x)" in differs):
-            add("label-mix", concept.base_rates, sound)
-    elif not relabelled or "P(x)" in differs or _differ(evidence.tests["P(y)"], sound):
+        if concept and (_base_rates_differ(concept, reliable) if relabelled else "P(y|x)" in differs):
+            add("label-mix", concept.base_rates, reliable)
+    elif not relabelled or "P(x)" in differs or _differ(evidence.tests["P(y)"], reliable):
         add("label-mix", evidence.tests["P(y)"], everyone)
     if set(causes) == {"labelling"}:
         # It is then behind the base rates too, as where a rare label is inverted.
@@ -66,29 +68,31 @@ def _labelling_differs(concept: Concept, differs: set[str]) -> bool:
 
 def _mislabelling(concept: Concept) -> Odd:
     everyone = concept.evidence.sites.everyone
-    traders = sorted({site for trade in concept.trades for site in trade.sites})
-    rest = ~np.isin(np.arange(len(everyone)), traders)
+    swappers = sorted({site for swap in concept.swaps for site in swap.sites})
+    rest = ~np.isin(np.arange(len(everyone)), swappers)
     # Where many sites swap, the others' model is as often against a site as for it.
-    test = any_of([concept.interactions, concept.weak_slopes]) if traders else concept.relation
+    test = any_of([concept.interactions, concept.weak_slopes]) if swappers else concept.relation
     odd = single_out(test, rest if rest.sum() > 1 else everyone)
-    return Odd(list(dict.fromkeys(traders + odd.sites)), odd.widespread and (bool(odd.sites) or not traders))
+    return Odd(
+        list(dict.fromkeys(swappers + odd.sites)), odd.widespread and (bool(odd.sites) or not swappers)
+    )
 
 
-def _sound(odd: Odd, group: Codes) -> Mask:
+def _reliable(odd: Odd, group: Codes) -> Mask:
     """The sites that are not named, nor in a group that mostly is; or all, if that leaves too few."""
     named = np.isin(np.arange(len(group)), odd.sites)
-    sound = ~named & (np.bincount(group, named) <= np.bincount(group) / 2)[group]
-    return np.asarray(sound | (sound.sum() < 2))
+    reliable = ~named & (np.bincount(group, named) <= np.bincount(group) / 2)[group]
+    return np.asarray(reliable | (reliable.sum() < 2))
 
 
-def _labels_explain_x(concept: Concept, sound: Mask) -> bool:
+def _labels_explain_x(concept: Concept, reliable: Mask) -> bool:
     """Whether labelling and a label mix are enough to explain how the features differ."""
     if concept.evidence.beyond_labels:
         return False
-    within = concept.evidence.within_labels(sound)
+    within = concept.evidence.within_labels(reliable)
     # Other labels can move the features of a label by no more than the labels' features differ.
     small = within.effect < concept.evidence.label_share + NEGLIGIBLE
-    return within.p_value > NAMING_LEVEL or (small and _base_rates_differ(concept, sound))
+    return within.p_value > NAMING_LEVEL or (small and _base_rates_differ(concept, reliable))
 
 
 def _base_rates_differ(concept: Concept, among: Mask) -> bool:

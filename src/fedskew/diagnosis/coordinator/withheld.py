@@ -14,7 +14,7 @@ from scipy.special import pdtr
 
 from fedskew.core.arrays import Array, Counts
 from fedskew.diagnosis.coordinator.profiles import Numbers, Profiles
-from fedskew.diagnosis.features import Aspect, Aspects, Layout, to_scores
+from fedskew.diagnosis.features import ColumnStatistics, RowLayout, Statistic, to_scores
 
 # A column with so few values is a scale, each of whose values can be missed. Of others, only the ends can.
 _SHORT_SCALE = 16
@@ -41,7 +41,7 @@ class Withheld:
     fewest: Counts
     dropped: Counts
     cut: Array
-    layout: Layout
+    layout: RowLayout
     profiles: Profiles
 
     @cached_property
@@ -86,7 +86,7 @@ class Withheld:
 
     @cached_property
     def _fields(self) -> list[tuple[Hidden, Hidden]]:
-        """For each field, its hidden values; and its hidden gaps and known rows."""
+        """For each field, its hidden values; and its hidden missing and known rows."""
         numbers, categories, found = self.profiles.numbers, self.profiles.categories, []
         is_number = self.layout.is_number
         places = np.where(is_number, np.cumsum(is_number), np.cumsum(~is_number)) - 1
@@ -96,8 +96,8 @@ class Withheld:
             else:
                 values = self._of_categories(j, field.named)
                 known = np.array([rows.sum() for _, rows in categories[j]])
-            gaps = np.column_stack([self.profiles.rows - known, known])
-            found.append((values, self._hidden(np.array([1, 0]), gaps, 0 * known)))
+            missing = np.column_stack([self.profiles.rows - known, known])
+            found.append((values, self._hidden(np.array([1, 0]), missing, 0 * known)))
         return found
 
     @cached_property
@@ -116,7 +116,7 @@ class Withheld:
     @cached_property
     def _feature_slack(self) -> Array:
         fields = zip(self.layout.fields, self._fields, strict=True)
-        slacks = [values.slack + gaps.slack for field, (values, gaps) in fields if field.modelled]
+        slacks = [values.slack + missing.slack for field, (values, missing) in fields if field.modelled]
         return np.asarray(np.sum([0 * self.fewest, *slacks], axis=0))
 
     @property
@@ -130,7 +130,7 @@ class Withheld:
         return float(freedom * np.ptp(self.cut) / self.profiles.subjects[whole].sum())
 
     def slack(self, question: str, name: str) -> Array:
-        """What withholding can add to each site's statistic in one of `Scores.cells`."""
+        """What withholding can add to each site's statistic in one of `Deviations.cells`."""
         classes = self.layout.classes is not None
         if question == "P(y)":
             # A number's first cell is its level, which coarse values keep.
@@ -138,28 +138,28 @@ class Withheld:
         by_features = self._feature_slack * (question != "P(y|x)" and not name.startswith("rest"))
         return np.asarray(by_features + self.label_slack * (question == "P(x)" and classes))
 
-    def aspect_sums(self, aspects: Aspects, means: Array) -> Array:
-        """Sites x aspects: what the hidden rows would add to the sums, in place of rows at the `means`."""
+    def statistic_sums(self, statistics: ColumnStatistics, means: Array) -> Array:
+        """Sites x statistics: what the hidden rows would add to the sums, in place of rows at the `means`."""
         return np.column_stack(
             [
                 hidden.rows @ values - hidden.rows.sum(axis=1) * mean
-                for (hidden, values), mean in zip(self._by_aspect(aspects), means.T, strict=True)
+                for (hidden, values), mean in zip(self._by_statistic(statistics), means.T, strict=True)
             ]
         )
 
-    def _by_aspect(self, aspects: Aspects) -> Iterator[tuple[Hidden, Array]]:
-        """For each aspect, what is hidden of its field, and what the aspect makes of those values."""
-        for j, (field, aspect) in enumerate(zip(aspects.field, aspects.aspect, strict=True)):
-            values, gaps = self._fields[field]
-            if aspect == Aspect.GAP:
-                yield gaps, gaps.values
-            elif aspect == Aspect.VALUE:
-                yield values, values.values == aspects.value[j]
+    def _by_statistic(self, statistics: ColumnStatistics) -> Iterator[tuple[Hidden, Array]]:
+        """For each statistic, what is hidden of its field, and what the statistic makes of those values."""
+        for j, (field, kind) in enumerate(zip(statistics.field, statistics.aspect, strict=True)):
+            values, missing = self._fields[field]
+            if kind == Statistic.MISSING:
+                yield missing, missing.values
+            elif kind == Statistic.VALUE:
+                yield values, values.values == statistics.value[j]
             else:
-                scores = to_scores(values.values[:, None], aspects.knots[:, [j % aspects.knots.shape[1]]])[
-                    :, 0
-                ]
-                yield values, scores if aspect == Aspect.LEVEL else np.abs(scores)
+                scores = to_scores(
+                    values.values[:, None], statistics.knots[:, [j % statistics.knots.shape[1]]]
+                )[:, 0]
+                yield values, scores if kind == Statistic.LEVEL else np.abs(scores)
 
 
 def _excess(counts: Array, pairs: Array, rows: Array) -> Array:

@@ -15,12 +15,11 @@ from fedskew.data.sparse import is_sparse
 from fedskew.diagnosis.coarse import spread_out
 from fedskew.diagnosis.features import SiteRows
 from fedskew.diagnosis.probe import Moments
-from fedskew.diagnosis.site import RUNS, Runs, Scores, scores, sketch_of, subject_sizes, sums
-from fedskew.diagnosis.survey.gram import allowed, completed, priority, probes_for, shortened
+from fedskew.diagnosis.site import RUNS, Deviations, Runs, deviations, sketch_of, subject_sizes, sums
+from fedskew.diagnosis.survey.gram import allowed, completed, directions_for, priority, shortened
 from fedskew.diagnosis.survey.matching import as_numbers
 from fedskew.diagnosis.survey.messages import (
     AgreedColumn,
-    Answer,
     Census,
     Maps,
     Matrix,
@@ -28,6 +27,7 @@ from fedskew.diagnosis.survey.messages import (
     Name,
     Pooled,
     Question,
+    Reply,
     Tally,
     Totals,
     key_of,
@@ -82,7 +82,7 @@ def _runs_of(column: Levels) -> Runs:
 
 def _matrix(column: Wide, view: View, seed: int) -> Matrix:
     matrix, width = column.matrix, column.matrix.shape[1]
-    sketch = sketch_of(matrix, probes_for(width, seed)[:, : allowed(view.rows)], column.kind == "text")
+    sketch = sketch_of(matrix, directions_for(width, seed)[:, : allowed(view.rows)], column.kind == "text")
     if sketch.used is not None:
         nearly_all = view.rows - sketch.used < view.fewest * subject_sizes(view.rows, view.subject).max()
         sketch = replace(sketch, used=np.where(nearly_all, view.rows, sketch.used))
@@ -90,23 +90,21 @@ def _matrix(column: Wide, view: View, seed: int) -> Matrix:
     return Matrix(column.kind, column.form, width, is_sparse(matrix), sketch, entries)
 
 
-# A column is tested by its level, spread and gaps, and by up to 100 of its values.
-_ASPECTS_A_COLUMN = 106
+# A column is tested by its level, spread and missing values, and by up to 100 of its values.
+_STATISTICS_A_COLUMN = 106
 # Room for the columns that only other sites have.
 _SPARE_CELLS = 20_000_000
 
 
-def answer(
-    question: Question, view: View | None, client: Name, fewest: int, ignored: Sequence[str]
-) -> Answer:
+def answer(question: Question, view: View | None, client: Name, fewest: int, ignored: Sequence[str]) -> Reply:
     """The summary of a view. A later round is only answered from the view that answered the first."""
     settings, maps = question.settings, question.maps
     mark, body = view.mark(settings.survey) if view else "", None
     head = settings.survey, question.id, question.round, client, fewest, mark
     if maps is None:
-        return Answer(*head, census(view, ignored, settings.seed) if view else body)
+        return Reply(*head, census(view, ignored, settings.seed) if view else body)
     if client in question.excused:
-        return Answer(*head, None)
+        return Reply(*head, None)
     member = _member(question, client, fewest)
     if view is None or mark != member.mark:
         raise FedSkewError(
@@ -117,8 +115,8 @@ def answer(
         _check_width(view, maps)
         site = _site_rows(view, maps)
         if question.pooled is None:
-            return Answer(*head, _totals(site, maps))
-        return Answer(*head, _scores(site, maps, question.pooled, member, settings.seed))
+            return Reply(*head, _totals(site, maps))
+        return Reply(*head, _deviations(site, maps, question.pooled, member, settings.seed))
 
 
 def _member(question: Question, client: Name, fewest: int) -> Member:
@@ -138,7 +136,7 @@ def _check_width(view: View, maps: Maps) -> None:
     """The site makes an array of its rows times these, so they must be in proportion to its own columns."""
     own = sum(len(column.entries) if isinstance(column, Wide) else 1 for column in view.columns.values())
     asked = len(maps.features.aspects.field) + sum(c.width if c.as_fields else 1 for c in maps.columns)
-    if asked * view.rows > _SPARE_CELLS + _ASPECTS_A_COLUMN * own * view.rows:
+    if asked * view.rows > _SPARE_CELLS + _STATISTICS_A_COLUMN * own * view.rows:
         raise ValueError(f"it asks for {asked:,} numbers a row, from {own:,} columns")
 
 
@@ -148,7 +146,7 @@ def _totals(site: SiteRows, maps: Maps) -> Totals:
     return Totals(replace(found, moments=short), feature_sums, feature_squares)
 
 
-def _scores(site: SiteRows, maps: Maps, pooled: Pooled, member: Member, seed: int) -> Scores:
+def _deviations(site: SiteRows, maps: Maps, pooled: Pooled, member: Member, seed: int) -> Deviations:
     order = priority(maps.features)
 
     def in_pool(own: Moments) -> Moments:
@@ -158,14 +156,16 @@ def _scores(site: SiteRows, maps: Maps, pooled: Pooled, member: Member, seed: in
         (pooled.model, replace(pooled.trial, group=member.group)) if pooled.model and pooled.trial else None
     )
     rng = stream(seed, "folds", member.client)
-    found = scores(site, maps.features, maps.labels, pooled.means, models, pooled.label_means, rng, in_pool)
+    found = deviations(
+        site, maps.features, maps.labels, pooled.means, models, pooled.label_means, rng, in_pool
+    )
     if found.fit and len(found.fit.losses) - 1 > allowed(len(site)):
         return replace(found, fit=replace(found.fit, loss_products=None))
     return found
 
 
 def _site_rows(view: View, maps: Maps) -> SiteRows:
-    """The view in the study's columns. One that the site lacks, or holds as something else, is all gaps."""
+    """The view in the study's columns. One that the site lacks, or holds as something else, is all NaN."""
     own, rows = {key_of(name): column for name, column in view.columns.items()}, view.rows
     wide = [column for column in own.values() if isinstance(column, Wide)]
     values: list[Array] = [np.empty((rows, 0))]
@@ -205,11 +205,11 @@ def _spread(column: Levels, view: View, name: str | int) -> Array:
 
 def _values(column: Levels | Categories | Wide | None, wanted: AgreedColumn, rows: int) -> Array:
     """A column as the study's numbers or codes, where it can be read that way."""
-    gaps = np.full(rows, np.nan)
+    converted = np.full(rows, np.nan)
     if isinstance(column, Levels) and wanted.kind in ("number", "date"):
-        return column.values if column.is_date == (wanted.kind == "date") else gaps
+        return column.values if column.is_date == (wanted.kind == "date") else converted
     if column is None or isinstance(column, Wide):
-        return gaps
+        return converted
     known = ~np.isnan(column.values)
     if isinstance(column, Categories):
         names, codes = column.names, column.values[known].astype(np.int64)
@@ -219,9 +219,9 @@ def _values(column: Levels | Categories | Wide | None, wanted: AgreedColumn, row
     if wanted.kind == "category":
         code_of = {spelling: code for code, spellings in enumerate(wanted.values) for spelling in spellings}
         if isinstance(column, Categories) or all(name in code_of for name in names):
-            gaps[known] = np.array(
+            converted[known] = np.array(
                 [*(code_of.get(n, len(wanted.values)) for n in names), len(wanted.values)]
             )[codes]
     elif wanted.kind == "number" and (numbers := as_numbers(names)) is not None:
-        gaps[known] = np.append(numbers, np.nan)[codes]
-    return gaps
+        converted[known] = np.append(numbers, np.nan)[codes]
+    return converted

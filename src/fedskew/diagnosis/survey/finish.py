@@ -14,7 +14,7 @@ from fedskew.diagnosis.coordinator.models import Models
 from fedskew.diagnosis.coordinator.withheld import Withheld
 from fedskew.diagnosis.diagnosis import Diagnosis, put_into_words
 from fedskew.diagnosis.result import ColumnFinding, Finding, Mismatch, Respelled, Result
-from fedskew.diagnosis.site import Scores
+from fedskew.diagnosis.site import Deviations
 from fedskew.diagnosis.survey.gram import allowed
 from fedskew.diagnosis.survey.matching import left_out, mismatches, respelled
 from fedskew.diagnosis.survey.messages import Name, Study
@@ -76,7 +76,7 @@ def finish(study: Study) -> Outcome:
     own = [gathered.sites[client] for client in clients]
     fewest, dropped = np.array([a.min_rows for a in answers]), np.array([census.dropped for census in own])
     width, room = maps.features.width, np.array([allowed(rows) for rows in profiles.rows])
-    scores = [answer.body for answer in answers if isinstance(answer.body, Scores)]
+    deviations = [answer.body for answer in answers if isinstance(answer.body, Deviations)]
     evidence = Evidence(
         layout,
         profiles,
@@ -85,7 +85,7 @@ def finish(study: Study) -> Outcome:
         sites,
         pooled.means,
         models,
-        scores,
+        deviations,
         strata,
         sizes,
         Withheld(fewest, dropped, np.maximum(1 - room / width, 0), layout, profiles),

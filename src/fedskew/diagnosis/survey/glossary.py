@@ -12,19 +12,26 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fedskew.core.text import listed, plural, printable
-from fedskew.diagnosis.features import Aspects, ClassMap, Components, FeatureMap, NumberMap, Waves
+from fedskew.diagnosis.features import (
+    ClassMap,
+    ColumnStatistics,
+    Components,
+    FeatureMap,
+    FourierFeatures,
+    NumberMap,
+)
 from fedskew.diagnosis.probe import Moments, Ridge, Trial
-from fedskew.diagnosis.site import Cells, Fit, Model, PooledMeans, Runs, Scores, Sketch, Sums
+from fedskew.diagnosis.site import Cells, Deviations, Fit, Model, PooledMeans, Runs, Sketch, Sums
 from fedskew.diagnosis.survey.messages import (
     ROUNDS,
     AgreedColumn,
-    Answer,
     Census,
     Maps,
     Matrix,
     Member,
     Pooled,
     Question,
+    Reply,
     Settings,
     Tally,
     Totals,
@@ -78,22 +85,24 @@ GLOSSARY: dict[type, dict[str, Entry]] = {
         "any_name": Entry("whether a site's only image, vector or text column counts, whatever its name"),
     },
     FeatureMap: {
-        "aspects": Entry("what is taken from each column: its level, spread, gaps or one of its values"),
+        "aspects": Entry(
+            "what is taken from each column: its level, spread, missing values or one of its values"
+        ),
         "components": Entry("the principal components of an image, vector or text column"),
-        "modelled": Entry("the aspects that enter the features", "modelled"),
-        "centre": Entry("the pooled means of those aspects and the components", "Inputs"),
+        "modelled": Entry("the statistics that enter the features", "modelled"),
+        "centre": Entry("the pooled means of those statistics and the components", "Inputs"),
         "to_linear": Entry("their weights in the linear features", "Inputs Linear"),
-        "waves": Entry("random waves, which notice more than a mean does"),
+        "waves": Entry("random Fourier features, which notice more than a mean does"),
         "to_axes": Entry("the directions in which the model may bend", "Inputs axes"),
-        "local_waves": Entry("waves along those directions"),
+        "local_waves": Entry("Fourier features along those directions"),
         "raw": Entry("the columns that also enter on their own scale", "raw"),
         "raw_centre": Entry("their pooled means", "raw"),
         "raw_scale": Entry("their pooled standard deviations", "raw"),
     },
-    Aspects: {
-        "field": Entry("each aspect's column", "Aspects"),
-        "aspect": Entry("its sort", "Aspects"),
-        "value": Entry("the category or value that it counts", "Aspects"),
+    ColumnStatistics: {
+        "field": Entry("each statistic's column", "Statistics"),
+        "aspect": Entry("its sort", "Statistics"),
+        "value": Entry("the category or value that it counts", "Statistics"),
         "knots": Entry("the pooled quantiles of each column of numbers", "27 columns"),
     },
     Components: {
@@ -102,7 +111,10 @@ GLOSSARY: dict[type, dict[str, Entry]] = {
         "axes": Entry("the principal axes", "width components"),
         "rest": Entry("the variance that they leave out"),
     },
-    Waves: {"frequencies": Entry("the frequencies", "Inputs waves"), "phases": Entry("the phases", "waves")},
+    FourierFeatures: {
+        "frequencies": Entry("the frequencies", "Inputs frequencies"),
+        "phases": Entry("the phases", "frequencies"),
+    },
     ClassMap: {
         "target": Entry("the number of each class in the model", "Classes"),
         "indicators": Entry(
@@ -127,7 +139,7 @@ GLOSSARY: dict[type, dict[str, Entry]] = {
         "trial": Entry("what is needed to try the ways to train"),
     },
     PooledMeans: {
-        "mean": Entry("of the features and the aspects", "Tested"),
+        "mean": Entry("of the features and the statistics", "Tested"),
         "by_label": Entry("the same for each label", "Bases Tested"),
         "whitening": Entry("weights that make a set of features uncorrelated", "any any"),
         "compared_strata": Entry("the number of labels whose features are compared"),
@@ -158,7 +170,7 @@ GLOSSARY: dict[type, dict[str, Entry]] = {
         "cross": Entry("the sums of each feature times the label", "kept Targets"),
         "squares": Entry("the label's sum of squares; for classes, their counts", "Targets Targets"),
     },
-    Answer: {
+    Reply: {
         "survey": Entry("the survey's random name"),
         "request": Entry("the random name of the request that is answered"),
         "round": Entry("the round"),
@@ -205,7 +217,7 @@ GLOSSARY: dict[type, dict[str, Entry]] = {
     },
     Sketch: {
         "mean": Entry("the mean of each number", "width"),
-        "scatter": Entry("each one's covariance with some random mixtures of all", "width probes"),
+        "scatter": Entry("each one's covariance with some random mixtures of all", "width mixtures"),
         "spread": Entry("each one's sum of squares about its mean", "width"),
         "used": Entry("the rows that have each hashed word, or 0 where those are few", "width"),
     },
@@ -218,12 +230,14 @@ GLOSSARY: dict[type, dict[str, Entry]] = {
         "moments": Entry("the sums for a model"),
         "present": Entry("the classes, or overlapping ranges of the label, that the site has", "present"),
         "mass": Entry("their rows", "present present"),
-        "by_label": Entry("the sums of the features and aspects in each of them", "present Tested"),
+        "by_label": Entry("the sums of the features and statistics in each of them", "present Tested"),
         "strata": Entry("the rows of each class, or range of the label", "Strata"),
     },
-    Scores: {
+    Deviations: {
         "cells": Entry("the sums for one test"),
-        "aspects": Entry("each aspect's known rows, its sum, and three sums of its deviations", "5 Aspects"),
+        "aspects": Entry(
+            "each statistic's known rows, its sum, and three sums of its deviations", "5 Statistics"
+        ),
         "fit": Entry("how the models fare on held-out rows"),
     },
     Cells: {
@@ -264,7 +278,7 @@ _LIMITS = (
 )
 
 
-def in_plain_words(record: Question | Answer) -> str:
+def in_plain_words(record: Question | Reply) -> str:
     """What the file is, what was withheld, and every one of its fields."""
     opening = _of_request(record) if isinstance(record, Question) else _of_summary(record)
     paragraphs = [textwrap.fill(printable(text), _WIDTH, subsequent_indent="  ") for text in opening]
@@ -280,7 +294,7 @@ def _of_request(question: Question) -> Iterator[str]:
     )
 
 
-def _of_summary(answer: Answer) -> Iterator[str]:
+def _of_summary(answer: Reply) -> Iterator[str]:
     body, fewest = answer.body, answer.min_rows
     yield f"This is the summary of {answer.client} for round {answer.round} of {ROUNDS}."
     if body is None:
@@ -302,7 +316,7 @@ def _of_summary(answer: Answer) -> Iterator[str]:
             f"The Gram matrix covers {len(gram):,} of the {len(body.feature_sums):,} features. The limit is "
             f"a third of the {plural(round(gram[0, 0]), 'row')}."
         )
-    if isinstance(body, Scores) and body.fit and body.fit.loss_products is None:
+    if isinstance(body, Deviations) and body.fit and body.fit.loss_products is None:
         yield "The products of the models' errors are withheld, since they are a Gram matrix of few rows."
     yield _LIMITS
 

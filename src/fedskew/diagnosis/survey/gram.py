@@ -7,20 +7,20 @@ import numpy as np
 
 from fedskew.core.arrays import Array, Counts
 from fedskew.core.streams import key, normal_at
-from fedskew.diagnosis.coordinator.maps import PROBES
+from fedskew.diagnosis.coordinator.maps import SKETCH_WIDTH
 from fedskew.diagnosis.features import FeatureMap
 from fedskew.diagnosis.probe import Moments
 
-# A wider block gets two thirds of the probes, which keeps its sketch to about a megabyte.
+# A wider block gets two thirds of the directions, which keeps its sketch to about a megabyte.
 _WIDE = 2048
 
 
 @lru_cache(maxsize=4)
-def probes_for(width: int, seed: int) -> Array:
-    """Width x probes, of length 1 and at right angles. Any first few of them are as good as any others."""
-    count = min(width, PROBES if width <= _WIDE else 2 * PROBES // 3)
-    probes, signs = np.linalg.qr(normal_at(key(seed, "probes"), np.arange(width), count))
-    return np.asarray(probes * np.sign(signs.diagonal()), np.float32)
+def directions_for(width: int, seed: int) -> Array:
+    """Width x directions, of length 1 and at right angles. Any first few are as good as any others."""
+    count = min(width, SKETCH_WIDTH if width <= _WIDE else 2 * SKETCH_WIDTH // 3)
+    directions, signs = np.linalg.qr(normal_at(key(seed, "probes"), np.arange(width), count))
+    return np.asarray(directions * np.sign(signs.diagonal()), np.float32)
 
 
 # So many rows for each feature tell how the features go together.
@@ -40,10 +40,11 @@ def supported(widths: Counts, rows: Counts) -> int:
 
 
 def priority(features: FeatureMap) -> Array:
-    """The places in φ in the order in which they enter a Gram matrix: the waves matter least to a model."""
-    waves = features.blind.get("waves", slice(0, 0))
+    """The places in φ in the order in which they enter a Gram matrix: Fourier features come last."""
+    fourier = features.blind.get("waves", slice(0, 0))
     places = np.arange(features.width)
-    return np.concatenate([np.delete(places, waves), places[waves]])
+    # Those matter least to a model.
+    return np.concatenate([np.delete(places, fourier), places[fourier]])
 
 
 def shortened(own: Moments, order: Array) -> tuple[Moments, Array, Array]:

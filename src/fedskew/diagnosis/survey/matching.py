@@ -13,7 +13,7 @@ from fedskew.core.arrays import Array, Counts, as_objects
 from fedskew.core.errors import FedSkewError
 from fedskew.core.text import either, joined
 from fedskew.diagnosis.coordinator.profiles import Numbers
-from fedskew.diagnosis.features import Block, Field, Layout
+from fedskew.diagnosis.features import FeatureBlock, Field, RowLayout
 from fedskew.diagnosis.result import LeftOut, Mismatch, Respelled
 from fedskew.diagnosis.sample import MOST_CLASSES, has_units
 from fedskew.diagnosis.site import Profile, Runs
@@ -75,7 +75,7 @@ class Held:
 
     @property
     def is_empty(self) -> bool:
-        """Whether all is gaps. Such a column's kind means nothing."""
+        """Whether all values are missing. Such a column's kind means nothing."""
         if isinstance(self.content, Matrix):
             return False
         return not self.content.counts.any() and not (
@@ -212,7 +212,7 @@ def agree_on_columns(sites: Mapping[Name, Census]) -> Sequence[AgreedColumn]:
 _NOTHING = Runs.of_values(np.empty(0), np.empty(0))
 
 
-def layout_of(columns: Sequence[AgreedColumn], label: AgreedColumn | None, lumped: bool) -> Layout:
+def layout_of(columns: Sequence[AgreedColumn], label: AgreedColumn | None, lumped: bool) -> RowLayout:
     """The engine's description of the study. With `lumped`, some sites have classes that are not listed."""
     fields, blocks = [], []
     for column in columns:
@@ -220,14 +220,14 @@ def layout_of(columns: Sequence[AgreedColumn], label: AgreedColumn | None, lumpe
             prefix = "x" if len(columns) == 1 else column.name
             fields += [Field(f"{prefix}{j}", modelled=not column.as_block) for j in range(column.width)]
         if column.as_block:
-            blocks.append(Block(column.width, column.kind))
+            blocks.append(FeatureBlock(column.width, column.kind))
         if not (column.as_fields or column.as_block):
             names = as_objects([spellings[0] for spellings in column.values]) if column.values else None
             fields.append(Field(column.name, names, column.kind == "date"))
     if label is None or label.kind == "number":
-        return Layout(fields, blocks, numeric=label is not None)
+        return RowLayout(fields, blocks, numeric=label is not None)
     classes = [*(spellings[0] for spellings in label.values), *["(other)"] * lumped]
-    return Layout(fields, blocks, classes, lumped=lumped)
+    return RowLayout(fields, blocks, classes, lumped=lumped)
 
 
 def _counts(tally: Tally | None, column: AgreedColumn) -> Counts:

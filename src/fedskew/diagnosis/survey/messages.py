@@ -1,6 +1,7 @@
 """What goes between the coordinator and the sites. `glossary.py` says what every field holds.
 
-The names of these fields, and of those in the records that they hold, are the file format.
+The names of these fields, and of those in the records that they hold, are the file format. So are the
+names of the records, except for those in `storage._SAVED_AS`.
 """
 
 from collections.abc import Mapping, Sequence
@@ -10,7 +11,7 @@ from typing import Literal, TypeAlias
 from fedskew.core.arrays import Array, Counts
 from fedskew.diagnosis.features import ClassMap, FeatureMap, NumberMap
 from fedskew.diagnosis.probe import Trial
-from fedskew.diagnosis.site import Model, PooledMeans, Runs, Scores, Sketch, Sums
+from fedskew.diagnosis.site import Deviations, Model, PooledMeans, Runs, Sketch, Sums
 
 ROUNDS = 3
 # All parties must compute the same features. Raise this with any change to what a site makes of a request.
@@ -148,7 +149,7 @@ class Totals:
 
 
 @dataclass(frozen=True)
-class Answer:
+class Reply:
     """A summary. That of a site that is too small, or is excused, has no `body`."""
 
     survey: str
@@ -157,7 +158,7 @@ class Answer:
     client: Name
     min_rows: int
     mark: str
-    body: Census | Totals | Scores | None
+    body: Census | Totals | Deviations | None
 
 
 @dataclass(frozen=True)
@@ -165,7 +166,7 @@ class Round:
     """A request, and the summaries that answered it."""
 
     question: Question
-    answers: Sequence[Answer] = ()
+    answers: Sequence[Reply] = ()
 
 
 @dataclass(frozen=True)

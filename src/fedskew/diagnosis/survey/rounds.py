@@ -15,11 +15,18 @@ from fedskew.core.text import either, joined, listed, option
 from fedskew.diagnosis.coordinator.maps import label_means, map_features, map_labels
 from fedskew.diagnosis.coordinator.models import Sites, combine, fit_models, solve
 from fedskew.diagnosis.coordinator.profiles import Profiles, added, gather, recentred
-from fedskew.diagnosis.features import Layout
+from fedskew.diagnosis.features import RowLayout
 from fedskew.diagnosis.result import NEGLIGIBLE
 from fedskew.diagnosis.sample import MOST_CLIENTS
 from fedskew.diagnosis.site import PooledMeans, Sketch
-from fedskew.diagnosis.survey.gram import allowed, completed, priority, probes_for, supported, within_sites
+from fedskew.diagnosis.survey.gram import (
+    allowed,
+    completed,
+    directions_for,
+    priority,
+    supported,
+    within_sites,
+)
 from fedskew.diagnosis.survey.matching import (
     Held,
     agree_on_columns,
@@ -34,7 +41,6 @@ from fedskew.diagnosis.survey.matching import (
 from fedskew.diagnosis.survey.messages import (
     ROUNDS,
     AgreedColumn,
-    Answer,
     Census,
     Maps,
     Matrix,
@@ -42,6 +48,7 @@ from fedskew.diagnosis.survey.messages import (
     Name,
     Pooled,
     Question,
+    Reply,
     Round,
     Settings,
     Study,
@@ -51,7 +58,7 @@ from fedskew.diagnosis.survey.messages import (
 from fedskew.diagnosis.survey.storage import check_answer, check_method
 
 
-def accepted(study: Study, summaries: Iterable[tuple[str, Answer]]) -> Iterator[Answer]:
+def accepted(study: Study, summaries: Iterable[tuple[str, Reply]]) -> Iterator[Reply]:
     """The summaries, one at a time. The first that does not belong to the open round stops everything."""
     question, marks = study.rounds[-1].question, {m.client: m.mark for m in study.rounds[-1].question.members}
     names, twins = dict[Name, str](), dict[str, Name]()
@@ -107,7 +114,7 @@ class Sketches:
             if (sketch := matrix.sketch) is not None:
                 key, self._means[site, name] = (name, matrix.kind, matrix.width), sketch.mean
                 sketch = replace(
-                    sketch, scatter=_widened(sketch.scatter, probes_for(matrix.width, self.seed))
+                    sketch, scatter=_widened(sketch.scatter, directions_for(matrix.width, self.seed))
                 )
                 self._totals[key] = added(self._totals[key], sketch) if key in self._totals else sketch
 
@@ -136,17 +143,19 @@ class Sketches:
             mean = np.average(own, axis=0, weights=[members[site].rows for site in names])
             block_means.append(np.array([self._means[s, names[s]] if s in names else mean for s in members]))
             sketches.append(
-                recentred(first, block_means[-1], probes_for(column.width, self.seed), profiles.rows)
+                recentred(first, block_means[-1], directions_for(column.width, self.seed), profiles.rows)
             )
         return replace(profiles, sketches=sketches, block_means=block_means)
 
 
-def _widened(scatter: Array, probes: Array) -> Array:
-    """A small site's sketch along all the probes, from that along the first few, by Nyström's method."""
+def _widened(scatter: Array, directions: Array) -> Array:
+    """A small site's sketch along all the directions, from that along the first few, by Nyström's method."""
     scatter, sent = scatter.astype(np.float64), scatter.shape[1]
-    if sent == probes.shape[1]:
+    if sent == directions.shape[1]:
         return scatter
-    return np.asarray(scatter @ np.linalg.pinv(probes[:, :sent].T @ scatter, 1e-6) @ (scatter.T @ probes))
+    return np.asarray(
+        scatter @ np.linalg.pinv(directions[:, :sent].T @ scatter, 1e-6) @ (scatter.T @ directions)
+    )
 
 
 def new_id() -> str:
@@ -159,7 +168,7 @@ def started(settings: Settings) -> Study:
     return Study([Round(Question(settings, new_id()))])
 
 
-def advanced(study: Study, summaries: Iterable[tuple[str, Answer]]) -> Study:
+def advanced(study: Study, summaries: Iterable[tuple[str, Reply]]) -> Study:
     """The study after its open round. Each summary comes with the name by which messages speak of it."""
     question, answers = study.rounds[-1].question, []
     check_method(question)
@@ -188,7 +197,7 @@ def reopened(study: Study, request: str) -> Study:
     return study
 
 
-def has_taken(study: Study, answers: Iterable[Answer]) -> bool:
+def has_taken(study: Study, answers: Iterable[Reply]) -> bool:
     """Whether a round was closed with just these summaries."""
     given = {(each.request, each.client, each.mark) for each in answers}
     return any(given == {(a.request, a.client, a.mark) for a in each.answers} for each in study.rounds)
@@ -219,7 +228,7 @@ def _need_two(sites: Sequence[Name], doing: str) -> None:
         )
 
 
-def censuses(answers: Iterable[Answer]) -> dict[Name, Census]:
+def censuses(answers: Iterable[Reply]) -> dict[Name, Census]:
     """The first summaries that have content."""
     return {answer.client: answer.body for answer in answers if isinstance(answer.body, Census)}
 
@@ -240,7 +249,7 @@ class Gathered:
         return cls(censuses(rounds[0].answers), members, maps.columns, maps.label)
 
     @cached_property
-    def layout(self) -> Layout:
+    def layout(self) -> RowLayout:
         """What the sites' rows hold."""
         return layout_of(self.columns, self.label, is_lumped(self.sites, self.label))
 
@@ -270,7 +279,7 @@ class Gathered:
         return combine(sums, self.profiles.subjects, maps.features, maps.labels, self.layout.lumped)
 
 
-def _second(first: Question, answers: Sequence[Answer], sketches: Sketches) -> Question:
+def _second(first: Question, answers: Sequence[Reply], sketches: Sketches) -> Question:
     sites, settings = censuses(answers), first.settings
     ignored = {key_of(name) for census in sites.values() for name in census.ignored}
     if unknown := [name for name in settings.ignore if key_of(name) not in ignored]:
@@ -290,9 +299,9 @@ def _second(first: Question, answers: Sequence[Answer], sketches: Sketches) -> Q
     blocks = [(column, each) for column, each in zip(columns, held, strict=True) if column.as_block]
     profiles = sketches.put_into(gathered.profiles, {site: sites[site] for site in members}, blocks)
     widest = supported(np.array([allowed(rows) for rows in profiles.rows]), profiles.rows)
-    probes = [probes_for(column.width, settings.seed) for column, _ in blocks]
+    directions = [directions_for(column.width, settings.seed) for column, _ in blocks]
     # The map comes out up to a tenth wider than it is asked to.
-    features = map_features(profiles, gathered.layout, probes, rng, widest * 9 // 10)
+    features = map_features(profiles, gathered.layout, directions, rng, widest * 9 // 10)
     # A small site cuts off more rare words than a large one, so what the components leave is not compared.
     sparse = (
         any(isinstance(h.content, Matrix) and h.content.sparse for h in each.values()) for _, each in blocks
@@ -307,7 +316,7 @@ def _second(first: Question, answers: Sequence[Answer], sketches: Sketches) -> Q
     return Question(settings, new_id(), who, Maps(columns, label, features, labels), None, excused)
 
 
-def _third(rounds: Sequence[Round], staying: Sequence[Answer]) -> Question:
+def _third(rounds: Sequence[Round], staying: Sequence[Reply]) -> Question:
     second, clients = rounds[-1].question, {answer.client for answer in staying}
     assert second.maps is not None
     rounds = [rounds[0], Round(second, [answer for answer in rounds[-1].answers if answer.client in clients])]

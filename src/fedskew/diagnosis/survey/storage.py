@@ -21,18 +21,25 @@ from fedskew.core.arrays import Array
 from fedskew.core.errors import FedSkewError
 from fedskew.core.files import PathLike, atomic, reading
 from fedskew.core.version import __version__
-from fedskew.diagnosis.features import NumberMap
-from fedskew.diagnosis.site import Scores
+from fedskew.diagnosis.features import ColumnStatistics, FourierFeatures, NumberMap
+from fedskew.diagnosis.site import Deviations
 from fedskew.diagnosis.survey.glossary import GLOSSARY, parts_of
-from fedskew.diagnosis.survey.gram import probes_for
-from fedskew.diagnosis.survey.messages import METHOD, Answer, Census, Maps, Matrix, Question, Study, Totals
+from fedskew.diagnosis.survey.gram import directions_for
+from fedskew.diagnosis.survey.messages import METHOD, Census, Maps, Matrix, Question, Reply, Study, Totals
 
 FORMAT_VERSION = 1
-Record = TypeVar("Record", Question, Answer, Study)
-_HOLDS: dict[type, str] = {Question: "request", Answer: "summary", Study: "survey"}
+Record = TypeVar("Record", Question, Reply, Study)
+_HOLDS: dict[type, str] = {Question: "request", Reply: "summary", Study: "survey"}
 # Unpacked. A survey is the coordinator's own file, and grows with the sites.
 _MOST_BYTES = {"request": 256 << 20, "summary": 256 << 20, "survey": 16 << 30}
 _WRITER = re.compile(r"fedskew [\w.+]{1,30}")
+# The names that some records have in the files.
+_SAVED_AS: dict[Any, str] = {
+    Reply: "Answer",
+    Deviations: "Scores",
+    ColumnStatistics: "Aspects",
+    FourierFeatures: "Waves",
+}
 _hints = cache(get_type_hints)
 
 
@@ -66,7 +73,7 @@ def to_bytes(record: Record) -> bytes:
     return buffer.getvalue()
 
 
-def in_full(record: Question | Answer) -> Any:
+def in_full(record: Question | Reply) -> Any:
     """All that a file holds, with its arrays as lists, for JSON."""
     return _plain(record, "", lambda _, array: np.ma.masked_invalid(array).tolist())
 
@@ -76,12 +83,17 @@ def _plain(item: Any, path: str, store: Callable[[str, Array], Any]) -> Any:
         return store(path[1:], item)
     if is_dataclass(item):
         parts = {f.name: _plain(getattr(item, f.name), f"{path}.{f.name}", store) for f in fields(item)}
-        return {"is": type(item).__name__, **parts}
+        return {"is": _tag(type(item)), **parts}
     if isinstance(item, Mapping):
         return [[key, _plain(part, f"{path}.{n}", store)] for n, (key, part) in enumerate(item.items())]
     if isinstance(item, list | tuple):
         return [_plain(part, f"{path}.{n}", store) for n, part in enumerate(item)]
     return item.item() if isinstance(item, np.generic) else item
+
+
+def _tag(hint: Any) -> str | None:
+    """The name by which a file says which type a value has."""
+    return _SAVED_AS.get(hint, getattr(hint, "__name__", None))
 
 
 def held_in(path: Path) -> str | None:
@@ -151,13 +163,13 @@ def _built(plain: Any, hint: Any, arrays: dict[str, Array]) -> Any:
     origin, inner = get_origin(hint), get_args(hint)
     if origin in (Union, UnionType):
         tag = plain.get("is") if isinstance(plain, dict) else type(plain).__name__
-        options = [each for each in inner if getattr(each, "__name__", None) == tag]
+        options = [each for each in inner if _tag(each) == tag]
         return _built(plain, (options or inner)[0], arrays)
     if hint == Array:
         if (array := arrays.pop(plain["entry"])).dtype.kind not in "biuf":
             raise ValueError(f"{plain['entry']} holds no numbers")
         return array
-    if isinstance(hint, type) and is_dataclass(hint) and plain.pop("is") == hint.__name__:
+    if isinstance(hint, type) and is_dataclass(hint) and plain.pop("is") == _tag(hint):
         return hint(**{name: _built(part, _hints(hint)[name], arrays) for name, part in plain.items()})
     if origin is Mapping:
         return {_built(key, inner[0], arrays): _built(part, inner[1], arrays) for key, part in plain}
@@ -172,7 +184,7 @@ def _built(plain: Any, hint: Any, arrays: dict[str, Array]) -> Any:
 
 # Each is above what the coordinator ever asks of a table of 10,000 columns.
 _MOST = {
-    "Aspects": 30_000,
+    "Statistics": 30_000,
     "Bases": 1_001,
     "Features": 1_000,
     "Inputs": 30_000,
@@ -191,7 +203,7 @@ _MOST = {
 _MAY_BE_NAN = "ends"
 
 
-def check_shapes(record: Question | Answer | Study) -> None:
+def check_shapes(record: Question | Reply | Study) -> None:
     """Raise a ValueError unless the arrays fit each other, and are within the limits."""
     if isinstance(record, Study):
         for number, each in enumerate(record.rounds, 1):
@@ -221,11 +233,11 @@ def check_method(question: Question) -> None:
         )
 
 
-def check_answer(answer: Answer, question: Question) -> None:
+def check_answer(answer: Reply, question: Question) -> None:
     """Raise a ValueError unless a summary has what its request asks for."""
     body, maps = answer.body, question.maps
     _need(
-        isinstance(body, (Census | None, Totals, Scores)[question.round - 1]),
+        isinstance(body, (Census | None, Totals, Deviations)[question.round - 1]),
         "it has another round's content",
     )
     _walk(answer, _lengths(maps) if maps else {})
@@ -235,15 +247,15 @@ def check_answer(answer: Answer, question: Question) -> None:
         _need(counts == sizes and 0 < body.subjects <= body.rows <= body.size, "its counts do not add up")
         for matrix in body.matrices.values():
             _check_matrix(matrix, question.settings.seed)
-    if isinstance(body, Scores) and question.pooled:
+    if isinstance(body, Deviations) and question.pooled:
         _need((body.fit is None) == (question.pooled.model is None), "it lacks the models' scores")
 
 
 def _check_matrix(matrix: Matrix, seed: int) -> None:
     _limit("width", matrix.width)
-    width, probes = matrix.sketch.scatter.shape if matrix.sketch else (None, 0)
+    width, directions = matrix.sketch.scatter.shape if matrix.sketch else (None, 0)
     _need(
-        width == matrix.width and probes <= probes_for(matrix.width, seed).shape[1],
+        width == matrix.width and directions <= directions_for(matrix.width, seed).shape[1],
         "a sketch has the wrong size",
     )
 
@@ -259,7 +271,7 @@ def _lengths(maps: Maps) -> dict[str, int]:
     _limit("fields", sum(column.width if column.as_fields else 1 for column in maps.columns))
     _limit("Inputs", len(features.modelled) + sum(each.axes.shape[1] for each in features.components))
     lengths = {
-        "Aspects": len(features.aspects.field),
+        "Statistics": len(features.aspects.field),
         "Bases": labels.width,
         "Features": features.width,
         "Strata": labels.count,

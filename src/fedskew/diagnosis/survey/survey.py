@@ -16,7 +16,7 @@ from fedskew.data.data import Data
 from fedskew.diagnosis.diagnosis import Diagnosis
 
 if TYPE_CHECKING:
-    from fedskew.diagnosis.survey.messages import Answer, Question, Study
+    from fedskew.diagnosis.survey.messages import Question, Reply, Study
 
 # The coordinator's file in a survey's folder.
 SURVEY_FILE = "survey.npz"
@@ -119,7 +119,7 @@ class Summary:
     <Summary of 'north' in round 1>
     """
 
-    _answer: "Answer"
+    _answer: "Reply"
     _file: str | None = None
 
     @property
@@ -170,10 +170,10 @@ class Summary:
         FedSkewError
             If the file is missing or damaged, or is not a summary.
         """
-        from fedskew.diagnosis.survey.messages import Answer
+        from fedskew.diagnosis.survey.messages import Reply
         from fedskew.diagnosis.survey.storage import read
 
-        return cls(read(Answer, path), str(path))
+        return cls(read(Reply, path), str(path))
 
     def __repr__(self) -> str:
         return f"<Summary of {self.client!r} in round {self.round}>"
@@ -307,7 +307,7 @@ class Survey:
         from fedskew.diagnosis.survey.finish import warn_of_new_absences
         from fedskew.diagnosis.survey.rounds import advanced
 
-        def named(summary: Summary) -> tuple[str, "Answer"]:
+        def named(summary: Summary) -> tuple[str, "Reply"]:
             if not isinstance(summary, Summary):
                 raise FedSkewError(
                     f"receive takes what summarize or Summary.load gives, not {listed([summary])}."

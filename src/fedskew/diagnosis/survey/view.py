@@ -32,7 +32,7 @@ from fedskew.diagnosis.sample import (
     MOST_PER_CLIENT,
     check_numbers,
     looks_numeric,
-    without_gaps,
+    mean_imputed,
 )
 from fedskew.diagnosis.survey.messages import ColumnKind, Value, key_of
 
@@ -87,7 +87,7 @@ _PERSONAL = re.compile(
 
 @dataclass(frozen=True)
 class Levels:
-    """Numbers as coarse `values`, with NaN for gaps. The `exact` ones are no means."""
+    """Numbers as coarse `values`, with NaN where missing. The `exact` ones are no means."""
 
     values: Array
     exact: Array
@@ -96,7 +96,7 @@ class Levels:
 
 @dataclass(frozen=True)
 class Categories:
-    """Codes of `names`, with NaN for gaps. One more code stands for all that are too rare to name."""
+    """Codes of `names`, with NaN where missing. One more code stands for all that are too rare to name."""
 
     values: Array
     names: Sequence[Value]
@@ -284,7 +284,7 @@ def _single(variable: Variable, subject: Codes | None, fewest: int) -> Levels | 
 
 
 def _levels(values: Array, subject: Codes | None, fewest: int) -> Levels:
-    """A few known values become gaps, and a few gaps get the middle value."""
+    """A few known values count as missing, and a few missing ones get the middle value."""
     known, coarse = ~np.isnan(values), np.full(len(values), np.nan)
     if _count(known, subject) < fewest:
         return Levels(coarse, np.empty(0))
@@ -295,7 +295,10 @@ def _levels(values: Array, subject: Codes | None, fewest: int) -> Levels:
 
 
 def _categories(values: Array, names: Array, subject: Codes | None, fewest: int) -> Categories:
-    """Rare categories lose their names. If few even together, they join the commonest, as few gaps do."""
+    """Rare categories lose their names.
+
+    If they are few even together, they join the commonest. So do a few missing values.
+    """
     count = len(names)
     codes = np.nan_to_num(values, nan=count + 1).astype(np.int64)
     named = _common(codes, subject, count + 2, fewest)[:count]
@@ -320,10 +323,10 @@ def _wide(data: Data, column: Column, rows: Rows, subject: Codes | None, fewest:
     if is_sparse(matrix):
         return Wide("vector", form, _fenced_sparse(matrix, subject, fewest))
     if matrix.shape[1] > MOST_ENTRIES:
-        return Wide("vector", form, fenced(without_gaps(matrix).astype(np.float32), subject, fewest))
+        return Wide("vector", form, fenced(mean_imputed(matrix).astype(np.float32), subject, fewest))
     entries = [_levels(values, subject, fewest) for values in matrix.T.astype(np.float64)]
     coarse = np.column_stack([each.values for each in entries])
-    return Wide("vector", form, without_gaps(coarse).astype(np.float32), entries)
+    return Wide("vector", form, mean_imputed(coarse).astype(np.float32), entries)
 
 
 def _fenced_sparse(matrix: Any, subject: Codes | None, fewest: int) -> Any:
