@@ -97,7 +97,7 @@ def wards():
 
 FAULTS = {
     "gaps": ("weight", lambda v, some: v.mask(some), "20% missing, against 0%"),
-    "sentinel": ("age", lambda v, some: v.mask(some, -99), "holds -99"),
+    "sentinel": ("age", lambda v, some: v.mask(some, 0), "holds 0"),
     "constant": ("age", lambda v, some: v * 0 + 40, "constant, always 40,"),
     "unit": ("weight", lambda v, some: v * 2.2046, "about 2.2 times"),
     "level": ("weight", lambda v, some: v + 7, "a mean of 8"),
@@ -180,7 +180,7 @@ def test_no_tiny_client_is_said_to_lose_by_luck(seed):
     assert "loss for client" not in " ".join(str(result).split())
 
 
-@pytest.mark.parametrize(("fill", "how"), [(np.nan, "gaps"), (-99, "sentinel")])
+@pytest.mark.parametrize(("fill", "how"), [(np.nan, "gaps"), (0, "sentinel")])
 def test_the_one_client_without_a_fault_is_the_exception(wards, fill, how):
     wards["weight"] = wards.weight.mask(
         (np.random.default_rng(1).random(2400) < 0.3) & (wards.ward != 3), fill

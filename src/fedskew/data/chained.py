@@ -39,8 +39,8 @@ def chained(sets: Sequence[Data], names: Sequence[Any] | Array, who: str, lead: 
         if len(columns[-1]) != len(features) or not (by_name or (first.lone_column and data.lone_column)):
             raise FedSkewError("One set is a table and another is not. Pass all in the same form.")
     table = _ChainedTable(sets, names, {each[lead].name: each for each in zip(*columns, strict=True)}, lead)
-    said = first.known.by_name
-    known = Schema(tuple(Column(c.name, "feature", said.get(c.name, Column("")).kind) for c in features))
+    said = (first.known.by_name.get(column.name, Column(column.name)) for column in features)
+    known = Schema(tuple(Column(c.name, "feature", c.kind, kind_stated=c.kind_stated) for c in said))
     data = Data(table, known, Notes(note for each in sets for note in each.notes))
     if lacking := lacking - {str(each.known.label) for each in sets}:
         data.notes.tell(

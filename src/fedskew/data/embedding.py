@@ -10,15 +10,14 @@ from fedskew.core.arrays import BLOCK_VALUES, Array, Rng, Rows, chunks
 from fedskew.data.data import Data
 from fedskew.data.matrices import (
     TOKEN,
-    expand,
     flatten,
     in_one_shape,
     read_numbers,
     read_texts,
-    sort_features,
 )
 from fedskew.data.schema import Column
 from fedskew.data.sparse import is_sparse
+from fedskew.data.variables import expand, sort_features
 
 
 def bin_edges(numbers: Array, count: int) -> Array:

@@ -147,6 +147,7 @@ def _with_kind(found: Column, said: Column | None, table: Table, version_1: bool
         return replace(found, shifted=False)
     if said is None or said.kind is None:
         return found
+    found = replace(found, kind_stated=said.kind_stated)
     if said.kind == found.kind:
         whole = found.whole if said.whole is None else said.whole
         reading = found.reading

@@ -28,6 +28,8 @@ class Column:
     ----------
     guessed
         Whether the role is a guess, as opposed to the user's word or the data's metadata.
+    kind_stated
+        Whether the user has given the kind for this very data. Its values are then taken as they stand.
     shifted, place
         Whether feature shifts may touch it and, for a number, its place among those that they may. Its
         noise follows that place, so the order of a table's columns does not matter.
@@ -59,6 +61,7 @@ class Column:
     encoded: bool = False
     mode: str | None = None
     reading: "Reading | None" = None
+    kind_stated: bool = False
 
     @property
     def is_array(self) -> bool:

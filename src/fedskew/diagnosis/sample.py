@@ -1,7 +1,7 @@
 """From pooled data to the rows that each site looks at, with the label as classes or as a number."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,9 +12,10 @@ from fedskew.core.errors import FedSkewError, Notes
 from fedskew.core.text import either, listed, plural
 from fedskew.data.data import Data
 from fedskew.data.labels import has_unlabelled, is_continuous, need_single, read_labels
-from fedskew.data.matrices import as_matrix, sort_features
+from fedskew.data.matrices import as_matrix
 from fedskew.data.schema import Column
 from fedskew.data.sparse import is_sparse
+from fedskew.data.variables import Variable, comparable_features, sort_features
 from fedskew.diagnosis.features import FeatureBlock, Field, RowLayout, SiteRows
 from fedskew.splitting.allocation.deal import draw_quota
 
@@ -140,6 +141,8 @@ MOST_PER_CLIENT, FEWEST_PER_CLIENT = 10_000, 15
 MOST_CLIENTS = 5_000
 # Each entry of a vector is tested as a column, if it has no more than this.
 MOST_ENTRIES = 1_000
+# A value that more than one in so many rows has is no id.
+_FEWEST_IDS = 100
 
 
 @dataclass(frozen=True)
@@ -204,7 +207,7 @@ def make_sample(data: Data, clients: Coded, subjects: Coded | None, numeric: boo
             at_one_client(subjects.codes[counted[places]], clients.codes[places], y, data.notes, rng)
         ]
     rows, chosen = counted[places], clients.only(places)
-    fields, values, blocks, matrices = _features(data, rows, rng, needed=every is None)
+    fields, values, blocks, matrices = _features(data, rows, chosen.codes, rng, needed=every is None)
     labels = labels_of(places)
     return Sample(
         _layout(fields, blocks, labels),
@@ -232,9 +235,11 @@ def _layout(fields: list[Field], blocks: list[FeatureBlock], labels: Labels | No
 
 
 def _features(
-    data: Data, rows: Rows, rng: Rng, needed: bool
+    data: Data, rows: Rows, client: Codes, rng: Rng, needed: bool
 ) -> tuple[list[Field], Array, list[FeatureBlock], list[Any]]:
-    variables, wide = sort_features(data, rows, "diagnose") if needed or data.schema.features else ([], [])
+    needed = needed or bool(data.schema.features)
+    variables, wide = comparable_features(data, rows, "diagnose") if needed else ([], [])
+    variables = [_without_ids(variable, client, data.notes) for variable in variables]
     # The random features follow the columns' order, which must not be the file's.
     variables.sort(key=lambda each: each.name.casefold())
     wide.sort(key=lambda each: each.name.casefold())
@@ -253,6 +258,27 @@ def _features(
         blocks.append(FeatureBlock(matrix.shape[1], column.kind))
         matrices.append(filled)
     return fields, np.column_stack(values), blocks, matrices
+
+
+def _without_ids(variable: Variable, client: Codes, notes: Notes) -> Variable:
+    """A column of categories that is mostly ids keeps only those that some client has twice.
+
+    The others become one category without a name, as the rare ones do at the sites of a survey.
+    """
+    if variable.categories is None:
+        return variable
+    known, count = ~np.isnan(variable.values), len(variable.categories)
+    codes = variable.values[known].astype(np.int64)
+    pairs, rows = np.unique(client[known].astype(np.int64) * count + codes, return_counts=True)
+    repeats = np.isin(np.arange(count), pairs[rows > 1] % count)
+    # Where clients are tiny, nothing repeats within them, and common categories are no ids.
+    repeats |= np.bincount(codes, minlength=count) > max(len(codes) / _FEWEST_IDS, 1)
+    if repeats[codes].mean() >= 0.5:
+        return variable
+    notes.tell(f"Column {variable.name!r} looks like a row id, so only its values that repeat are compared.")
+    values = variable.values.copy()
+    values[known] = np.where(repeats, np.cumsum(repeats) - 1, repeats.sum())[codes]
+    return replace(variable, values=values, categories=variable.categories[repeats])
 
 
 def has_units(deviations: Array) -> bool:

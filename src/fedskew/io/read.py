@@ -99,9 +99,8 @@ def read(
         check_choice(f"The kind of {name!r}", kind, ("number", "category", "text", *ARRAY_KINDS))
         of_kind[kind].append(data.table.find(name))
     for kind, columns in of_kind.items():
-        data = replace(
-            data, known=data.known.saying(columns, kind=kind, shifted=kind not in ("category", "text"))
-        )
+        shifted = kind not in ("category", "text")
+        data = replace(data, known=data.known.saying(columns, kind=kind, kind_stated=True, shifted=shifted))
     if unlabelled is not None and data.known.label is not None:
         check_flag("unlabelled", unlabelled)
         data = replace(data, known=data.known.saying([data.known.label], unlabelled=bool(unlabelled)))

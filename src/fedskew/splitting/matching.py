@@ -40,7 +40,9 @@ def as_split(state: State, data: Data) -> Data:
         spared = said.role == "ignored" and saved.role == "feature"
         role = "ignored" if spared or (saved.role == "label" and name != label) else saved.role or said.role
         column = replace(saved, name=name, role=role, guessed=saved.guessed and said.role != "ignored")
-        columns[name] = column if said.kind is None else replace(column, kind=said.kind, shifted=said.shifted)
+        if said.kind is not None:
+            column = replace(column, kind=said.kind, kind_stated=said.kind_stated, shifted=said.shifted)
+        columns[name] = column
     known = Schema(tuple(columns.values()), state.schema.version_1)
     return replace(data, known=known.saying([label] if label else [], role="label"))
 

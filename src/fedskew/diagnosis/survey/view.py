@@ -21,9 +21,10 @@ from fedskew.data.columns import as_column, flat_column
 from fedskew.data.data import Data
 from fedskew.data.infer import ID_NAME
 from fedskew.data.labels import has_unlabelled, need_single, read_labels
-from fedskew.data.matrices import Variable, as_matrix, in_one_shape, read_numbers, sort_features
+from fedskew.data.matrices import as_matrix, in_one_shape, read_numbers
 from fedskew.data.schema import Column
 from fedskew.data.sparse import is_sparse
+from fedskew.data.variables import Variable, comparable_features
 from fedskew.diagnosis.coarse import coarsened, fenced, holders
 from fedskew.diagnosis.repeats import looks_like_row_ids
 from fedskew.diagnosis.sample import (
@@ -237,7 +238,7 @@ def _columns(
     data: Data, rows: Rows, subject: Codes | None, fewest: int
 ) -> tuple[dict[str, Levels | Categories | Wide], list[str]]:
     needed = data.label is None or data.schema.features
-    variables, wide = sort_features(data, rows, "A survey") if needed else ([], [])
+    variables, wide = comparable_features(data, rows, "A survey") if needed else ([], [])
     ids = [each.name for each in variables if data.table.named and _is_id(each, data, subject is None)]
     columns: dict[str, Levels | Categories | Wide] = {
         each.name: _single(each, subject, fewest) for each in variables if each.name not in ids
