@@ -44,6 +44,7 @@ plugins:
         python:
           paths: [src]
           options:
+            heading_level: 3
             extensions: [docs/signatures.py]
             docstring_style: numpy
             docstring_section_style: list
@@ -60,39 +61,40 @@ plugins:
 
 nav:
   - Home: index.md
-  - Build:
-      - The five kinds: kinds.md
-      - Set up an experiment: experiments.md
-      - Data: data.md
-      - Splitting: splitting.md
-      - Shifts: shifts.md
-  - Measure and diagnose:
-      - Measuring: measuring.md
-      - Diagnosis: diagnosis.md
-      - Method of the diagnosis: diagnosis-method.md
-      - Accuracy of the diagnosis: diagnosis-accuracy.md
-      - Survey: survey.md
-  - Use with other tools:
+  - Split data for an experiment:
+      - 1. Split a data set: splitting.md
+      - 2. The five kinds of skew: kinds.md
+      - 3. Set up an experiment: experiments.md
+      - 4. Measure and report: measuring.md
+      - 5. Train on the clients: training.md
+  - Diagnose a study's sites:
+      - 1. Diagnose a federation: diagnosis.md
+      - 2. Bring your own data: own-data.md
+      - 3. Run a survey: survey.md
+      - 4. What leaves a site: disclosure.md
+  - Reference:
       - Command line: command-line.md
-      - Integrations: integrations.md
       - Export: export.md
       - PFLlib and FL-bench: suites.md
       - Coming from another tool: migrating.md
-  - API reference:
-      - Overview: api/index.md
-      - Reading and exporting: api/data.md
-      - Partitions and federations: api/partitions.md
-      - Schemes: api/schemes.md
-      - Sizes and strata: api/sizes.md
-      - Shifts: api/shifts.md
-      - Measures and plots: api/measuring.md
-      - Diagnosis: api/diagnosis.md
-      - Survey: api/survey.md
-      - Integrations: api/integrations.md
-      - Errors and warnings: api/errors.md
-  - More:
+      - Your own scheme or shift: extending.md
+      - API reference:
+          - Overview: api/index.md
+          - Reading data: api/data.md
+          - Partitions and federations: api/partitions.md
+          - Schemes: api/schemes.md
+          - Sizes and strata: api/sizes.md
+          - Shifts: api/shifts.md
+          - Measures and plots: api/measuring.md
+          - Diagnosis: api/diagnosis.md
+          - Survey: api/survey.md
+          - Exporting: api/export.md
+          - Integrations: api/integrations.md
+          - Errors and warnings: api/errors.md
+      - Method of the diagnosis: diagnosis-method.md
+      - Accuracy of the diagnosis: diagnosis-accuracy.md
+      - Benchmarks: benchmarks.md
       - File formats: file-format.md
       - Files of a survey: survey-files.md
-      - Benchmarks: benchmarks.md
       - Upgrading: upgrading.md
       - Contributing: contributing.md

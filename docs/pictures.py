@@ -1,5 +1,10 @@
-"""Draw the pictures of the docs with fedskew: python docs/pictures.py path/to/mnist"""
+"""Draw the pictures of the docs with fedskew: python docs/pictures.py path/to/mnist
 
+The heart table must lie beside that folder, as heart.csv.
+"""
+
+import base64
+import re
 import runpy
 import shutil
 import sys
@@ -12,7 +17,8 @@ import numpy as np
 import fedskew as fs
 
 DOCS = Path(__file__).resolve().parent
-mnist = fs.read(sys.argv[1])
+MNIST = Path(sys.argv[1]).resolve()
+mnist = fs.read(MNIST)
 x, y = mnist.x, mnist.y
 
 
@@ -29,17 +35,8 @@ def two_sets(kind):
     return fs.partition(labels, fs.Natural(sides)).bind(np.concatenate([x_train, x_test]), labels)
 
 
-splits = {
-    "IID()": fs.partition(y, clients=10),
-    "LabelGroups('odd-even')": fs.partition(y, fs.LabelGroups(), clients=10),
-    "Shards(2)": fs.partition(y, fs.Shards(2), clients=10),
-    "Dirichlet(0.3)": fs.partition(y, fs.Dirichlet(0.3), clients=10),
-    "Dirichlet(0.3), sizes=Equal()": fs.partition(y, fs.Dirichlet(0.3), clients=10, sizes=fs.Equal()),
-    "IID(), sizes=LogNormal(0.5)": fs.partition(y, clients=10, sizes=fs.LogNormal(0.5)),
-}
 pictures = {
-    "splits": fs.plot_compare(splits),
-    "label-skew": fs.plot_heatmap(splits["Dirichlet(0.3)"]),
+    "label-skew": fs.plot_heatmap(fs.partition(y, fs.Dirichlet(0.3), clients=10)),
     "quantity-skew": fs.plot_bars(fs.partition(y, clients=20, sizes=fs.LogNormal(1))),
     "feature-skew": samples(shifts=[fs.Rotate([0, 15, 30, 45]), fs.Noise(60)]),
     "same-label": samples(np.where(y % 2, "odd", "even"), within=fs.Subclasses(y, alpha=0.02)),
@@ -53,8 +50,18 @@ pictures["prior"].set_size_inches(5, 3.4)
 for name, figure in pictures.items():
     figure.savefig(DOCS / "img" / f"{name}.png", dpi=90)
 
-# These recipes draw their own pictures.
-with TemporaryDirectory() as scratch, chdir(scratch):
-    runpy.run_path(DOCS.parent / "tests" / "doc_examples.py")["run_page"](DOCS / "experiments.md")
-    for picture in Path().glob("*.png"):
-        shutil.copy(picture, DOCS / "img")
+# These pages draw their own pictures, and link to those that they show.
+run_page = runpy.run_path(DOCS.parent / "tests" / "support" / "doc_examples.py")["run_page"]
+for name in ("../README", "splitting", "experiments", "measuring", "extending", "diagnosis"):
+    page = DOCS / f"{name}.md"
+    with TemporaryDirectory() as scratch, chdir(scratch):
+        Path("mnist").symlink_to(MNIST)
+        Path("heart.csv").symlink_to(MNIST.parent / "heart.csv")
+        run_page(page)
+        if name == "diagnosis":
+            plots = re.findall(r"data:image/png;base64,([^\"]+)", Path("report.html").read_text("utf-8"))
+            Path("heart-training.png").write_bytes(base64.b64decode(plots[0]))
+            Path("heart-columns.png").write_bytes(base64.b64decode(plots[1]))
+        for picture in Path().glob("*.png"):
+            if f"img/{picture.name})" in page.read_text("utf-8"):
+                shutil.copy(picture, DOCS / "img")

@@ -1,7 +1,9 @@
-"""The examples in the docs and in the docstrings run, and the docs' links lead somewhere."""
+"""The examples in the docs run and print what the docs show, and the docs' links lead somewhere."""
 
 import re
+import sys
 
+import numpy as np
 import pytest
 
 import fedskew as fs
@@ -9,38 +11,62 @@ import fedskew as fs
 from support.doc_examples import run_page
 from support.paths import ROOT
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-WORKED_EXAMPLE = re.compile(r"^## A worked example\n.*?(?=^## )", re.DOTALL | re.MULTILINE)
+README = ROOT / "README.md"
+PAGES = [README, *sorted((ROOT / "docs").rglob("*.md"))]
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.relative_to(ROOT).as_posix())
 
 
-def check_examples(text, page):
-    page.write_text(text, "utf-8")
-    printed = "".join(run_page(page)).split()
-    for output in re.findall(r"^```output\n(.*?)^```", text, re.DOTALL | re.MULTILINE):
+def blocks(page, language):
+    return re.findall(rf"^```(?:{language})\n(.*?)^```", page.read_text("utf-8"), re.DOTALL | re.MULTILINE)
+
+
+@pytest.fixture
+def run(request, tmp_path, monkeypatch):
+    """Runs a page in an empty folder, with the real data that it names, so that nothing is downloaded."""
+
+    def run(page):
+        code = "".join(blocks(page, "python|sh"))
+        for name in ("mnist", "heart.csv"):
+            if name in code:
+                (tmp_path / name).symlink_to((request.getfixturevalue("shared") / name).resolve(strict=True))
+        monkeypatch.chdir(tmp_path)
+        return run_page(page)
+
+    return run
+
+
+@each_page
+def test_a_page_runs_and_shows_what_it_prints(page, run, capsys):
+    by_commands = run(page)
+    printed = " ".join([*by_commands, capsys.readouterr().out]).split()
+    for output in blocks(page, "output"):
         assert " ".join(output.split()) in " ".join(printed)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_a_page_runs_and_shows_what_it_prints(page, tmp_path, monkeypatch):
-    text = page.read_text("utf-8")
-    monkeypatch.chdir(tmp_path)
-    check_examples(WORKED_EXAMPLE.sub("", text), tmp_path / page.name)
-    for target in re.findall(r"\]\((?!http)([^)#]+)", text):
-        assert (page.parent / target).exists()
+@each_page
+def test_the_links_of_a_page_lead_to_files(page):
+    targets = re.findall(r"\]\((?!http)([^)#]+)", page.read_text("utf-8"))
+    assert [target for target in targets if not (page.parent / target).exists()] == []
 
 
-@pytest.mark.parametrize("page", ["diagnosis.md", "survey.md"])
-def test_the_worked_example_on_the_heart_table(page, shared, tmp_path, monkeypatch):
-    (example,) = WORKED_EXAMPLE.findall((ROOT / "docs" / page).read_text("utf-8"))
-    (tmp_path / "heart.csv").symlink_to(shared / "heart.csv")
-    monkeypatch.chdir(tmp_path)
-    check_examples(example, tmp_path / "example.md")
+def test_the_readme_splits_mnist_in_both_ways_of_mcmahan(run, mnist_y):
+    run(README)
+    example = sys.modules["page"]
+    for part in (example.iid, example.shards):
+        assert part.sizes.tolist() == [600] * 100
+        assert np.array_equal(np.sort(np.concatenate(list(part.values()))), np.arange(60_000))
+    assert all(len(set(mnist_y[rows])) == 10 for rows in example.iid.values())
+
+    shards = [np.sort(mnist_y[rows]).reshape(2, 300) for rows in example.shards.values()]
+    assert sorted(np.concatenate(shards).tolist()) == np.sort(mnist_y).reshape(200, 300).tolist()
+    assert example.images.shape == (600, 28, 28)
+    assert np.array_equal(example.labels, mnist_y[example.shards[3]])
 
 
-def test_the_readme_quotes_the_worked_example():
-    (quoted,) = re.findall(r"^```text\n\$ (.*?)^```", PAGES[0].read_text("utf-8"), re.DOTALL | re.MULTILINE)
-    (example,) = WORKED_EXAMPLE.findall((ROOT / "docs" / "diagnosis.md").read_text("utf-8"))
-    assert [line for line in quoted.splitlines() if line not in example] == ["…", "…"]
+def test_the_readme_quotes_the_diagnosis_of_the_heart_table():
+    (quoted,) = blocks(README, "text")
+    example = "".join(blocks(ROOT / "docs" / "diagnosis.md", "sh|output"))
+    assert [line for line in quoted.removeprefix("$ ").splitlines() if line not in example] == ["…", "…"]
 
 
 @pytest.mark.parametrize("name", sorted(set(fs.__all__) - {"__version__"}))
