@@ -13,6 +13,7 @@ from flwr.app import Error, Message, RecordDict
 
 import fedskew as fs
 from fedskew.diagnosis.survey import storage
+from fedskew.diagnosis.survey.survey import record_of
 from fedskew.integrations import flower_survey
 from fedskew.integrations.flower_survey import answer_survey, run_survey
 
@@ -115,7 +116,7 @@ def cut_short(message):
 
 
 def first_request():
-    return flower_survey._packed(storage.to_bytes(fs.Survey("sick").request._question))
+    return flower_survey._packed(storage.to_bytes(record_of(fs.Survey("sick").request)))
 
 
 def of_another_survey(message):

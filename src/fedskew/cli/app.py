@@ -20,8 +20,7 @@ from fedskew.cli.export import export
 from fedskew.cli.show import show
 from fedskew.cli.source import SOURCE_HELP, with_source_flags
 from fedskew.cli.split import split
-from fedskew.cli.summarize import summarize
-from fedskew.cli.survey import survey
+from fedskew.cli.survey import summarize, survey
 from fedskew.core.errors import LOG, FedSkewError, FedSkewWarning
 from fedskew.core.text import IN_SHELL, printable
 from fedskew.core.version import __version__

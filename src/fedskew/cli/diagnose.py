@@ -13,7 +13,7 @@ from fedskew.core.errors import LOG, FedSkewError
 from fedskew.core.files import check_not_input, check_target
 from fedskew.data.arguments import with_label
 from fedskew.diagnosis import diagnose as entry
-from fedskew.diagnosis.diagnosis import Diagnosis, save_report
+from fedskew.diagnosis.diagnosis import Diagnosis, account_of, save_report
 
 
 def diagnose(
@@ -76,7 +76,7 @@ def diagnose(
                 "file for each."
             )
         result = entry.diagnose(data, None, client, seed, numeric=numeric, subject=subject)
-    if split is None and flags.label is None and result._details.counts is None:
+    if split is None and flags.label is None and account_of(result).details.counts is None:
         LOG.info("No label was named with --label, so only the features are compared.")
     say_diagnosis(result, as_json, html, Path(source).name, force)
 

@@ -12,7 +12,7 @@ from fedskew.cli.summary import as_dict, say, say_json, say_summary, scores_of
 from fedskew.core.errors import FedSkewError
 from fedskew.core.files import check_not_input, check_target
 from fedskew.data.data import Data
-from fedskew.diagnosis.survey.survey import SURVEY_FILE, Request, Summary
+from fedskew.diagnosis.survey.survey import SURVEY_FILE, Request, Summary, record_of
 from fedskew.metrics.plots import plot_bars, plot_heatmap
 from fedskew.splitting.matching import matched
 from fedskew.splitting.outside import state_from_counts
@@ -109,7 +109,7 @@ def _show_message(path: Path, holds: str, as_json: bool) -> None:
         raise FedSkewError(f"{path} is a whole survey. To see where it stands: fedskew survey {folder}")
     message = Request.load(path) if holds == "request" else Summary.load(path)
     if as_json:
-        say_json(in_full(message._question if isinstance(message, Request) else message._answer))
+        say_json(in_full(record_of(message)))
     else:
         print(message)
 

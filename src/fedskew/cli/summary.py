@@ -15,7 +15,15 @@ from fedskew.core.checks import fits_table
 from fedskew.core.text import joined, plural, printable, short
 from fedskew.data.data import Data
 from fedskew.data.source import PARTS
-from fedskew.metrics.measure import Measurable, Measures, Scores, counts_over, measure_counts
+from fedskew.metrics.measure import (
+    Measurable,
+    Measures,
+    Scores,
+    counts_over,
+    floats_of,
+    measure_counts,
+    rows_of,
+)
 from fedskew.splitting.allocation.counts import Occupied
 from fedskew.splitting.binding import Binding
 from fedskew.splitting.shifts.drift import is_known
@@ -83,8 +91,8 @@ def scores_of(part: Partition, data: Data | None = None, over: Any = None) -> Sh
 def _scores(scores: Scores | None) -> dict[str, Any] | None:
     if scores is None:
         return None
-    baseline = {"baseline": scores.baseline._floats()} if isinstance(scores, Measures) else {}
-    return {**scores._floats(), **baseline, "per_client": dict(scores.per_client)}
+    baseline = {"baseline": floats_of(scores.baseline)} if isinstance(scores, Measures) else {}
+    return {**floats_of(scores), **baseline, "per_client": dict(scores.per_client)}
 
 
 def as_dict(part: Partition, scores: ShownScores) -> dict[str, Any]:
@@ -137,12 +145,12 @@ def say_summary(part: Partition, scores: ShownScores) -> None:
     for note in part.notes:
         say(f"Note: {note}")
     say()
-    head, rows = ["measure", "this split", "IID baseline"], scores.labels._rows()
+    head, rows = ["measure", "this split", "IID baseline"], rows_of(scores.labels)
     more = [("after label shifts", scores.after_shifts, 1)]
     more += [(f"over {short(scores.over)}", scores.strata, 1), ("its baseline", scores.strata, 2)]
     for title, other, place in more:
         if other is not None:
-            head, cells = [*head, title], {row[0]: row[place] for row in other._rows()}
+            head, cells = [*head, title], {row[0]: row[place] for row in rows_of(other)}
             rows = [[*row, cells.get(row[0], "")] for row in rows]
     if labelled or scores.strata or rows[-1][0] == "feature_distance":
         say_table(head, rows)

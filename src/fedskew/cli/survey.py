@@ -1,20 +1,26 @@
-"""fedskew survey."""
+"""fedskew survey at the coordinator, and fedskew summarize at a site."""
 
 import glob
+import re
 import shlex
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from fedskew.cli import source as options
 from fedskew.cli.diagnose import say_diagnosis
+from fedskew.cli.source import SourceFlags
 from fedskew.cli.summary import say, say_json
 from fedskew.core.errors import LOG, FedSkewError
 from fedskew.core.files import check_not_input, check_target
 from fedskew.core.text import joined
-from fedskew.diagnosis.survey.survey import SURVEY_FILE, Summary, Survey
+from fedskew.diagnosis.survey.survey import SURVEY_FILE, Request, Summary, Survey, record_of
+from fedskew.diagnosis.survey.survey import summarize as summarize_site
+
+if TYPE_CHECKING:
+    from fedskew.diagnosis.survey.messages import Question, Reply, Study
 
 
 def survey(
@@ -49,6 +55,8 @@ def survey(
       fedskew survey study zurich-1.npz basel-1.npz
       fedskew survey study zurich-3.npz basel-3.npz --html report.html
     """
+    from fedskew.diagnosis.survey import storage
+
     if html is not None:
         check_target(html, force)
     if folder.is_file():
@@ -56,9 +64,9 @@ def survey(
     files = [name for given in summaries or () for name in _expanded(given)]
     check_not_input(html, [folder / SURVEY_FILE, *files])
     names = [name.strip() for entry in ignore or () for name in entry.split(",")]
-    fresh = Survey(label, ignore=names, subject=subject, numeric=numeric, seed=seed or 0)
+    fresh = record_of(Survey(label, ignore=names, subject=subject, numeric=numeric, seed=seed or 0))
     described = any(each is not None for each in (label, ignore, subject, numeric, seed))
-    before = Survey.load(folder) if (folder / SURVEY_FILE).exists() else None
+    before = record_of(Survey.load(folder)) if (folder / SURVEY_FILE).exists() else None
     if before is None and files:
         raise FedSkewError(f"{folder} holds no survey. Give the folder that it was started in.")
     now = before or fresh
@@ -71,13 +79,15 @@ def survey(
         now = fresh
     now = _with_summaries(now, files, redo) if files else now
     if now is not before:
-        now.save(folder / SURVEY_FILE, overwrite=True)
-    _write_requests(now, folder)
+        storage.save(now, folder / SURVEY_FILE, overwrite=True)
     if now.done:
-        say_diagnosis(now.result, as_json, html, folder.resolve().name, force)
+        from fedskew.diagnosis.survey.finish import finish
+
+        say_diagnosis(finish(now), as_json, html, folder.resolve().name, force)
         LOG.info("The survey is finished, and nothing more is needed from the sites.")
     else:
-        _say_next(now, folder, as_json)
+        _write_request(now.question, folder)
+        _say_next(now.question, folder, as_json)
         if html is not None:
             LOG.info(f"{html} was not written, since the report comes after round 3.")
 
@@ -87,39 +97,41 @@ def _expanded(given: str) -> list[str]:
     return [given] if Path(given).exists() else sorted(glob.glob(given)) or [given]
 
 
-def _same_settings(a: Survey, b: Survey) -> bool:
-    first, second = (replace(each._study.rounds[0].question.settings, survey="") for each in (a, b))
-    return first == second
+def _same_settings(a: "Study", b: "Study") -> bool:
+    return replace(a.question.settings, survey="") == replace(b.question.settings, survey="")
 
 
-def _with_summaries(survey: Survey, files: list[str], redo: bool) -> Survey:
-    """The next survey. A closed round's summaries change nothing if they are the same."""
-    from fedskew.diagnosis.survey.rounds import has_taken, reopened
+def _with_summaries(study: "Study", files: list[str], redo: bool) -> "Study":
+    """The study after these summaries. Those of a closed round change nothing if they are the same."""
+    from fedskew.diagnosis.survey.rounds import advanced, has_taken, reopened
 
-    first = Summary.load(files[0])._answer
-    late = survey.done or first.round < survey.request.round
+    first = _read_summary(files[0])
+    late = study.done or first.round < study.question.round
     if redo:
-        survey = Survey._of(reopened(survey._study, first.request))
-    elif late and has_taken(survey._study, (Summary.load(file)._answer for file in files)):
+        study = reopened(study, first.request)
+    elif late and has_taken(study, map(_read_summary, files)):
         LOG.info(f"The survey has these summaries of round {first.round} already.")
-        return survey
-    return survey.receive(map(Summary.load, files))
+        return study
+    return advanced(study, ((file, _read_summary(file)) for file in files))
 
 
-def _write_requests(survey: Survey, folder: Path) -> None:
+def _read_summary(file: str) -> "Reply":
+    return record_of(Summary.load(file))
+
+
+def _write_request(question: "Question", folder: Path) -> None:
     """Write the open request. One of a later round is from before a round was redone, and goes."""
-    if not survey.done:
-        survey.request.save(_request_file(folder, survey.request.round), overwrite=True)
-        for later in range(survey.request.round + 1, 4):
-            _request_file(folder, later).unlink(missing_ok=True)
+    Request(question).save(_request_file(folder, question.round), overwrite=True)
+    for later in range(question.round + 1, 4):
+        _request_file(folder, later).unlink(missing_ok=True)
 
 
 def _request_file(folder: Path, number: int) -> Path:
     return folder / f"request-{number}.npz"
 
 
-def _say_next(survey: Survey, folder: Path, as_json: bool) -> None:
-    number, sites = survey.request.round, [member.client for member in survey.request._question.members]
+def _say_next(question: "Question", folder: Path, as_json: bool) -> None:
+    number, sites = question.round, [member.client for member in question.members]
     file = _request_file(folder, number)
     if as_json:
         say_json({"round": number, "request": file, "sites": sites})
@@ -127,4 +139,43 @@ def _say_next(survey: Survey, folder: Path, as_json: bool) -> None:
     say(f"Round {number} of 3. Send {file} to {joined(sites, 12) or 'every site'}. Each site runs:")
     say(f"  fedskew summarize {file.name} DATA --name NAME")
     say("When all have sent their summaries back, give those together:")
-    say(f"  fedskew survey {shlex.quote(str(folder))} *-{number}.npz{' --html report.html' * (number == 3)}")
+    report = " --html report.html" if number == 3 else ""
+    say(f"  fedskew survey {shlex.quote(str(folder))} *-{number}.npz{report}")
+
+
+def summarize(
+    request: Annotated[Path, typer.Argument(help="The file that the coordinator sent.", show_default=False)],
+    source: Annotated[str, typer.Argument(help="This site's data; see below.", show_default=False)],
+    name: Annotated[str, typer.Option("--name", metavar="NAME", help="This site's name, in every round.")],
+    out: Annotated[
+        Path | None, typer.Option("--out", "-o", metavar="FILE", help="By default NAME-ROUND.npz.")
+    ] = None,
+    min_rows: Annotated[
+        int, typer.Option(metavar="N", help="Withhold values that fewer rows, or subjects, share.")
+    ] = 5,
+    subject: options.Subject = None,
+    force: options.Force = False,
+    *,
+    flags: SourceFlags,
+) -> None:
+    """Answer a survey's request at a site. No row leaves it.
+
+    The request names the label and the columns to leave out. --label, --ignore and --subject are for where
+    this site's differ.
+
+    \b
+    Examples:
+      fedskew summarize request-1.npz patients.csv --name Zurich
+      fedskew summarize request-1.npz scans/ --name Basel --min-rows 10 -o basel-1.npz
+    """
+    asked, name = Request.load(request), name.strip()
+    stem = re.sub(r"\W+", "-", name).strip("-").lower() or "site"
+    out = check_target(out or Path(f"{stem}-{asked.round}.npz"), force)
+    data = flags.open(source)
+    check_not_input(out, [request, *data.origin.stamps])
+    summary = summarize_site(asked, data, client=name, min_rows=min_rows, subject=subject)
+    summary.save(out, overwrite=force)
+    say(f"Wrote {out}, of {out.stat().st_size / 1000:,.0f} kB. To read all that it holds:")
+    say(f"  fedskew show {shlex.quote(str(out))}")
+    after = "That was the last round." if asked.round == 3 else "Keep the data as it is for the next round."
+    say(f"Send it to the survey's coordinator. {after}")

@@ -2,23 +2,19 @@
 
 import textwrap
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from fedskew.core.files import PathLike, atomic
-from fedskew.core.text import html_card, joined, plural, printable
-from fedskew.diagnosis.result import Answer, Cause, CauseName, Details, Result, Training, UnequalSizes, Way
+from fedskew.core.text import html_card, printable
+from fedskew.diagnosis.result import Answer, Cause, CauseName, Result, Training, UnequalSizes, Way
 from fedskew.diagnosis.wording import (
-    ASKS,
-    CAUSES,
     PROBE,
-    SHIFT_WAYS,
     SHIFT_WORDS,
-    WAYS,
-    Opening,
+    Account,
+    give_account,
     named,
     sentence,
-    summarise,
 )
 
 # So many findings fit on a screen with the rest.
@@ -111,10 +107,7 @@ class Diagnosis:
     swaps: tuple[tuple[Any, Any], ...]
     findings: tuple[str, ...]
     notes: tuple[str, ...]
-    _scope: str
-    _summary: Opening
-    _shift: bool
-    _details: Details
+    _account: Account
 
     def to_dict(self) -> dict[str, Any]:
         """Convert the diagnosis to plain values, ready for `json.dumps`.
@@ -142,74 +135,11 @@ class Diagnosis:
         }
         for way in records["training"].values():
             way["by_client"] = {str(client): score for client, score in way["by_client"].items()}
-        lists = (
-            "groups",
-            "by_client",
-            "by_column",
-            "clients",
-            "labels",
-            "columns",
-            "swaps",
-            "findings",
-            "notes",
-        )
-        return sets | records | {"advice": self.advice} | {name: list(getattr(self, name)) for name in lists}
+        lists = {name: list(value) for name, value in vars(self).items() if isinstance(value, tuple)}
+        return sets | records | {"advice": self.advice} | lists
 
-    def _verdict(self) -> str:
-        causes = joined([CAUSES[name] for name in self.by_cause])
-        kinds = sorted(self.kinds, key=lambda kind: (kind == "quantity-skew", kind))
-        kinds = [f"mixed ({causes})" if kind == "mixed" and causes else kind for kind in kinds]
-        if self.also_fits and not self.kinds - {"quantity-skew"}:
-            kinds.insert(0, "a difference of unclear kind")
-        return f"Found: {' and '.join(kinds)}" if kinds else "Skew not detected"
-
-    def _opening(self) -> list[tuple[str, str]]:
-        """The headings and sentences that come first."""
-        differs = list(self._summary.differs)
-        if self.also_fits:
-            also = "also " * bool(self.kinds - {"quantity-skew"})
-            differs.append(f"The data {also}fits {joined(sorted(self.also_fits))}.")
-        for reason in dict.fromkeys(answer.reason for answer in self.tests.values() if answer.reason):
-            open_ = [question for question, answer in self.tests.items() if answer.reason == reason]
-            differs.append(f"{joined(open_)} {'are' if len(open_) > 1 else 'is'} undetermined: {reason}.")
-        if all(answer.status != "differs" for answer in self.tests.values()):
-            differs.insert(0, "No difference was detected in labels or features. A weak one may be there.")
-        parts = {
-            "What differs": differs,
-            "How much it matters": self._summary.matters,
-            "What to do": self._summary.to_do,
-        }
-        return [
-            (heading, " ".join(dict.fromkeys(sentences))) for heading, sentences in parts.items() if sentences
-        ]
-
-    def _questions(self) -> list[list[str]]:
-        rows = []
-        for question, answer in self.tests.items():
-            status = "not detected" if answer.status == "same" else answer.status
-            figures = ["-", "", "-"]
-            if answer.interval is not None:
-                figures = [
-                    f"{answer.effect:.3f}",
-                    "{:.3f} to {:.3f}".format(*answer.interval),
-                    f"{answer.p_value:.3f}",
-                ]
-            rows.append([question, ASKS[question], status, *figures])
-        return rows
-
-    def _ways(self) -> list[list[str]]:
-        words = SHIFT_WAYS if self._shift else WAYS
-        return [
-            [
-                way,
-                words[way],
-                "advised" * (way == self.advice),
-                f"{each.score:.3f}",
-                "{:.3f} to {:.3f}".format(*each.interval),
-            ]
-            for way, each in self.training.items()
-            if way in words
-        ]
+    def _all_notes(self) -> tuple[str, ...]:
+        return (*self.notes, PROBE) if self.training else self.notes
 
     def _groups(self) -> list[str]:
         groups = self.groups if 1 < len(self.groups) <= 4 and self.advice == "groups" else ()
@@ -226,28 +156,35 @@ class Diagnosis:
                 break_on_hyphens=False,
             )
 
-        questions = [["", "", "", "effect", "range", "p-value"], *self._questions()]
-        ways = [["", "", "", "score", "range"], *self._ways()] if self.training else []
+        account = self._account
+        questions = [["", "", "", "effect", "range", "p-value"], *account.questions]
+        ways = [["", "", "", "score", "range"], *account.ways] if self.training else []
         findings = [*self._groups(), *self.findings]
         if len(findings) > _PRINTED_FINDINGS + 1:
             more = len(findings) - _PRINTED_FINDINGS
             findings[_PRINTED_FINDINGS:] = [f"The HTML report and the JSON have {more:,} more findings."]
         sections = [
-            [wrap(f"{self._verdict()}, in {self._scope}.")],
-            [wrap(text, f"{heading}: ") for heading, text in self._opening()],
+            [wrap(f"{account.verdict}, in {account.scope}.")],
+            [wrap(text, f"{heading}: ") for heading, text in account.opening],
             ["{:<7} {:<40} {:<12} {:>6}  {:<16} {:>7}".format(*row).rstrip() for row in questions],
             ["{:<13} {:<34} {:<12} {:>6}  {}".format(*row) for row in ways],
             [wrap(finding, "- ") for finding in findings],
-            [wrap(note, "Note: ") for note in (*self.notes, *[PROBE] * bool(self.training))],
+            [wrap(note, "Note: ") for note in self._all_notes()],
         ]
         return "\n\n".join("\n".join(lines) for lines in sections if lines)
 
     def _repr_html_(self) -> str:
-        opening = [f"{heading}: {text}" for heading, text in self._opening()]
-        rows = [*self._questions(), *([*row, ""] for row in self._ways())]
-        notes = [*opening, *self._groups(), *self.findings, *self.notes, *[PROBE] * bool(self.training)]
+        account = self._account
+        opening = [f"{heading}: {text}" for heading, text in account.opening]
+        rows = [*account.questions, *([*row, ""] for row in account.ways)]
+        notes = [*opening, *self._groups(), *self.findings, *self._all_notes()]
         head = ["", "", "", "effect or score", "range", "p-value"]
-        return html_card(f"{self._verdict()}, in {self._scope}", head, rows, notes)
+        return html_card(f"{account.verdict}, in {account.scope}", head, rows, notes)
+
+
+def account_of(diagnosis: Diagnosis) -> Account:
+    """What lies behind a diagnosis."""
+    return diagnosis._account  # noqa: SLF001
 
 
 def save_report(diagnosis: Diagnosis, path: PathLike, *, title: str = "", overwrite: bool = False) -> None:
@@ -301,14 +238,10 @@ def put_into_words(
     Counts are not `exact` where sites withheld the small ones.
     """
     found, sizes, sampled, notes = result.standouts, result.sizes, result.sampled, list(about_input)
-    kinds, also_fits, findings, outlook = result.kinds, result.also_fits, found.findings, result.outlook
-    scope = f"{plural(len(sizes), 'client')} with {plural(int(sizes.sum()), 'row')}"
+    findings, outlook = found.findings, result.outlook
     if shift:
-        kinds, also_fits = (
-            frozenset(SHIFT_WORDS[k] for k in each - {"quantity-skew"}) for each in (kinds, also_fits)
-        )
+        result = replace(result, kinds=_as_shifts(result.kinds), also_fits=_as_shifts(result.also_fits))
         findings = [finding for finding in findings if not isinstance(finding, UnequalSizes)]
-        scope = f"{sizes[0]:,} training rows and {sizes[1]:,} test rows"
     if sampled.sum() < sizes.sum():
         whom = "each client" if len(sampled) == len(sizes) else f"each of {len(sampled):,} random clients"
         notes.insert(
@@ -317,8 +250,8 @@ def put_into_words(
             f"{sampled.max():,} random rows of {whom}.",
         )
     return Diagnosis(
-        kinds=kinds,
-        also_fits=also_fits,
+        kinds=result.kinds,
+        also_fits=result.also_fits,
         causes=frozenset(result.causes),
         by_cause=result.causes,
         tests=result.tests,
@@ -333,8 +266,9 @@ def put_into_words(
         swaps=tuple(found.swaps),
         findings=tuple(sentence(finding, exact) for finding in findings),
         notes=tuple(notes),
-        _scope=scope,
-        _summary=summarise(result, shift),
-        _shift=shift,
-        _details=result.details,
+        _account=give_account(result, shift),
     )
+
+
+def _as_shifts(kinds: frozenset[str]) -> frozenset[str]:
+    return frozenset(SHIFT_WORDS[kind] for kind in kinds - {"quantity-skew"})

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from fedskew.core.arrays import Counts
 from fedskew.core.text import printable, short
 from fedskew.core.version import __version__
-from fedskew.diagnosis.diagnosis import Diagnosis
+from fedskew.diagnosis.diagnosis import Diagnosis, account_of
 from fedskew.diagnosis.result import LEVEL, Details
 from fedskew.diagnosis.wording import CAUSES, PROBE, named
 from fedskew.metrics.drawings import arrange, class_colours, draw_bars, draw_key, label_ticks, new_figure, png
@@ -35,16 +35,17 @@ _COLUMNS = {
 
 def html_report(diagnosis: Diagnosis, title: str) -> str:
     """The page, with its plots inside it."""
+    account = account_of(diagnosis)
     templates = Environment(
         loader=PackageLoader("fedskew.diagnosis", "."), autoescape=True, undefined=StrictUndefined
     )
     return templates.get_template("report.html").render(
         title=printable(title),
-        verdict=diagnosis._verdict(),
-        scope=diagnosis._scope,
-        opening=diagnosis._opening(),
-        questions=diagnosis._questions(),
-        ways=diagnosis._ways(),
+        verdict=account.verdict,
+        scope=account.scope,
+        opening=account.opening,
+        questions=account.questions,
+        ways=account.ways,
         advice=diagnosis.advice,
         probe=PROBE,
         groups=[named(group, 30) for group in diagnosis.groups] if len(diagnosis.groups) > 1 else [],
@@ -69,13 +70,13 @@ def _client_table(diagnosis: Diagnosis) -> dict[str, Any]:
     def text(key: str, value: Any) -> str:
         if key == "causes":
             return ", ".join(CAUSES[cause] for cause in value)
-        if key in ("observed", "expected") and not diagnosis._details.numeric:
+        if key in ("observed", "expected") and not account_of(diagnosis).details.numeric:
             return f"{value:.0%}"
         if key in ("observed", "expected") and 1000 <= abs(value) < 1e15:
             return f"{value:,.0f}"
-        return (
-            "" if value is None else format(value, _COLUMNS[key][1]) if _COLUMNS[key][1] else short(value, 60)
-        )
+        if value is None:
+            return ""
+        return format(value, _COLUMNS[key][1]) if _COLUMNS[key][1] else short(value, 60)
 
     def ranks(key: str) -> list[int]:
         order = sorted(range(len(rows)), key=lambda n: (rows[n][key] is None, _sortable(rows[n][key])))
@@ -99,7 +100,7 @@ _ADVISED, _OTHER = "#b3431e", "#3b6ea5"
 
 def _figures(diagnosis: Diagnosis) -> dict[str, Figure]:
     """Those of "ways", "map" and "labels" that there is something to draw for."""
-    details, found = diagnosis._details, {}
+    details, found = account_of(diagnosis).details, {}
     if diagnosis.training:
         found["ways"] = _ways(diagnosis)
     if details.differences:
@@ -110,14 +111,16 @@ def _figures(diagnosis: Diagnosis) -> dict[str, Figure]:
 
 
 def _ways(diagnosis: Diagnosis) -> Figure:
-    ways = [way for way in diagnosis.training if way in {row[0] for row in diagnosis._ways()}]
+    ways = [way for way in diagnosis.training if way in {row[0] for row in account_of(diagnosis).ways}]
     figure = new_figure(9, 0.8 + 0.34 * len(ways))
     axes = figure.subplots()
     for place, way in enumerate(ways):
         training, colour = diagnosis.training[way], _ADVISED if way == diagnosis.advice else _OTHER
         axes.plot(training.interval, [place, place], color=colour, linewidth=2)
         axes.plot(training.score, place, "o", color=colour)
-    axes.set_yticks(range(len(ways)), [way + " (advised)" * (way == diagnosis.advice) for way in ways])
+    axes.set_yticks(
+        range(len(ways)), [f"{way} (advised)" if way == diagnosis.advice else way for way in ways]
+    )
     low, high = axes.get_xlim()
     # A narrow axis would make much of differences that do not matter.
     margin = max(0.1 - (high - low), 0) / 2

@@ -127,14 +127,6 @@ class LeftOut:
     round: int = 1
 
 
-@dataclass(frozen=True)
-class Respelled:
-    """Pairs of values that a survey took for the same, in a column or, with None, in the label."""
-
-    column: str | None
-    pairs: Sequence[tuple[Any, Any]]
-
-
 LabelFault: TypeAlias = AbsentLabels | OwnLabels | LabelUnit
 Finding: TypeAlias = (
     ColumnFinding

@@ -1,6 +1,6 @@
 """A diagnosis in words: its findings, what differs, how much it matters, and what to do."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +15,7 @@ from fedskew.diagnosis.result import (
     CauseName,
     ChangedLabels,
     ColumnFinding,
+    Details,
     ExtremeLabels,
     Finding,
     LabelFault,
@@ -31,7 +32,7 @@ from fedskew.diagnosis.result import (
     Way,
 )
 
-ASKS = {
+_ASKS = {
     "P(y)": "the mix of labels",
     "P(x)": "the features",
     "P(x|y)": "the features of each label",
@@ -50,11 +51,13 @@ SHIFT_WORDS = {
 def named(clients: Sequence[Any], most: int = 5) -> str:
     """'client 3', 'clients 3 and 8', or the clients' own names."""
     text = joined(clients, most)
-    return text if isinstance(clients[0], str) else f"client{'s' * (len(clients) > 1)} {text}"
+    if isinstance(clients[0], str):
+        return text
+    return f"clients {text}" if len(clients) > 1 else f"client {text}"
 
 
 def _labels(labels: Sequence[Any]) -> str:
-    return f"the label{'s' * (len(labels) > 1)} {joined(labels)}"
+    return f"the {'labels' if len(labels) > 1 else 'label'} {joined(labels)}"
 
 
 _NEARLY = {0.0: "few or none", 1.0: "all or nearly all"}
@@ -85,11 +88,10 @@ def _factor(factor: float) -> str:
 
 def _of_column(finding: ColumnFinding, exact: bool) -> str:
     clients, here, elsewhere, value = finding.clients, finding.here, finding.elsewhere, finding.value
-    where, first = named(clients), f" at {named(clients[:1])}" * (len(clients) > 1)
-    shares, (a, b) = (
-        f"{_share(here)} of its values{first}, against {_share(elsewhere)}",
-        _numbers(here, elsewhere),
-    )
+    where = named(clients)
+    first = f" at {named(clients[:1])}" if len(clients) > 1 else ""
+    shares = f"{_share(here)} of its values{first}, against {_share(elsewhere)}"
+    a, b = _numbers(here, elsewhere)
     match finding.how:
         case "constant":
             always = "" if value is None or finding.is_date else f", always {value:.6g},"
@@ -99,10 +101,8 @@ def _of_column(finding: ColumnFinding, exact: bool) -> str:
             a, b = (_share(s) if exact else _NEARLY.get(s, _share(s)) for s in (here, elsewhere))
             return f"is missing {more} at {where}: {a} missing{first}, against {b}"
         case "sentinel":
-            code, at = (
-                "one far-off date" if finding.is_date else f"{value:.6g}",
-                "at" if here > elsewhere else "less often at",
-            )
+            code = "one far-off date" if finding.is_date else f"{value:.6g}"
+            at = "at" if here > elsewhere else "less often at"
             return f"holds {code}, which may stand for a missing value, {at} {where}: {shares} elsewhere"
         case "unit":
             return f"may have another unit at {where}: its values{first} are {_factor(here)}"
@@ -189,7 +189,7 @@ def sentence(finding: Finding, exact: bool = True) -> str:
         case Swap(labels, clients):
             return (
                 f"The labels {joined(labels)} trade places: for the same features, {named(clients)} "
-                f"record{'s' * (len(clients) == 1)} one where the rest record the other."
+                f"{'records' if len(clients) == 1 else 'record'} one where the rest record the other."
             )
         case OddSlope(clients, True):
             return f"At {named(clients)}, the label runs against what the other clients' model predicts."
@@ -205,14 +205,14 @@ _DIFFERS: dict[CauseName, str] = {
     "features": "The features differ",
     "labelling": "The labelling, or how the label follows from the features, differs",
 }
-WAYS: dict[Way, str] = {
+_WAYS: dict[Way, str] = {
     "alone": "each client on its own rows",
     "shared": "one model for all",
     "own-bias": "one model, a bias for each client",
     "personalised": "one model that each client adjusts",
     "groups": "a model for each group of clients",
 }
-SHIFT_WAYS: dict[Way, str] = {
+_SHIFT_WAYS: dict[Way, str] = {
     "alone": "on rows like the test set's only",
     "shared": "on both sets together",
     "own-bias": "on both, a bias for the test set",
@@ -228,29 +228,104 @@ _THINNED = "These scores are of a subsample. With all their rows, clients would 
 
 
 @dataclass(frozen=True)
-class Opening:
-    """Sentences under three headings. Any can be empty."""
+class Account:
+    """What the terminal, a notebook and the report show of a diagnosis, besides its public attributes.
 
-    differs: list[str]
-    matters: list[str]
-    to_do: list[str]
+    Attributes
+    ----------
+    verdict, scope
+        What was found, and in how much data.
+    opening
+        The headings and paragraphs that come first.
+    questions, ways
+        The cells of the two tables.
+    """
+
+    verdict: str
+    scope: str
+    opening: list[tuple[str, str]]
+    questions: list[list[str]]
+    ways: list[list[str]]
+    details: Details
 
 
-def summarise(result: Result, shift: bool) -> Opening:
-    """The opening. With `shift`, the two clients are a training set and a test set."""
-    differs = [_of_cause(name, cause) for name, cause in result.causes.items()]
-    if result.tests["P(y)"].status == "differs" and "label-mix" not in result.causes and result.causes:
-        differs.append("The label shares differ too, which may follow from that.")
-    to_do = _to_mend(result)
-    if (outlook := result.outlook) is None:
-        return Opening(differs, [], to_do)
+def give_account(result: Result, shift: bool) -> Account:
+    """A result in words. With `shift`, the two clients are a training set and a test set."""
+    sizes = result.sizes
+    scope = f"{plural(len(sizes), 'client')} with {plural(int(sizes.sum()), 'row')}"
+    if shift:
+        scope = f"{sizes[0]:,} training rows and {sizes[1]:,} test rows"
+    matters, to_do, ways = [], _to_mend(result), []
+    if outlook := result.outlook:
+        matters = _how_much_it_matters(result, outlook, shift)
+        to_do.append(_SHIFT_ADVICE[outlook.advice] if shift else _advice(result, outlook))
+        ways = _table_of_ways(outlook, _SHIFT_WAYS if shift else _WAYS)
+    parts = {"What differs": _what_differs(result), "How much it matters": matters, "What to do": to_do}
+    opening = [(heading, " ".join(dict.fromkeys(said))) for heading, said in parts.items() if said]
+    return Account(_verdict(result), scope, opening, _table_of_questions(result), ways, result.details)
+
+
+def _verdict(result: Result) -> str:
+    causes = joined([CAUSES[name] for name in result.causes])
+    kinds = sorted(result.kinds, key=lambda kind: (kind == "quantity-skew", kind))
+    kinds = [f"mixed ({causes})" if kind == "mixed" and causes else kind for kind in kinds]
+    if result.also_fits and not result.kinds - {"quantity-skew"}:
+        kinds.insert(0, "a difference of unclear kind")
+    return f"Found: {' and '.join(kinds)}" if kinds else "Skew not detected"
+
+
+def _table_of_questions(result: Result) -> list[list[str]]:
+    rows = []
+    for question, answer in result.tests.items():
+        status = "not detected" if answer.status == "same" else answer.status
+        figures = ["-", "", "-"]
+        if answer.interval is not None:
+            figures = [f"{answer.effect:.3f}", _range(*answer.interval), f"{answer.p_value:.3f}"]
+        rows.append([question, _ASKS[question], status, *figures])
+    return rows
+
+
+def _table_of_ways(outlook: Outlook, words: Mapping[Way, str]) -> list[list[str]]:
+    return [
+        [
+            way,
+            words[way],
+            "advised" if way == outlook.advice else "",
+            f"{each.score:.3f}",
+            _range(*each.interval),
+        ]
+        for way, each in outlook.training.items()
+        if way in words
+    ]
+
+
+def _range(low: float, high: float) -> str:
+    return f"{low:.3f} to {high:.3f}"
+
+
+def _what_differs(result: Result) -> list[str]:
+    tests, said = result.tests, [_of_cause(name, cause) for name, cause in result.causes.items()]
+    if all(answer.status != "differs" for answer in tests.values()):
+        said.insert(0, "No difference was detected in labels or features. A weak one may be there.")
+    if tests["P(y)"].status == "differs" and "label-mix" not in result.causes and result.causes:
+        said.append("The label shares differ too, which may follow from that.")
+    if result.also_fits:
+        fits = "also fits" if result.kinds - {"quantity-skew"} else "fits"
+        said.append(f"The data {fits} {joined(sorted(result.also_fits))}.")
+    for reason in dict.fromkeys(answer.reason for answer in tests.values() if answer.reason):
+        open_ = [question for question, answer in tests.items() if answer.reason == reason]
+        said.append(f"{joined(open_)} {'are' if len(open_) > 1 else 'is'} undetermined: {reason}.")
+    return said
+
+
+def _how_much_it_matters(result: Result, outlook: Outlook, shift: bool) -> list[str]:
+    scores = _of_scores(outlook, shift)
+    if shift:
+        return [scores]
     # With most rows left out, a client alone does worse than it would, and joining looks better than it is.
-    thinned = np.mean(result.sampled < result.details.sizes / 2) > 0.5 and np.median(result.sampled) < _ENOUGH
-    matters = [_of_scores(outlook, shift)]
-    if not shift:
-        matters += [_THINNED] if thinned else _of_joining(outlook, len(result.sampled))
-    advice = _SHIFT_ADVICE[outlook.advice] if shift else _advice(result, outlook)
-    return Opening(differs, matters, [*to_do, advice])
+    if np.mean(result.sampled < result.details.sizes / 2) > 0.5 and np.median(result.sampled) < _ENOUGH:
+        return [scores, _THINNED]
+    return [scores, *_of_joining(outlook, len(result.sampled))]
 
 
 def _of_cause(name: CauseName, cause: Cause) -> str:
@@ -292,17 +367,13 @@ def _of_joining(outlook: Outlook, clients: int) -> list[str]:
 
 
 def _to_mend(result: Result) -> list[str]:
-    findings = (finding for finding in result.standouts.findings if isinstance(finding, ColumnFinding))
-    odd = (
-        f
-        for f in result.standouts.findings
-        if isinstance(f, Mismatch) and f.how in ("absent", "kind", "form", "clash")
-    )
-    columns = [*(repr(f.column) for f in odd), *(repr(f.column) for f in findings if f.is_fault)]
-    cause = result.causes.get("labelling")
-    label = any(isinstance(finding, LabelFault | Swap | OddSlope) for finding in result.standouts.findings)
-    label |= bool(cause and (cause.size >= LARGE or 0 < len(cause.clients) <= 3))
-    things = ["the label"] * label + list(dict.fromkeys(columns))
+    findings, cause, things = result.standouts.findings, result.causes.get("labelling"), []
+    suspect = cause is not None and (cause.size >= LARGE or 0 < len(cause.clients) <= 3)
+    if suspect or any(isinstance(finding, LabelFault | Swap | OddSlope) for finding in findings):
+        things.append("the label")
+    odd = [f for f in findings if isinstance(f, Mismatch) and f.how in ("absent", "kind", "form", "clash")]
+    faults = [f for f in findings if isinstance(f, ColumnFinding) and f.is_fault]
+    things += map(repr, dict.fromkeys([f.column for f in odd] + [f.column for f in faults]))
     verb = "is" if len(things) == 1 else "are"
     return [f"First check how {joined(things, 4)} {verb} recorded."] if things else []
 
@@ -322,10 +393,10 @@ def _advice(result: Result, outlook: Outlook) -> str:
             return "Let each client train alone: joining adds nothing clear."
         case "personalised":
             methods = ["fine-tuning", "Ditto"]
-            if result.details.has_images:
-                methods += ["FedBN"] * ("features" in result.causes) + ["FedPer"] * (
-                    "labelling" in result.causes
-                )
+            if result.details.has_images and "features" in result.causes:
+                methods.append("FedBN")
+            if result.details.has_images and "labelling" in result.causes:
+                methods.append("FedPer")
             return f"Share one model, and let each client adjust it, as {joined(methods)} do."
 
 

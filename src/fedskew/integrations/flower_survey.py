@@ -14,7 +14,7 @@ from fedskew.core.text import listed, printable, short
 from fedskew.diagnosis.diagnosis import Diagnosis
 from fedskew.diagnosis.survey import storage
 from fedskew.diagnosis.survey.messages import Question, Reply
-from fedskew.diagnosis.survey.survey import Request, Summary, Survey, summarize
+from fedskew.diagnosis.survey.survey import Request, Summary, Survey, record_of, summarize
 from fedskew.io.read import read
 
 try:
@@ -143,7 +143,7 @@ def answer_survey(
         data = x() if callable(x) else x
         data = read(data) if isinstance(data, str | os.PathLike) else data
         summary = summarize(request, data, y, client=client, min_rows=min_rows, subject=subject)
-        return Message(_packed(storage.to_bytes(summary._answer)), reply_to=message)
+        return Message(_packed(storage.to_bytes(record_of(summary))), reply_to=message)
     except Exception:
         # A column that is passed as the name by mistake must not be sent.
         name = client if isinstance(client, str | numbers.Integral) else "A site"
@@ -195,7 +195,7 @@ def _connected(grid: Grid, fewest: int, timeout: float) -> list[int]:
 
 def _replies(grid: Grid, request: Request, nodes: Sequence[int], timeout: float) -> dict[int, Message]:
     """Replies are matched by message, since the SuperLink sends one in its own name for a lost node."""
-    content = _packed(storage.to_bytes(request._question))
+    content = _packed(storage.to_bytes(record_of(request)))
     sent = list(grid.push_messages([Message(content, node, _MESSAGE_TYPE) for node in nodes]))
     if len(sent) != len(nodes):
         raise FedSkewError(f"The SuperLink did not take the requests of round {request.round}. See its log.")

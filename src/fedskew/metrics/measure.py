@@ -180,14 +180,8 @@ class Scores(_WithFeatures):
         features = getattr(self, "_features", None)
         return None if features is None else float(features.both[not isinstance(self, Measures)])
 
-    def _floats(self) -> dict[str, float]:
-        floats = {f.name: getattr(self, f.name) for f in fields(Scores) if f.repr}
-        with suppress(FedSkewError, OSError):
-            floats |= {} if self.feature_distance is None else {"feature_distance": self.feature_distance}
-        return floats
-
     def __repr__(self) -> str:
-        return f"{type(self).__name__}({', '.join(f'{k}={v:.3f}' for k, v in self._floats().items())})"
+        return f"{type(self).__name__}({', '.join(f'{k}={v:.3f}' for k, v in floats_of(self).items())})"
 
 
 class _Features:
@@ -246,15 +240,26 @@ class Measures(Scores):
 
     baseline: Scores
 
-    def _rows(self) -> list[list[str]]:
-        iid = self.baseline._floats()
-        return [[name, f"{score:.3f}", f"{iid[name]:.3f}"] for name, score in self._floats().items()]
-
     def __repr__(self) -> str:
         return f"{super().__repr__()[:-1]}, baseline={self.baseline!r})"
 
     def _repr_html_(self) -> str:
-        return html_card("Skew", ["measure", "this split", "IID baseline"], self._rows(), [])
+        return html_card("Skew", ["measure", "this split", "IID baseline"], rows_of(self), [])
+
+
+def floats_of(scores: Scores) -> dict[str, float]:
+    """The scores that are single numbers, with the feature distance if the features can be read."""
+    floats = {f.name: getattr(scores, f.name) for f in fields(Scores) if f.repr}
+    with suppress(FedSkewError, OSError):
+        if scores.feature_distance is not None:
+            floats["feature_distance"] = scores.feature_distance
+    return floats
+
+
+def rows_of(measures: Measures) -> list[list[str]]:
+    """For a table: each score's name, its value, and that of the baseline."""
+    iid = floats_of(measures.baseline)
+    return [[name, f"{score:.3f}", f"{iid[name]:.3f}"] for name, score in floats_of(measures).items()]
 
 
 def label_counts(split: Measurable) -> Occupied:

@@ -2,24 +2,25 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from fedskew.core.arrays import Counts
-from fedskew.core.errors import warn
 from fedskew.core.text import either, joined, listed, option, plural
 from fedskew.diagnosis.coordinator.conclude import conclude
 from fedskew.diagnosis.coordinator.evidence import Evidence
 from fedskew.diagnosis.coordinator.models import Models
 from fedskew.diagnosis.coordinator.withheld import Withheld
 from fedskew.diagnosis.diagnosis import Diagnosis, put_into_words
-from fedskew.diagnosis.result import ColumnFinding, Finding, Mismatch, Respelled, Result
+from fedskew.diagnosis.result import ColumnFinding, Details, Finding, Mismatch
 from fedskew.diagnosis.site import Deviations
 from fedskew.diagnosis.survey.gram import allowed
-from fedskew.diagnosis.survey.matching import left_out, mismatches, respelled
-from fedskew.diagnosis.survey.messages import Name, Study
+from fedskew.diagnosis.survey.matching import left_out, mismatches
+from fedskew.diagnosis.survey.messages import Maps, Name, Study
 from fedskew.diagnosis.survey.rounds import Gathered
-from fedskew.diagnosis.wording import named, sentence
+from fedskew.diagnosis.wording import named
 
 
 @dataclass(frozen=True)
@@ -46,20 +47,14 @@ class Cost:
     cut: Sequence[Name]
 
 
-@dataclass(frozen=True)
-class Outcome:
-    """A survey's result, and what to know of its input. With `guessed`, nobody said what the label is."""
-
-    result: Result
-    cost: Cost
-    respelled: Sequence[Respelled]
-    guessed: bool
-    by_subject: bool
-
-
-def finish(study: Study) -> Outcome:
+def finish(study: Study) -> Diagnosis:
     """Diagnose the sites that answered all rounds."""
-    rounds, question = study.rounds, study.rounds[-1].question
+    with threadpool_limits(1):
+        return _diagnosis(study)
+
+
+def _diagnosis(study: Study) -> Diagnosis:
+    rounds, question = study.rounds, study.question
     maps, pooled, answers = question.maps, question.pooled, rounds[-1].answers
     assert maps is not None
     assert pooled is not None
@@ -93,7 +88,7 @@ def finish(study: Study) -> Outcome:
     result = replace(conclude(evidence, clients, sizes, sizes), sampled=profiles.rows + dropped)
     odd = list(mismatches(gathered.sites, clients, maps))
     found = result.standouts.findings
-    found[:] = [*left_out(rounds, maps), *odd, *(each for each in found if not _explained(each, odd))]
+    found[:] = [*left_out(study), *odd, *(each for each in found if not _explained(each, odd))]
     fields = (field for field in layout.fields if field.named)
     unnamed = {
         field.name: sum(int(rows[codes == field.named].sum()) for codes, rows in tallies)
@@ -111,7 +106,14 @@ def finish(study: Study) -> Outcome:
         [client for client, most in zip(clients, room, strict=True) if models and most < 0.75 * width],
     )
     by_subject = question.settings.subject is not None or bool((profiles.subjects < profiles.rows).any())
-    return Outcome(result, cost, list(respelled(maps)), question.settings.numeric is None, by_subject)
+    notes = [_of_label(result.details, guessed=question.settings.numeric is None), *_of_spellings(maps)]
+    if result.causes and not by_subject:
+        notes.append(
+            "Rows are taken to be independent. Several of one patient look like skew without "
+            f"{option('subject')}."
+        )
+    notes.append(" ".join(_of_cost(cost)))
+    return put_into_words(result, notes, shift=False, exact=bool(fewest.max() == 1))
 
 
 def _explained(finding: Finding, odd: Sequence[Mismatch]) -> bool:
@@ -126,46 +128,29 @@ _SMALL_SITES = 200
 _MANY_DROPPED = 0.03
 
 
-def warn_of_new_absences(before: Study, study: Study) -> None:
-    """Name the sites that the round that has just closed leaves out."""
-    known, now = (
-        [*left_out(s.rounds, m)] if (m := s.rounds[-1].question.maps) else [] for s in (before, study)
-    )
-    again = len(before.rounds) == len(study.rounds) and not study.rounds[-1].answers
-    why = " The models of round 3 rested on those sums, so the others are asked to answer that round again."
-    for finding in now:
-        if finding not in known:
-            warn(sentence(finding) + why * again)
-
-
-def survey_in_words(outcome: Outcome) -> Diagnosis:
-    """The diagnosis that users get."""
-    notes = [*_of_label(outcome)]
-    for each in outcome.respelled:
-        where = "the label" if each.column is None else f"column {each.column!r}"
-        pairs = [f"{listed([a])} with {listed([b])}" for a, b in each.pairs[:3]]
-        more = f", and {len(each.pairs) - 3:,} more" * (len(each.pairs) > 3)
-        notes.append(f"In {where}, the sites' spellings were matched: {', '.join(pairs)}{more}.")
-    if outcome.result.causes and not outcome.by_subject:
-        notes.append(
-            "Rows are taken to be independent. Several of one patient look like skew without "
-            f"{option('subject')}."
-        )
-    notes.append(" ".join(_of_cost(outcome.cost)))
-    return put_into_words(outcome.result, notes, shift=False, exact=bool(outcome.cost.min_rows.max() == 1))
-
-
-def _of_label(outcome: Outcome) -> Iterator[str]:
-    details = outcome.result.details
+def _of_label(details: Details, guessed: bool) -> str:
     if details.counts is None:
-        yield "The sites sent no label, so only the features are compared."
-    elif details.numeric:
-        say = f" If it is classes, start again with {either('numeric=False', '--classes')}."
-        yield f"The label is read as a number.{say * outcome.guessed}"
-    else:
-        doubt = outcome.guessed and len(details.labels) > 2 and not isinstance(details.labels[0], str)
-        say = f" If it is a number, start again with {either('numeric=True', '--numeric')}."
-        yield f"The label is read as {plural(len(details.labels), 'class')}.{say * doubt}"
+        return "The sites sent no label, so only the features are compared."
+    if details.numeric:
+        said = "The label is read as a number."
+        if guessed:
+            said += f" If it is classes, start again with {either('numeric=False', '--classes')}."
+        return said
+    said = f"The label is read as {plural(len(details.labels), 'class')}."
+    if guessed and len(details.labels) > 2 and not isinstance(details.labels[0], str):
+        said += f" If it is a number, start again with {either('numeric=True', '--numeric')}."
+    return said
+
+
+def _of_spellings(maps: Maps) -> Iterator[str]:
+    """The values that were matched although sites spell them differently."""
+    for column in filter(None, [maps.label, *maps.columns]):
+        if pairs := [pair for spellings in column.values for pair in pairwise(spellings)]:
+            where = "the label" if column is maps.label else f"column {column.name!r}"
+            shown = [f"{listed([a])} with {listed([b])}" for a, b in pairs[:3]]
+            if len(pairs) > 3:
+                shown.append(f"and {len(pairs) - 3:,} more")
+            yield f"In {where}, the sites' spellings were matched: {', '.join(shown)}."
 
 
 def _of_cost(cost: Cost) -> Iterator[str]:

@@ -14,7 +14,7 @@ from fedskew.core.errors import FedSkewError
 from fedskew.core.text import either, joined
 from fedskew.diagnosis.coordinator.profiles import Numbers
 from fedskew.diagnosis.features import FeatureBlock, Field, RowLayout
-from fedskew.diagnosis.result import LeftOut, Mismatch, Respelled
+from fedskew.diagnosis.result import LeftOut, Mismatch
 from fedskew.diagnosis.sample import MOST_CLASSES, has_units
 from fedskew.diagnosis.site import Profile, Runs
 from fedskew.diagnosis.survey.messages import (
@@ -24,7 +24,7 @@ from fedskew.diagnosis.survey.messages import (
     Maps,
     Matrix,
     Name,
-    Round,
+    Study,
     Tally,
     Value,
     key_of,
@@ -226,7 +226,9 @@ def layout_of(columns: Sequence[AgreedColumn], label: AgreedColumn | None, lumpe
             fields.append(Field(column.name, names, column.kind == "date"))
     if label is None or label.kind == "number":
         return RowLayout(fields, blocks, numeric=label is not None)
-    classes = [*(spellings[0] for spellings in label.values), *["(other)"] * lumped]
+    classes = [spellings[0] for spellings in label.values]
+    if lumped:
+        classes.append("(other)")
     return RowLayout(fields, blocks, classes, lumped=lumped)
 
 
@@ -294,21 +296,25 @@ def without_scatter(census: Census) -> Census:
 _KINDS = {"number": "numbers", "date": "dates", "category": "categories", "text": "free text"}
 
 
-def left_out(rounds: Sequence[Round], maps: Maps) -> Iterator[LeftOut]:
+def left_out(study: Study) -> list[LeftOut]:
     """The sites that answered once, and are not in the result."""
+    rounds, maps = study.rounds, study.question.maps
+    if maps is None:
+        return []
     members, why = {member.client for member in rounds[1].question.members}, defaultdict(list)
     for answer in rounds[0].answers:
         if not isinstance(answer.body, Census):
             why["small"].append(answer.client)
         elif answer.client not in members:
             why["features" if has_label(answer.body, maps.label) else "label"].append(answer.client)
-    yield from (LeftOut(why[reason], reason) for reason in ("small", "label", "features") if why[reason])
+    found = [LeftOut(why[reason], reason) for reason in ("small", "label", "features") if why[reason]]
     for before, each in pairwise(rounds):
         # The last round can be open a second time, without the sites that left it.
         staying = {one.client for one in each.answers or each.question.members}
         asked = [answer.client for answer in before.answers if answer.client in members]
         if silent := [client for client in asked if client not in staying]:
-            yield LeftOut(silent, "silent", each.question.round)
+            found.append(LeftOut(silent, "silent", each.question.round))
+    return found
 
 
 def _form(held: Held) -> str:
@@ -348,10 +354,3 @@ def mismatches(sites: Mapping[Name, Census], members: Sequence[Name], maps: Maps
 
 def _fitting(held: Mapping[Name, Held], form: str, column: AgreedColumn) -> bool:
     return all(each.fits(column) for each in held.values() if _form(each) == form)
-
-
-def respelled(maps: Maps) -> Iterator[Respelled]:
-    """The values that were matched although sites spell them differently."""
-    for column in filter(None, [maps.label, *maps.columns]):
-        if pairs := [pair for spellings in column.values for pair in pairwise(spellings)]:
-            yield Respelled(None if column is maps.label else column.name, pairs)

@@ -174,3 +174,13 @@ class Study:
     """All that the coordinator keeps. The last round is open, unless it has its answers."""
 
     rounds: Sequence[Round]
+
+    @property
+    def question(self) -> Question:
+        """The latest request."""
+        return self.rounds[-1].question
+
+    @property
+    def done(self) -> bool:
+        """Whether the last round is closed."""
+        return bool(self.rounds[-1].answers)

@@ -6,9 +6,10 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from fedskew.core.arrays import Array, Counts
-from fedskew.core.errors import FedSkewError
+from fedskew.core.errors import FedSkewError, warn
 from fedskew.core.files import reading
 from fedskew.core.streams import stream
 from fedskew.core.text import either, joined, listed, option
@@ -35,6 +36,7 @@ from fedskew.diagnosis.survey.matching import (
     has_label,
     is_lumped,
     layout_of,
+    left_out,
     profiles_of,
     without_scatter,
 )
@@ -56,17 +58,18 @@ from fedskew.diagnosis.survey.messages import (
     key_of,
 )
 from fedskew.diagnosis.survey.storage import check_answer, check_method
+from fedskew.diagnosis.wording import sentence
 
 
 def accepted(study: Study, summaries: Iterable[tuple[str, Reply]]) -> Iterator[Reply]:
     """The summaries, one at a time. The first that does not belong to the open round stops everything."""
-    question, marks = study.rounds[-1].question, {m.client: m.mark for m in study.rounds[-1].question.members}
+    question, marks = study.question, {member.client: member.mark for member in study.question.members}
     names, twins = dict[Name, str](), dict[str, Name]()
     for name, answer in summaries:
         if answer.survey != question.settings.survey:
             raise FedSkewError(f"{name} belongs to another survey. Have its site answer this one's request.")
-        if study.rounds[-1].answers or answer.round != question.round:
-            now = "is finished" if study.rounds[-1].answers else f"is waiting for round {question.round}"
+        if study.done or answer.round != question.round:
+            now = "is finished" if study.done else f"is waiting for round {question.round}"
             redo = either(
                 "give all its summaries to the survey as it was then", "give all its summaries with --redo"
             )
@@ -170,7 +173,26 @@ def started(settings: Settings) -> Study:
 
 def advanced(study: Study, summaries: Iterable[tuple[str, Reply]]) -> Study:
     """The study after its open round. Each summary comes with the name by which messages speak of it."""
-    question, answers = study.rounds[-1].question, []
+    with threadpool_limits(1):
+        after = _after_round(study, summaries)
+    _warn_of_new_absences(study, after)
+    return after
+
+
+def _warn_of_new_absences(before: Study, after: Study) -> None:
+    """Name the sites that the round that has just closed leaves out."""
+    known, why = left_out(before), ""
+    if len(before.rounds) == len(after.rounds) and not after.done:
+        why = (
+            " The models of round 3 rested on those sums, so the others are asked to answer that round again."
+        )
+    for finding in left_out(after):
+        if finding not in known:
+            warn(sentence(finding) + why)
+
+
+def _after_round(study: Study, summaries: Iterable[tuple[str, Reply]]) -> Study:
+    question, answers = study.question, []
     check_method(question)
     sketches = Sketches(question.settings.seed)
     for answer in accepted(study, summaries):

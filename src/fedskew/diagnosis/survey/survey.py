@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, overload
 
 from fedskew.core.checks import check_flag, check_whole
 from fedskew.core.errors import FedSkewError
@@ -40,12 +40,12 @@ class Request:
     <Request of round 1>
     """
 
-    _question: "Question"
+    _record: "Question"
 
     @property
     def round(self) -> int:
         """The round of the survey that this belongs to: 1, 2 or 3."""
-        return self._question.round
+        return self._record.round
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write the request to a file that you can send to the sites.
@@ -64,7 +64,7 @@ class Request:
         """
         from fedskew.diagnosis.survey.storage import save
 
-        save(self._question, path, overwrite)
+        save(self._record, path, overwrite)
 
     @classmethod
     def load(cls, path: PathLike) -> "Request":
@@ -96,7 +96,7 @@ class Request:
     def __str__(self) -> str:
         from fedskew.diagnosis.survey.glossary import in_plain_words
 
-        return in_plain_words(self._question)
+        return in_plain_words(self._record)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -119,18 +119,18 @@ class Summary:
     <Summary of 'north' in round 1>
     """
 
-    _answer: "Reply"
+    _record: "Reply"
     _file: str | None = None
 
     @property
     def client(self) -> str | int:
         """The site's name."""
-        return self._answer.client
+        return self._record.client
 
     @property
     def round(self) -> int:
         """The round of the survey that this belongs to: 1, 2 or 3."""
-        return self._answer.round
+        return self._record.round
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write the summary to a file that you can send to the coordinator.
@@ -149,7 +149,7 @@ class Summary:
         """
         from fedskew.diagnosis.survey.storage import save
 
-        save(self._answer, path, overwrite)
+        save(self._record, path, overwrite)
 
     @classmethod
     def load(cls, path: PathLike) -> "Summary":
@@ -181,7 +181,7 @@ class Summary:
     def __str__(self) -> str:
         from fedskew.diagnosis.survey.glossary import in_plain_words
 
-        return in_plain_words(self._answer)
+        return in_plain_words(self._record)
 
 
 class Survey:
@@ -245,27 +245,27 @@ class Survey:
         if numeric is not None:
             check_flag("numeric", numeric)
         numeric = None if numeric is None else bool(numeric)
-        self._study = started(
+        self._record = started(
             Settings(new_id(), label, ignore, subject, numeric, check_whole("seed", seed, 0))
         )
 
     @classmethod
     def _of(cls, study: "Study") -> "Survey":
-        survey = cls.__new__(cls)
-        survey._study = study
+        survey: Survey = cls.__new__(cls)
+        survey._record = study
         return survey
 
     @property
     def done(self) -> bool:
         """Whether the last round has been received, so that there is a `result`."""
-        return bool(self._study.rounds[-1].answers)
+        return self._record.done
 
     @property
     def request(self) -> Request:
         """The request to send to every site now. It raises a `FedSkewError` once the survey is `done`."""
         if self.done:
             raise FedSkewError("The survey is finished, and asks for nothing more. Look at its result.")
-        return Request(self._study.rounds[-1].question)
+        return Request(self._record.question)
 
     def receive(self, summaries: Iterable[Summary]) -> "Survey":
         """Take the sites' summaries, and finish this round.
@@ -302,24 +302,10 @@ class Survey:
         >>> survey.receive(fs.summarize(survey.request, x, client=name) for name, x in sites.items())
         <Survey, waiting for round 2 of 3>
         """
-        from threadpoolctl import threadpool_limits
-
-        from fedskew.diagnosis.survey.finish import warn_of_new_absences
         from fedskew.diagnosis.survey.rounds import advanced
 
-        def named(summary: Summary) -> tuple[str, "Reply"]:
-            if not isinstance(summary, Summary):
-                raise FedSkewError(
-                    f"receive takes what summarize or Summary.load gives, not {listed([summary])}."
-                )
-            return summary._file or f"The summary of {summary.client}", summary._answer
-
-        with threadpool_limits(1):
-            study = advanced(
-                self._study, map(named, [summaries] if isinstance(summaries, Summary) else summaries)
-            )
-        warn_of_new_absences(self._study, study)
-        return self._of(study)
+        given = [summaries] if isinstance(summaries, Summary) else summaries
+        return self._of(advanced(self._record, map(_named, given)))
 
     @cached_property
     def result(self) -> Diagnosis:
@@ -327,16 +313,13 @@ class Survey:
 
         Its `notes` say how the values that the sites withheld limit it.
         """
-        from threadpoolctl import threadpool_limits
-
-        from fedskew.diagnosis.survey.finish import finish, survey_in_words
+        from fedskew.diagnosis.survey.finish import finish
 
         if not self.done:
             raise FedSkewError(
                 f"The survey has no result yet. It is waiting for round {self.request.round} of 3."
             )
-        with threadpool_limits(1):
-            return survey_in_words(finish(self._study))
+        return finish(self._record)
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write the survey to a file, so that you can go on with it later.
@@ -366,7 +349,7 @@ class Survey:
         """
         from fedskew.diagnosis.survey.storage import save
 
-        save(self._study, path, overwrite)
+        save(self._record, path, overwrite)
 
     @classmethod
     def load(cls, path: PathLike) -> "Survey":
@@ -395,6 +378,24 @@ class Survey:
 
     def __repr__(self) -> str:
         return "<Survey, done>" if self.done else f"<Survey, waiting for round {self.request.round} of 3>"
+
+
+@overload
+def record_of(held: Request) -> "Question": ...
+@overload
+def record_of(held: Summary) -> "Reply": ...
+@overload
+def record_of(held: Survey) -> "Study": ...
+def record_of(held: Request | Summary | Survey) -> "Question | Reply | Study":
+    """What lies behind a request, a summary or a survey: the content of its file."""
+    return held._record  # noqa: SLF001
+
+
+def _named(summary: Summary) -> tuple[str, "Reply"]:
+    """The name by which messages speak of a summary, and its record."""
+    if not isinstance(summary, Summary):
+        raise FedSkewError(f"receive takes what summarize or Summary.load gives, not {listed([summary])}.")
+    return summary._file or f"The summary of {summary.client}", record_of(summary)  # noqa: SLF001
 
 
 def summarize(
@@ -458,7 +459,7 @@ def summarize(
         raise FedSkewError("summarize takes a survey's request first: survey.request, or Request.load(file).")
     if isinstance(client, bool) or not isinstance(client, str | numbers.Integral) or not str(client).strip():
         raise FedSkewError(f"client is the site's name or number, not {listed([client])}.")
-    question, fewest = request._question, check_whole("min_rows", min_rows)
+    question, fewest = record_of(request), check_whole("min_rows", min_rows)
     check_method(question)
     with reading("The request", "one within the limits"):
         check_shapes(question)
@@ -512,9 +513,12 @@ def _tell_of_absent(data: Data, ignore: Sequence[str]) -> None:
 
     for name in (name for name in ignore if not _own_name(data, name)):
         alike = [own for own in data.table.own_names if key_of(name) in key_of(own) and len(name) > 2]
-        (data.notes.warn if alike else data.notes.tell)(
+        say, such_as = data.notes.tell, ""
+        if alike:
+            say, such_as = data.notes.warn, f", such as {listed(alike, 3)}"
+        say(
             f"The request leaves out {name!r}, which this site does not have. If it has another name here"
-            f"{f', such as {listed(alike, 3)}' * bool(alike)}, leave it out with {option('ignore')}."
+            f"{such_as}, leave it out with {option('ignore')}."
         )
 
 
