@@ -96,7 +96,7 @@ def of_table(x, y):
     return values(columns | {"y": y})
 
 
-def of_file(path, names, array):
+def of_file(path, features, array):
     if path.suffix == ".parquet":
         return values(pq.read_table(path).to_pydict())
     if path.suffix == ".csv":
@@ -105,12 +105,15 @@ def of_file(path, names, array):
         return values(frame.to_dict("series") | ({"array": spread.to_numpy()} if array else {}))
     if path.suffix == ".npz":
         with np.load(path) as arrays:
-            rest = arrays["columns" if array else "x"]
             assert "n" in arrays["columns"].dtype.names
-            columns = {name: rest[name] for name in rest.dtype.names}
+            columns = {name: arrays["columns"][name] for name in arrays["columns"].dtype.names}
+            if not array:
+                columns |= dict(zip(features, np.array(arrays["x"].tolist(), object).T, strict=True))
             return values(columns | {"y": arrays["y"]} | ({"array": arrays["x"]} if array else {}))
     (user,) = json.loads(path.read_text())["user_data"].values()
-    rest = user["columns"] if array else dict(zip(names, zip(*user["x"], strict=True), strict=True))
+    rest = user["columns"]
+    if not array:
+        rest |= dict(zip(features, zip(*user["x"], strict=True), strict=True))
     return values(rest | {"y": user["y"]} | ({"array": user["x"]} if array else {}))
 
 
@@ -163,7 +166,11 @@ def test_every_route_gives_the_same_values(case, random):
                 continue
             fs.export(part, data, folder, form)
             path = folder / json.loads((folder / "manifest.json").read_text())["clients"][1]["files"]["train"]
-            check(of_file(path, [name for name in arrow.column_names if name not in ("y", "n")], array))
+            check(
+                of_file(
+                    path, [name for name in frame.drop(columns="y") if name in (recipe.x or frame)], array
+                )
+            )
             if form == "parquet":
                 assert pq.read_schema(path).types == arrow.schema.types
                 assert data is frame or pq.read_schema(path).metadata == arrow.schema.metadata

@@ -128,10 +128,9 @@ def test_a_stored_index_is_no_feature(shell, file):
     assert out.drop(columns=["v", "y", "site"]).iloc[:, -1].tolist() == frame.index[200:].tolist()
     part = fs.partition(frame, fs.Natural("site"), label="y", shifts=[fs.Noise(9)])
     np.testing.assert_allclose(out.v, part.bind(frame)[1][0].v)
-    # LEAF's rows have no names, so they keep the site.
-    for form, width in {"npz": 1, "leaf": 2}.items():
+    for form in ("npz", "leaf"):
         fs.export(fs.partition(frame, fs.Natural("site"), label="y"), file, form, form)
-        assert fs.read(form).x.shape == (400, width)
+        assert fs.read(form).x.shape == (400, 1)
 
 
 @pytest.mark.parametrize("width", [8, 96])

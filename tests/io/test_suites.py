@@ -102,7 +102,7 @@ def test_a_table_of_numbers_goes_to_pfllib_as_it_is(table, shell):
     shell("split", "t.csv", "--label", "y", "--clients", 2, "--test", 0.2, "-o", "split.npz")
     words = "export", "split.npz", "t.csv", "--format", "pfllib", "-o", "out"
     assert "'site'" in shell.error(*words)
-    assert "gaps" in shell.error(*words, "--features", "age,dose")
+    assert "missing" in shell.error(*words, "--features", "age,dose")
     shell(*words, "--features", "age")
     assert np.array_equal(pfllib("out", "test", 1)[0], table[["age"]].iloc[fs.load("split.npz").test[1]])
 
@@ -161,7 +161,7 @@ def test_an_image_folder_keeps_its_files_and_reads_back(photos, shell):
     words = "export", "split.npz", photos, "--format", "imagefolder", "-o", "out", "--force"
     shell(*words)
     fed, files = fs.load("split.npz").bind(fs.read(photos)), sorted(photos.glob("*/*"))
-    assert sorted(path.name for path in Path("out/client_0/test").iterdir()) == ["cat", "dog", "eel"]
+    assert sorted(path.name for path in Path("out/client_0/test").glob("*/")) == ["cat", "dog", "eel"]
     written = sorted(Path("out/client_0/test").glob("*/*.jpg"))
     assert [path.read_bytes() for path in written] == [
         files[row].read_bytes() for row in fed.partition.test[0]
@@ -181,12 +181,21 @@ def test_an_image_folder_keeps_its_files_and_reads_back(photos, shell):
 
 @pytest.mark.parametrize(
     ("labels", "folders"),
-    [([2, 10, 7], ["02", "07", "10"]), (["../x", "A", "a"], ["0__._x", "1_A", "2_a"])],
+    [
+        ([2, 10, 7], ["02", "07", "10"]),
+        (["../x", "A", "a"], ["0__._x", "1_A", "2_a"]),
+        (["Cat", "cat", "dog"], ["0_Cat", "1_cat", "2_dog"]),
+        (["aux", "cat", "dog"], ["0_aux", "1_cat", "2_dog"]),
+        (["COM1.old", "cat", "dog"], ["0_COM1.old", "1_cat", "2_dog"]),
+        (["a", "b", "lpt²"], ["0_a", "1_b", "2_lpt²"]),
+        (["__a__", "b", "c"], ["0___a__", "1_b", "2_c"]),
+        (["auxin", "cone", "null"], ["auxin", "cone", "null"]),
+    ],
 )
 def test_class_folders_are_safe_and_sort_as_the_classes_do(digits, labels, folders, tmp_path):
     y = np.array(labels * 10)
     fs.export(fs.partition(y, clients=1), (digits[0][:30], y), tmp_path / "out", "imagefolder")
-    assert sorted(path.name for path in (tmp_path / "out/client_0/train").iterdir()) == folders
+    assert sorted(path.name for path in (tmp_path / "out/client_0/train").glob("*/")) == folders
     with pytest.raises(fs.FedSkewError, match="whole numbers"):
         fs.export(fs.partition(y, clients=1), (digits[0][:30] / 255, y), tmp_path / "floats", "imagefolder")
 

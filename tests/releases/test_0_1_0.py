@@ -121,13 +121,34 @@ def by_torch(part, dataset):
     return digest(list(pytorch.client_datasets(dataset, part.train)[2]))
 
 
+def with_all_columns(arrays):
+    """The release also put a table's other columns into x. They now stand beside it, with the same values."""
+    if "columns" not in arrays or arrays["x"].dtype.names is None:
+        return arrays
+    columns = {name: arrays[key][name] for key in ("x", "columns") for name in arrays[key].dtype.names}
+    names = [name for name in TABLE if name in columns]
+    rows = list(zip(*(columns[name] for name in names), strict=True))
+    return {"x": np.array(rows, [(name, columns[name].dtype) for name in names]), "y": arrays["y"]}
+
+
+def leaf_with_all_columns(content):
+    (user,) = content["user_data"].values()
+    if set(user.get("columns", ["none"])) <= set(TABLE):
+        columns = user.pop("columns")
+        features = [name for name in TABLE.drop(columns="y") if name not in columns]
+        columns |= dict(zip(features, zip(*user["x"], strict=True), strict=True))
+        user["x"] = list(map(list, zip(*(columns[name] for name in TABLE.drop(columns="y")), strict=True)))
+    return content
+
+
 def exported(path):
     if path.suffix == ".npz":
-        with np.load(path) as arrays:
+        with np.load(path) as stored:
+            arrays = with_all_columns(stored)
             return [[key, str(arrays[key].dtype), arrays[key]] for key in sorted(arrays)]
     if path.suffix == ".parquet":
         return [pq.read_table(path).to_pydict(), list(map(str, pq.read_schema(path).types))]
-    return pd.read_csv(path) if path.suffix == ".csv" else json.loads(path.read_text())
+    return pd.read_csv(path) if path.suffix == ".csv" else leaf_with_all_columns(json.loads(path.read_text()))
 
 
 def by_export(source, form, part):

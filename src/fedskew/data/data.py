@@ -36,7 +36,8 @@ class Origin:
     """The source's `format`, and each file's size and time when it was opened.
 
     `clients` gives each row's client, if the rows came in a file or an entry for each. `parts` are those
-    of the source that were read, if it has several. `part_of_rows` and `unseen` are known of an export.
+    of the source that were read, if it has several. The rest is known of an export, whose `recipe`
+    is text.
     """
 
     format: str | None = None
@@ -45,6 +46,8 @@ class Origin:
     parts: tuple[str, ...] = ()
     part_of_rows: Callable[[], Array] | None = None
     unseen: Sequence[Any] = ()
+    subjects: Callable[[], Array] | None = None
+    recipe: str | None = None
 
     @classmethod
     def of(cls, paths: Iterable[Path], format: str | None = None) -> "Origin":

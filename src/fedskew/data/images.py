@@ -1,31 +1,40 @@
 """Images that are held as files: bytes, or Hugging Face's structs of bytes and path."""
 
 import io
-from collections.abc import Iterable
+import os
+from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, ImageOps
 
 from fedskew.core.arrays import Array, Cells, stack
 from fedskew.core.files import reading
-from fedskew.data.arrow_types import field_names, is_bytes
+from fedskew.data.arrow_types import field_names, holds, is_bytes, is_list
+from fedskew.data.cells import replaced
 from fedskew.data.schema import Column
 
 # What Pillow may take a file for. Some of its other readers start programs.
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "JPEG2000")
 # In other modes the numbers are no intensities: a palette's are places in a table.
 _PLAIN_MODES = ("1", "L", "LA", "RGB", "RGBA")
+# Writers hold this many images in memory at a time.
+IMAGES_AT_ONCE = 256
 IMAGE_TYPE = pa.struct({"bytes": pa.binary(), "path": pa.string()})
 # torchvision's way: always three channels, and no turn by the camera's orientation tag.
 AS_IMAGE_FOLDER = "image-folder"
 
 
+def _is_file(kind: Any) -> bool:
+    return sorted(field_names(kind)) == ["bytes", "path"]
+
+
 def may_hold_images(kind: Any) -> bool:
     """Whether an Arrow type is one that image files are kept in."""
-    return is_bytes(kind) or sorted(field_names(kind)) == ["bytes", "path"]
+    return is_bytes(kind) or _is_file(kind)
 
 
 def image_files(cells: Cells) -> list[bytes | str | None]:
@@ -41,18 +50,35 @@ def open_image(file: bytes | str) -> Image.Image:
     return Image.open(io.BytesIO(file) if isinstance(file, bytes) else file, formats=_FORMATS)
 
 
+def _header(file: bytes | str) -> Image.Image | None:
+    """`open_image`, or None if this is no image."""
+    if isinstance(file, str) and not os.path.isfile(file):
+        return None
+    try:
+        return open_image(file)
+    except (OSError, ValueError, Image.DecompressionBombError):
+        return None
+
+
 def starts_with_image(cells: Cells) -> bool:
     """Whether the first cell that is not missing is an image."""
-    try:
-        with open_image(image_files(cells.drop_null()[:1])[0] or b""):
-            return True
-    except (IndexError, OSError, ValueError, Image.DecompressionBombError):
+    first = next(iter(image_files(cells.drop_null()[:1])), None)
+    if first is None or (image := _header(first)) is None:
         return False
+    image.close()
+    return True
 
 
 def is_deep(image: Image.Image) -> bool:
     """Whether an image has more than 8 bits, which any change of mode would clip."""
     return image.mode[0] in "IF"
+
+
+def is_turned(image: Image.Image) -> bool:
+    """Whether an image has a camera's orientation tag, which some loaders follow and others do not."""
+    # Without the first test, Pillow would decode a PNG file to look for tags at its end.
+    tagged = image.format != "PNG" or "exif" in image.info
+    return tagged and image.getexif().get(ExifTags.Base.Orientation, 1) != 1
 
 
 def pixels(image: Image.Image, mode: str | None = None) -> Array:
@@ -78,17 +104,58 @@ def decode_images(cells: Cells, column: Column) -> Array:
     return stack([None if file is None else decode(file) for file in image_files(cells)])
 
 
-def encode_images(images: Iterable[Array], kind: Any) -> Cells:
-    """Cells of this Arrow type that hold the images without loss."""
+def _encoded(image: Array) -> bytes:
+    buffer = io.BytesIO()
+    Image.fromarray(image).save(buffer, "PNG" if image.itemsize <= 2 else "TIFF")
+    return buffer.getvalue()
 
-    def encode(image: Array) -> bytes:
-        buffer = io.BytesIO()
-        Image.fromarray(image).save(buffer, "PNG" if image.itemsize <= 2 else "TIFF")
-        return buffer.getvalue()
 
-    files = list(map(encode, images))
+def _as_cells(files: Sequence[bytes], names: Sequence[str | None], kind: Any) -> Cells:
     if not field_names(kind):
         return pa.array(files, kind)
+    parts = [pa.array(files if entry.name == "bytes" else names, entry.type) for entry in kind]
+    return pa.StructArray.from_arrays(parts, fields=list(kind))
+
+
+def encode_images(images: Iterable[Array], kind: Any) -> Cells:
+    """Cells of this Arrow type that hold the images without loss."""
+    files = list(map(_encoded, images))
     # The old path would name a file with other pixels.
-    parts = [pa.array(files) if entry.name == "bytes" else pa.nulls(len(files)) for entry in kind]
-    return pa.StructArray.from_arrays(parts, field_names(kind)).cast(kind)
+    return _as_cells(files, [None] * len(files), kind)
+
+
+def has_bare_paths(cells: Cells) -> bool:
+    """Whether any cell, or any entry of a list, names a file and lacks its content."""
+    if not holds(cells.type, _is_file):
+        return False
+    while is_list(cells.type):
+        cells = pc.list_flatten(cells)
+    if not _is_file(cells.type):
+        return any(has_bare_paths(pc.struct_field(cells, name)) for name in field_names(cells.type))
+    bare = pc.and_(pc.struct_field(cells, "bytes").is_null(), pc.struct_field(cells, "path").is_valid())
+    return bool(pc.any(bare).as_py())
+
+
+def self_contained(cells: Cells, shifted: Column | None) -> Cells:
+    """The cells with each image's content in place of its path. No other sort of file is read.
+
+    A shifted image has lost its orientation tag. So that all load alike, the others of a `shifted` column
+    lose it too, and hold the pixels that a shift would have started from.
+    """
+    places, files = [], []
+    names: list[str | None] = []
+    for place, file in enumerate(image_files(cells)):
+        if file is None or (image := _header(file)) is None:
+            continue
+        with image:
+            turned = shifted is not None and is_turned(image)
+        if shifted is not None and turned:
+            files.append(_encoded(decode_images(cells[place : place + 1], shifted)[0]))
+            names.append(None)
+        elif isinstance(file, str):
+            files.append(Path(file).read_bytes())
+            names.append(Path(file).name)
+        else:
+            continue
+        places.append(place)
+    return replaced(cells, np.array(places), _as_cells(files, names, cells.type)) if places else cells

@@ -110,6 +110,8 @@ def diagnose(
         ignore = ()
     else:
         data, clients = _with_clients(x, y, client)
+        if subject is None and data.origin.subjects is not None:
+            subject = data.origin.subjects()
     if 1 < len(clients.values) == data.rows:
         raise FedSkewError(
             f"Each of the {data.rows:,} rows has a client of its own. Is that a row id, not a client?"

@@ -9,7 +9,7 @@ from typing import Any
 from fedskew.core.errors import FedSkewError
 from fedskew.core.files import sibling
 from fedskew.core.text import force
-from fedskew.io.formats.class_folders import OWN_FILE
+from fedskew.io.formats.class_folders import LABELS_FILE, OWN_FILE
 from fedskew.io.manifest import MANIFEST, listed_files, read_manifest
 
 
@@ -31,6 +31,7 @@ def check_folder(folder: Path, overwrite: bool, name: Path | None = None) -> Non
             f"{name or folder} already exists. Choose another name, or replace the export with {force()}."
         )
     ours = {MANIFEST, ".DS_Store", *listed_files(manifest), *manifest.get("other_files", ())}
+    ours |= {f"{part}/{LABELS_FILE}" for part in listed_files(manifest)}
     _check_no_images_added(folder, manifest, name or folder)
     found = (path.relative_to(folder).as_posix() for path in folder.rglob("*") if not path.is_dir())
     if other := next((name for name in found if name not in ours and not _is_our_image(name, ours)), None):

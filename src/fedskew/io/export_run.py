@@ -14,6 +14,7 @@ from fedskew.core.errors import FedSkewError, Notes
 from fedskew.data.data import Data
 from fedskew.data.table import Records
 from fedskew.io.export_folder import staged
+from fedskew.io.export_records import Exportable, for_writer, open_records
 from fedskew.io.export_tasks import (
     Gather,
     Output,
@@ -21,14 +22,12 @@ from fedskew.io.export_tasks import (
     Scattered,
     add_categories,
     gather,
-    open_records,
     scatter,
 )
-from fedskew.io.formats.base import ExportPlan, Writer
+from fedskew.io.formats.base import Writer
 from fedskew.io.formats.registry import WRITERS
-from fedskew.io.manifest import build_manifest, listed_files, write_manifest
+from fedskew.io.manifest import build_manifest, listed_files, subjects_file, write_manifest
 from fedskew.io.workers import Workers
-from fedskew.splitting.reader import Reader
 from fedskew.splitting.state import State
 
 # A task that writes clients holds about this much of their rows, and writes at most this many files.
@@ -48,14 +47,17 @@ def run_export(
 ) -> None:
     """Export matched data. `advance` is told each share of the work as it is done."""
     writer = WRITERS[form]
-    # A text table is in memory, so settling its schema costs little.
-    manifest = build_manifest(state, form, data.schema if data.table.untyped else data.known)
-    records, reader, plan = open_records(state, data, writer, shape)
-    side_files = writer.side_files(state) if writer.side_files else {}
-    manifest |= {"other_files": list(side_files)} if side_files else {}
+    rows = None
+    if writer.write is not None:
+        data = for_writer(data, writer)
+        rows = open_records(state, data, writer, folder.resolve().name, shape)
+    side_files = dict(writer.side_files(state, data)) if writer.side_files else {}
+    if writer.read_as != "":
+        side_files |= subjects_file(state, data)
+    manifest = build_manifest(state, form, data, list(side_files))
     with staged(folder.resolve(), overwrite) as draft:
-        if writer.write is not None:
-            _write_rows(state, data, manifest, records, reader, plan, draft, pool, advance)
+        if rows is not None:
+            _write_rows(state, data, manifest, rows, draft, pool, advance)
         for name, content in side_files.items():
             (draft / name).write_bytes(content)
         write_manifest(draft, manifest)
@@ -65,13 +67,12 @@ def _write_rows(
     state: State,
     data: Data,
     manifest: dict[str, Any],
-    records: Records,
-    reader: Reader,
-    plan: ExportPlan,
+    exportable: Exportable,
     draft: Path,
     pool: AbstractContextManager[Workers],
     advance: Callable[[float], None],
 ) -> None:
+    records, reader = exportable.records, exportable.reader
     writer = WRITERS[manifest["format"]]
     slots = [(c["client"], str(c["name"]), *each) for c in manifest["clients"] for each in c["rows"].items()]
     slots += [(-1, "server", "public", manifest["public"]["rows"])] if "public" in manifest else []
@@ -114,16 +115,18 @@ def _write_rows(
                 seen.categories,
                 readers,
                 int(state.target.unlabelled),
-                plan,
+                exportable.plan,
                 writer,
                 scratch,
             )
             for bucket, where in zip(buckets, batches, strict=True)
             for run in runs_within(seen.slot_bytes[bucket], 1.5 * BUCKET_BYTES)
         )
-        for done, written in workers.run(gather, gathers):
+        for done, (written, warnings) in workers.run(gather, gathers):
             if written != sum(sizes[output.slot] for output in done.outputs):
                 raise RuntimeError("A task wrote another number of rows than its clients have.")
+            for warning in sorted(warnings):
+                data.notes.warn(warning)
             advance(len(done.outputs) / len(outputs) / 2)
     shutil.rmtree(scratch)
 
@@ -155,6 +158,7 @@ def _scatters(
         codes = state.target.coded.codes[rows]
         yield Scatter(
             tables,
+            records.schema,
             rows.start,
             slots,
             codes,

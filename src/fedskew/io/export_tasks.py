@@ -10,7 +10,7 @@ import os
 import shutil
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -21,8 +21,8 @@ import pyarrow.compute as pc
 from fedskew.core.arrays import Array, Cells, Codes, Rows, group
 from fedskew.core.errors import FedSkewError
 from fedskew.core.files import sibling
-from fedskew.data.adapters.arrow import ArrowTable
 from fedskew.data.arrow_types import (
+    as_type,
     carrying,
     is_text,
     one_array,
@@ -30,54 +30,8 @@ from fedskew.data.arrow_types import (
     without_dictionaries,
     without_views,
 )
-from fedskew.data.cells import to_arrow
-from fedskew.data.data import Data
-from fedskew.data.table import Records
-from fedskew.io.formats.base import ORIGINAL, RANK, ROW, ExportPlan, Writer
+from fedskew.io.formats.base import RANK, ROW, ExportPlan, Writer
 from fedskew.splitting.reader import Reader
-from fedskew.splitting.state import State
-
-
-def open_records(
-    state: State, data: Data, writer: Writer, shape: tuple[int, ...] | None
-) -> tuple[Records, Reader, ExportPlan]:
-    """The rows as Arrow tables, the reader that shifts them, and the plan that the writer needs."""
-    data = replace(data, table=data.table if writer.as_stored else data.table.for_export())
-    table, label = data.table, data.known.label
-    if table.untyped and not writer.is_text:
-        reader = Reader.of(state, data, lambda: table.column(str(label)))
-        touched = {name for names in reader.shifter.touched.values() for name in names}
-        columns = {
-            name: reader.columns[name].typed(table.column(name)) if name in touched else _faithful(data, name)
-            for name in table.names
-        }
-        table = ArrowTable(pa.table(columns))
-    reader = Reader.of(state, data, lambda: table.column(str(label)))
-    arrays = {c.name: c for c in data.schema.features if c.is_array} if writer.decodes else {}
-    index = tuple(c.name for c in data.schema.columns if c.role == "index") if writer.decodes else ()
-    if writer.originals and (originals := table.originals()) is not None:
-        if len(originals) != len(table):
-            raise FedSkewError("To come back as they came, the source's records must each have one line.")
-        table = ArrowTable(
-            pa.table({**{name: table.column(name) for name in table.names}, ORIGINAL: originals})
-        )
-    shifted = [name for names in reader.shifter.touched.values() for name in names]
-    shifted += [label] if label and reader.shifter.changes_y else []
-    records = table.records()
-    plan = ExportPlan(records.schema, label, arrays, index, data.origin.format, shifted, shape)
-    return records, reader, writer.prepare(state, data, plan) if writer.prepare else plan
-
-
-def _faithful(data: Data, name: str) -> Cells:
-    """A text table's column as numbers or truth values if that loses nothing, or else as its text."""
-    text = to_arrow(data.table.column(name))
-    if (reading := data.reading(name)) is None:
-        return text
-    if reading.remark or reading.kind in (None, "date") or pc.any(pc.starts_with(text, "+")).as_py():
-        return text
-    typed = reading.typed(text)
-    return text if typed.null_count > text.null_count else typed
-
 
 # Scratch files have these columns in front of the source's own.
 _OWN = ("slot", "row", "code")
@@ -93,6 +47,7 @@ class Scatter:
     """
 
     tables: Iterable[Any]
+    schema: Any
     start: int
     slots: Array
     codes: Codes
@@ -137,8 +92,8 @@ def _scatter(task: Scatter) -> Scattered:
             own = [slots[order], task.start + done + order, task.codes[done + order]]
             done += len(table)
             columns = [
-                _ordered(name, cells, order, task, found)
-                for name, cells in zip(table.column_names, table.columns, strict=True)
+                _ordered(entry, cells, order, task, found)
+                for entry, cells in zip(task.schema, table.columns, strict=True)
             ]
             ordered = pa.record_batch([*own, *columns], names=[*_OWN, *map(str, range(len(columns)))])
             sizes = np.zeros(len(order)) + sum(map(row_bytes, columns))
@@ -156,12 +111,16 @@ def _scatter(task: Scatter) -> Scattered:
     return found
 
 
-def _ordered(name: str, cells: Cells, order: Rows, task: Scatter, found: Scattered) -> Cells:
+def _ordered(entry: Any, cells: Cells, order: Rows, task: Scatter, found: Scattered) -> Cells:
     """A column's rows by slot. A scratch file allows one dictionary, and each batch may have its own."""
-    with carrying(name, cells.type):
+    name = entry.name
+    with carrying(name, entry.type):
         if pa.types.is_dictionary(cells.type):
             for chunk in cells.chunks:
                 add_categories(found.categories, name, without_views(chunk.dictionary))
+        if pa.types.is_nested(cells.type) and cells.type != entry.type:
+            # A dataset's later items may have another shape than its first.
+            cells = as_type(cells, without_dictionaries(pa.nulls(0, entry.type)).type)
         cells = one_array(without_dictionaries(cells)).take(order)
     if (
         task.find_formulas
@@ -200,8 +159,9 @@ class Gather:
     scratch: Path
 
 
-def gather(task: Gather) -> int:
-    """Write the files, and give the number of rows written."""
+def gather(task: Gather) -> tuple[int, set[str]]:
+    """Write the files. Gives the number of rows written, and the writer's warnings."""
+    warnings: set[str] = set()
     written, schema = 0, task.plan.schema
     assert task.writer.write is not None
 
@@ -230,7 +190,7 @@ def gather(task: Gather) -> int:
     for output, pieces in zip(task.outputs, _by_slot(task), strict=True):
         draft = sibling(task.scratch / str(output.slot), "partial")
         try:
-            task.writer.write(draft, output.name, finished(output, pieces), task.plan)
+            warnings.update(task.writer.write(draft, output.name, finished(output, pieces), task.plan) or ())
         except (pa.ArrowNotImplementedError, pa.ArrowInvalid, pa.ArrowTypeError) as error:
             raise FedSkewError(f"This format cannot hold one of the columns' types: {error}") from None
         output.path.parent.mkdir(exist_ok=True)
@@ -238,7 +198,7 @@ def gather(task: Gather) -> int:
             # A task runs again if its worker is lost.
             shutil.rmtree(output.path)
         os.replace(draft, output.path)
-    return written
+    return written, warnings
 
 
 def _restored(entry: Any, cells: Cells, categories: Mapping[str, Cells]) -> Cells:

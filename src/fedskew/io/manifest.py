@@ -1,20 +1,25 @@
 """The manifest of an export. It is written last, and marks the folder as complete."""
 
+import io
 import json
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from fedskew.core.arrays import group
 from fedskew.core.errors import FedSkewError
 from fedskew.core.files import read_json, reading
 from fedskew.core.version import __version__
-from fedskew.data.schema import Schema
+from fedskew.data.columns import encode_with_gaps, flat_column
+from fedskew.data.data import Data
+from fedskew.io.formats.base import Writer
 from fedskew.io.formats.registry import WRITERS
 from fedskew.splitting.state import State
 
 MANIFEST = "manifest.json"
 MANIFEST_VERSION = 1
+SUBJECTS = "subjects.npy"
 
 
 def read_manifest(folder: Path) -> dict[str, Any] | None:
@@ -43,7 +48,7 @@ def listed_files(manifest: dict[str, Any]) -> list[str]:
     return [*(file for client in manifest["clients"] for file in client["files"].values()), *public]
 
 
-def build_manifest(state: State, form: str, schema: Schema) -> dict[str, Any]:
+def build_manifest(state: State, form: str, data: Data, other_files: list[str]) -> dict[str, Any]:
     """What an export of this split holds. Paths hold the clients' numbers, never their names."""
     sizes = {part: state.only(part).sizes.tolist() for part in state.parts}
     writer, clients, digits = WRITERS[form], [], len(str(state.clients - 1))
@@ -59,12 +64,13 @@ def build_manifest(state: State, form: str, schema: Schema) -> dict[str, Any]:
     if state.public is not None and writer.write:
         file = writer.path.format(client="server", number="server", part="public")
         more["public"] = {"rows": len(state.public), "file": file}
+    if other_files:
+        more["other_files"] = other_files
     return {
         "fedskew_export": MANIFEST_VERSION,
         "written_by": f"fedskew {__version__}",
         "format": form,
-        "label": schema.label,
-        "other_columns": [c.name for c in schema.columns if c.role not in (None, "feature", "label")],
+        **_columns(data, writer),
         "classes": state.target.values.tolist(),
         "fingerprint": state.target.fingerprint,
         "recipe": repr(state.recipe) if state.recipe else None,
@@ -72,6 +78,38 @@ def build_manifest(state: State, form: str, schema: Schema) -> dict[str, Any]:
         **more,
         "clients": clients,
     }
+
+
+def _columns(data: Data, writer: Writer) -> dict[str, Any]:
+    """What is known of the columns, and the files may not tell. The schema of a text table costs little."""
+    known = data.schema if writer.decodes or data.table.untyped else data.known
+    roles = {name: data.table.declared(name).role for name in data.table.names if writer.write}
+    roles |= {column.name: column.role for column in known.columns if column.role is not None}
+    return {
+        "label": known.label,
+        "other_columns": [name for name, role in roles.items() if role not in (None, "feature", "label")],
+        "features": [name for name, role in roles.items() if role in (None, "feature")],
+        "kinds": {c.name: c.kind for c in known.features if c.kind in ("category", "text")},
+        "class_names": data.label and data.label.class_names,
+        "unlabelled": data.label and data.label.unlabelled,
+    }
+
+
+def subjects_file(state: State, data: Data) -> dict[str, bytes]:
+    """If the split kept subjects whole, each row's subject as a number, in the order of the files."""
+    given = state.recipe.subject if state.recipe else None
+    if isinstance(given, str) and data.table.lookup(given):
+        given = data.values(given, "subject")
+    elif given is None or isinstance(given, str) or np.size(given) != data.rows:
+        # A split by `like` has the recipe of other rows.
+        return {}
+    rows = np.flatnonzero(state.owner >= 0)
+    if state.part is not None:
+        rows = rows[group(state.part[rows])]
+    rows = rows[group(state.owner[rows])]
+    buffer = io.BytesIO()
+    np.save(buffer, encode_with_gaps(flat_column(given, "subjects")).codes[rows])
+    return {SUBJECTS: buffer.getvalue()}
 
 
 def write_manifest(folder: Path, manifest: dict[str, Any]) -> None:

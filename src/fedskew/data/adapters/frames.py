@@ -49,7 +49,21 @@ class FrameTable(Table):
         return some.to_native()
 
     def for_export(self) -> Table:
-        return ArrowTable(self._frame.to_arrow(), gives_arrays=False)
+        frame = self._frame
+        for name, kind in frame.schema.items():
+            if kind in (nw.Int128, nw.UInt128):
+                frame = frame.with_columns(nw.col(name).cast(nw.String))
+            elif kind == nw.Object or not _fits_arrow(frame.get_column(name)):
+                raise FedSkewError(f"Column {name!r} is of the type {kind}, which Arrow cannot hold.")
+        return ArrowTable(frame.to_arrow(), gives_arrays=False)
+
+
+def _fits_arrow(series: Any) -> bool:
+    try:
+        series.head(0).to_arrow()
+    except pa.ArrowException:
+        return False
+    return True
 
 
 def adapt(container: Any) -> Table:

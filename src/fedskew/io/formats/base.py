@@ -84,50 +84,62 @@ class Content:
 
 @dataclass(frozen=True)
 class ExportPlan:
-    """What a writer needs to know of the records.
+    """What a writer knows of the Arrow tables that it gets, whatever container their rows came from.
 
-    `columns` are the features that hold arrays, and `shifted` names the columns that a shift may change.
-    `shape` is what the user wants images converted to. `own` is what the writer's `prepare` has found out.
+    Attributes
+    ----------
+    features
+        The names of the feature columns, in the table's order. Only a writer that `decodes` gets them.
+    arrays
+        The features that hold images or vectors, as far as they are known.
+    shifted
+        The columns that a shift may change.
+    folder_name, shape
+        What the export will be called, and what the user wants images converted to.
+    own
+        What the writer's `prepare` has found out.
     """
 
     schema: Any
     label: str | None
-    columns: Mapping[str, Column]
-    index: Sequence[str]
+    features: Sequence[str]
+    arrays: Mapping[str, Column]
+    shifted: Sequence[str]
     source_format: str | None
-    shifted: Sequence[str] = ()
-    shape: tuple[int, ...] | None = None
+    folder_name: str
+    shape: tuple[int, ...] | None
     own: Any = None
 
     @property
-    def x(self) -> str | None:
+    def lone_array(self) -> str | None:
         """The column that is written as x alone, if there is one."""
-        return next(iter(self.columns)) if len(self.columns) == 1 else None
+        return next(iter(self.arrays)) if len(self.arrays) == 1 else None
 
     @property
-    def empty(self) -> Any:
-        """A table without rows. `Schema.empty_table` fails on some extension types."""
-        import pyarrow as pa
-
-        return pa.Table.from_arrays([pa.nulls(0, kind) for kind in self.schema.types], schema=self.schema)
-
-    @property
-    def others(self) -> list[str]:
-        """The columns that are neither the label nor x alone."""
-        return [name for name in self.schema.names if name not in (self.label, self.x)]
+    def in_x(self) -> Sequence[str]:
+        """The columns that make up x, in a format that has one."""
+        return self.features if self.lone_array is None else [self.lone_array]
 
     @property
     def beside_x(self) -> list[str]:
-        """Those of the others that are no part of x: all if x is one array, or else the row index."""
-        return [name for name in self.others if self.x is not None or name in self.index]
+        """The columns that are neither the label nor in x."""
+        taken = {self.label, *self.in_x}
+        return [name for name in self.schema.names if name not in taken]
+
+    def whole(self, tables: Iterable[Any] = ()) -> Any:
+        """The tables as one, even if there are none. `Schema.empty_table` fails on some extension types."""
+        import pyarrow as pa
+
+        empty = pa.Table.from_arrays([pa.nulls(0, kind) for kind in self.schema.types], schema=self.schema)
+        return pa.concat_tables([empty, *tables])
 
     def array(self, cells: Cells, name: str, title: str) -> Cells | None:
         """A column's images or vectors as one array or sparse matrix, or None if it holds none."""
         from fedskew.data.arrow_types import is_tensor
 
-        if name not in self.columns and not is_tensor(cells.type):
+        if name not in self.arrays and not is_tensor(cells.type):
             return None
-        array = decoded(cells, self.columns.get(name, Column(name)))
+        array = decoded(cells, self.arrays.get(name, Column(name)))
         if array.dtype == object:
             raise cannot_hold(title, name, "whose cells differ in shape or are missing")
         return array
@@ -149,11 +161,27 @@ def need_classes(state: State, title: str) -> None:
         raise FedSkewError(f"{title} has no place for unlabelled rows. Leave them out with {option('keep')}.")
 
 
-def single_values(cells: Cells, name: str, title: str) -> Cells:
-    """Cells of one number, date or text each, without a dictionary. Any others are refused."""
+def check_plain_numbers(entry: Any, name: str, title: str) -> None:
+    """Refuse a field whose numbers only another library can read, as pandas stores March 2020 as 602.
+
+    Until that library is loaded, Arrow has the type's name in the field's metadata.
+    """
+    from fedskew.data.arrow_types import is_number, storage
+
+    unloaded = (entry.metadata or {}).get(b"ARROW:extension:name", b"").decode()
+    extension, kind = getattr(entry.type, "extension_name", unloaded), storage(entry.type)
+    if extension and not extension.startswith("arrow.") and is_number(kind):
+        raise cannot_hold(title, name, f"of the type {extension}")
+    for place in range(kind.num_fields):
+        check_plain_numbers(kind.field(place), name, title)
+
+
+def single_values(table: Any, name: str, title: str) -> Cells:
+    """A column of one number, date or text a row, without a dictionary. Any other is refused."""
     from fedskew.data.arrow_types import is_bytes, storage, without_dictionaries
 
-    cells = without_dictionaries(cells)
+    check_plain_numbers(table.field(name), name, title)
+    cells = without_dictionaries(table[name])
     if cells.type.num_fields or is_bytes(cells.type) or storage(cells.type) != cells.type:
         raise cannot_hold(title, name, f"of the type {cells.type}")
     return cells
@@ -166,12 +194,12 @@ class Writer:
     Attributes
     ----------
     write
-        Takes the path, the client's name, its tables and the plan. It must be a module's function.
-        None for a format that holds no rows.
+        Takes the path, the client's name, its tables and the plan. It may return warnings for the user.
+        It must be a module's function, or None for a format that holds no rows.
     path
         The file's place in the export, with {part}, and {client} or its bare {number}.
     decodes
-        Whether it needs `ExportPlan.columns`, as opposed to storing any Arrow type as it is.
+        Whether it needs to know the features, as opposed to storing every column as it is.
     is_text
         Whether cells are written as text, so that a text table's keep their very spelling.
     numbered, originals
@@ -188,7 +216,7 @@ class Writer:
         The names and contents of the files that stand beside the clients'.
     """
 
-    write: Callable[[Path, str, Iterable[Any], ExportPlan], None] | None
+    write: Callable[[Path, str, Iterable[Any], ExportPlan], Collection[str] | None] | None
     path: str
     decodes: bool = True
     is_text: bool = False
@@ -198,7 +226,7 @@ class Writer:
     read_as: str | None = None
     converts: bool = False
     prepare: Callable[[State, Data, ExportPlan], ExportPlan] | None = None
-    side_files: Callable[[State], Mapping[str, bytes]] | None = None
+    side_files: Callable[[State, Data], Mapping[str, bytes]] | None = None
 
 
 @dataclass(frozen=True)

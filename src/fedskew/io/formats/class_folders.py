@@ -1,23 +1,28 @@
 """Write a client's images as class/row.png, which is what torchvision's ImageFolder reads."""
 
 import io
+import json
 import re
-from collections.abc import Iterable
-from dataclasses import replace
+import unicodedata
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 from PIL import Image
 
-from fedskew.core.arrays import Array
+from fedskew.core.arrays import Array, Cells
 from fedskew.core.errors import FedSkewError
 from fedskew.core.files import reading
 from fedskew.core.text import listed
 from fedskew.data.cells import decoded
 from fedskew.data.data import Data
-from fedskew.data.images import image_files, open_image
+from fedskew.data.images import image_files, is_deep, is_turned, open_image
 from fedskew.data.resize import channels_last
+from fedskew.data.schema import Column
 from fedskew.io.formats.base import RANK, ROW, ExportPlan, Writer, cannot_hold, need_classes
 from fedskew.splitting.state import State
 
@@ -32,6 +37,22 @@ _ENDINGS = {
     "WEBP": "webp",
 }
 OWN_FILE = re.compile(rf"\d+\.({'|'.join(_ENDINGS.values())})")
+# Hugging Face's loader takes the labels from this file. Without it, each client would number the classes
+# that it has from 0.
+LABELS_FILE = "metadata.parquet"
+# Windows keeps the first names for devices, and loaders pass over the others.
+_RESERVED = re.compile(
+    rf"(con|prn|aux|nul|com\d|lpt\d) *(\..*)?|__.*|_temporary|_delta_log|{re.escape(LABELS_FILE)}"
+)
+
+
+@dataclass(frozen=True)
+class _Folders:
+    """The column of images, each class's folder, and the digits of a row's number."""
+
+    column: Column
+    names: Sequence[str]
+    digits: int
 
 
 def _prepare(state: State, data: Data, plan: ExportPlan) -> ExportPlan:
@@ -41,7 +62,7 @@ def _prepare(state: State, data: Data, plan: ExportPlan) -> ExportPlan:
         raise FedSkewError(f"{_TITLE} needs one column of images, and this data has {len(images)}.")
     if others := [name for name in plan.schema.names if name not in (images[0].name, plan.label)]:
         data.notes.tell(f"{_TITLE} has no place for {listed(others)}. A file's name is its row's number.")
-    return replace(plan, own=(images[0], _folder_names(state), len(str(data.rows - 1))))
+    return replace(plan, own=_Folders(images[0], _folder_names(state), len(str(data.rows - 1))))
 
 
 def _folder_names(state: State) -> list[str]:
@@ -51,7 +72,13 @@ def _folder_names(state: State) -> list[str]:
     if state.target.class_names is None and values.dtype.kind in "iu" and values.min() >= 0:
         return [name.zfill(len(names[-1])) for name in names]
     safe = [re.sub(r"^[ .]|[ .]$|[^\w .,+()-]", "_", name[:60]) or "_" for name in names]
-    if safe == names == sorted(names) and len({name.casefold() for name in names}) == len(names):
+    # Windows and macOS ignore letter case, and macOS also how a letter is composed.
+    folded = {unicodedata.normalize("NFKC", name).casefold() for name in names}
+    if (
+        safe == names == sorted(names)
+        and len(folded) == len(names)
+        and not any(map(_RESERVED.fullmatch, folded))
+    ):
         return names
     return [f"{rank:0{len(str(len(names) - 1))}d}_{name}" for rank, name in enumerate(safe)]
 
@@ -68,26 +95,60 @@ def _png(image: Array, name: str) -> bytes:
     return buffer.getvalue()
 
 
-def _write(path: Path, client: str, tables: Iterable[Any], plan: ExportPlan) -> None:
-    column, folders, digits = plan.own
-    for name in folders:
+def _files(cells: Cells, rows: Sequence[int], plan: ExportPlan) -> Iterator[tuple[bytes, Image.Image]]:
+    """Each image's file, with its header. One that a loader could not take as it is becomes a PNG file."""
+    column = plan.own.column
+    if cells.null_count:
+        raise cannot_hold(_TITLE, column.name, "in which some images are missing")
+    files = image_files(cells) if column.encoded else (_png(x, column.name) for x in decoded(cells, column))
+    for place, (file, row) in enumerate(zip(files, rows, strict=True)):
+        with reading(file if isinstance(file, str) else f"Row {row}", "an image"):
+            content = Path(file).read_bytes() if isinstance(file, str) else file or b""
+            image = open_image(content)
+            # A shifted image has lost its orientation tag, so the others must not keep theirs.
+            unlike = column.name in plan.shifted and is_turned(image)
+        if unlike or image.format not in _ENDINGS:
+            content = _png(decoded(cells[place : place + 1], column)[0], column.name)
+            image = open_image(content)
+        yield content, image
+
+
+def _losses(image: Image.Image) -> Iterator[str]:
+    """What a loader loses when it converts this image to RGB."""
+    if is_deep(image):
+        yield "have more than 8 bits. torchvision's ImageFolder clips their values at 255"
+    if image.mode in ("LA", "RGBA"):
+        yield "have 2 or 4 channels. torchvision's ImageFolder drops the last"
+
+
+def _write(path: Path, client: str, tables: Iterable[Any], plan: ExportPlan) -> set[str]:
+    folders: _Folders = plan.own
+    for name in folders.names:
         (path / name).mkdir(parents=True)
+    ranks: dict[str, int] = {}
+    losses: set[str] = set()
     for table in tables:
-        cells = table[column.name]
-        if cells.null_count:
-            raise cannot_hold(_TITLE, column.name, "in which some images are missing")
-        files = (
-            image_files(cells) if column.encoded else (_png(x, column.name) for x in decoded(cells, column))
-        )
-        for place, (file, row, rank) in enumerate(
-            zip(files, table[ROW].to_pylist(), table[RANK].to_pylist(), strict=True)
-        ):
-            with reading(file if isinstance(file, str) else f"Row {row}", "an image"):
-                content = Path(file).read_bytes() if isinstance(file, str) else file or b""
-                ending = _ENDINGS.get(open_image(content).format or "")
-            if ending is None:
-                content, ending = _png(decoded(cells[place : place + 1], column)[0], column.name), "png"
-            (path / folders[rank] / f"{row:0{digits}d}.{ending}").write_bytes(content)
+        rows = table[ROW].to_pylist()
+        files = _files(table[folders.column.name], rows, plan)
+        for (content, image), row, rank in zip(files, rows, table[RANK].to_pylist(), strict=True):
+            name = f"{folders.names[rank]}/{row:0{folders.digits}d}.{_ENDINGS[str(image.format)]}"
+            (path / name).write_bytes(content)
+            ranks[name] = rank
+            losses.update(_losses(image))
+    if ranks:
+        _write_labels(path / LABELS_FILE, ranks, folders.names)
+    return {f"Some images {loss}, unless you give it a loader of your own." for loss in losses}
+
+
+def _write_labels(path: Path, ranks: Mapping[str, int], classes: Sequence[str]) -> None:
+    features = {
+        "file_name": {"_type": "Value", "dtype": "string"},
+        "label": {"_type": "ClassLabel", "names": classes},
+    }
+    metadata = {"huggingface": json.dumps({"info": {"features": features}})}
+    pq.write_table(
+        pa.table({"file_name": list(ranks), "label": list(ranks.values())}, metadata=metadata), path
+    )
 
 
 WRITER = Writer(_write, "{client}/{part}", numbered=True, as_stored=True, read_as="images", prepare=_prepare)

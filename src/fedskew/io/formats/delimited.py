@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 
 from fedskew.core.errors import FedSkewError
@@ -105,11 +106,18 @@ def _write(path: Path, client: str, tables: Iterable[Any], plan: ExportPlan) -> 
         for table in tables:
             flat = _flat(table, plan)
             if names not in (None, flat.column_names):
-                raise cannot_hold("CSV", str(plan.x), "whose cells differ in shape")
+                raise cannot_hold("CSV", str(plan.lone_array), "whose cells differ in shape")
             pyarrow.csv.write_csv(flat, file, pyarrow.csv.WriteOptions(include_header=names is None))
             names = flat.column_names
         if names is None:
-            pyarrow.csv.write_csv(_flat(plan.empty, plan), file)
+            pyarrow.csv.write_csv(_flat(plan.whole(), plan), file)
+
+
+def _with_unit(cells: Any) -> Any:
+    """Arrow would write a duration as a bare number."""
+    if not pa.types.is_duration(cells.type):
+        return cells
+    return pc.binary_join_element_wise(cells.cast(pa.int64()).cast(pa.string()), cells.type.unit, "")
 
 
 def _flat(table: Any, plan: ExportPlan) -> Any:
@@ -118,7 +126,7 @@ def _flat(table: Any, plan: ExportPlan) -> Any:
     for name, cells in zip(table.column_names, table.columns, strict=True):
         if (array := plan.array(cells, name, "CSV")) is None:
             names.append(name)
-            columns.append(single_values(cells, name, "CSV"))
+            columns.append(_with_unit(single_values(table, name, "CSV")))
         elif is_sparse(array):
             raise cannot_hold("CSV", name, "which is sparse")
         else:

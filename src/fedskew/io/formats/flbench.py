@@ -15,14 +15,14 @@ from fedskew.core.files import read_json, reading
 from fedskew.core.text import option
 from fedskew.data.data import Data
 from fedskew.data.source import PARTS
-from fedskew.io.formats.base import ExportPlan, Writer, need_classes
+from fedskew.io.formats.base import Writer, need_classes
 from fedskew.io.formats.pfllib import CONFIG, COUNTS_KEY
 from fedskew.splitting.state import State
 
 STATS = "all_stats.json"
 
 
-def _prepare(state: State, data: Data, plan: ExportPlan) -> ExportPlan:
+def _check(state: State, data: Data) -> None:
     if state.recipe is not None and state.recipe.shifts:
         raise FedSkewError(
             "FL-bench takes only row numbers and loads the rows itself, so the shifts would be lost. Split "
@@ -51,10 +51,10 @@ def _prepare(state: State, data: Data, plan: ExportPlan) -> ExportPlan:
         data.notes.warn(f"FL-bench will have no rows to test on. Split with {option('test', 0.25)}.")
     if state.public is not None:
         data.notes.warn("FL-bench has no place for the public rows, so only the clients' are exported.")
-    return plan
 
 
-def _files(state: State) -> dict[str, bytes]:
+def _files(state: State, data: Data) -> dict[str, bytes]:
+    _check(state, data)
     everyone, parts = np.arange(state.clients), {name: state.only(name) for name in PARTS}
     unseen = np.zeros(state.clients, bool) if state.unseen is None else state.unseen
     seen = everyone[~unseen].tolist()
@@ -92,7 +92,7 @@ def _files(state: State) -> dict[str, bytes]:
     }
 
 
-WRITER = Writer(None, "", decodes=False, as_stored=True, read_as="", prepare=_prepare, side_files=_files)
+WRITER = Writer(None, "", decodes=False, read_as="", side_files=_files)
 
 
 def read_label_counts(path: Path) -> tuple[dict[int, dict[Any, int]], str] | None:

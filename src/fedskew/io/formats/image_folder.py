@@ -3,19 +3,15 @@
 import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from fedskew.core.arrays import Array, Cells, Rows
+from fedskew.core.arrays import Array
 from fedskew.core.errors import Notes
-from fedskew.core.files import reading
 from fedskew.core.text import listed, option, plural
 from fedskew.data.adapters.arrays import ArrayTable
-from fedskew.data.cells import decoded
-from fedskew.data.images import AS_IMAGE_FOLDER, IMAGE_TYPE, encode_images, is_deep, open_image
+from fedskew.data.images import AS_IMAGE_FOLDER, IMAGE_TYPE
 from fedskew.data.schema import Column
 from fedskew.data.table import Table
 from fedskew.io.formats.base import Content, Files, Format
@@ -38,41 +34,7 @@ class _Folder(ArrayTable):
         return Column(name, "feature", "image", shifted=True, encoded=True, mode=AS_IMAGE_FOLDER)
 
     def for_export(self) -> Table:
-        """Pixels if all images have one size and depth, and otherwise files, which only Parquet can hold."""
-        return _Exported(self, len(set(map(_form, self._paths))) == 1)
-
-
-def _form(path: str) -> tuple[Any, ...]:
-    with reading(path, "an image"), open_image(path) as image:
-        return image.size, is_deep(image) and image.mode
-
-
-class _Exported(Table):
-    """A folder's images as they are read, so that no export depends on the folder."""
-
-    def __init__(self, folder: _Folder, as_pixels: bool) -> None:
-        self._folder, self._as_pixels, self.names = folder, as_pixels, folder.names
-
-    def __len__(self) -> int:
-        return len(self._folder)
-
-    def column(self, name: str) -> Cells:
-        return self.take(np.arange(len(self)), [name])[name]
-
-    def declared(self, name: str) -> Column:
-        column = self._folder.declared(name)
-        return replace(column, encoded=not self._as_pixels, mode=None) if name == "x" else column
-
-    def take(self, rows: Rows, names: Sequence[str]) -> dict[str, Cells]:
-        cells = self._folder.take(rows, names)
-        if "x" in cells and self._as_pixels:
-            cells["x"] = decoded(cells["x"], self._folder.declared("x"))
-        elif "x" in cells:
-            each = (
-                decoded(cells["x"][row : row + 1], self._folder.declared("x"))[0] for row in range(len(rows))
-            )
-            cells["x"] = encode_images(each, IMAGE_TYPE)
-        return cells
+        return self
 
 
 def _read(files: Files) -> Content:

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -16,7 +16,19 @@ from fedskew.core.arrays import Cells
 from fedskew.core.files import reading
 from fedskew.data.adapters.arrow import ArrowTable
 from fedskew.data.arrow_types import holds, is_bytes, mapped_type
-from fedskew.io.formats.base import ORIGINAL, Content, ExportPlan, Files, Format, Writer, cannot_hold, stacked
+from fedskew.io.formats.base import (
+    ORIGINAL,
+    Content,
+    ExportPlan,
+    Files,
+    Format,
+    Writer,
+    cannot_hold,
+    check_plain_numbers,
+    stacked,
+)
+
+_TITLE = "JSON Lines"
 
 
 class _Records(ArrowTable):
@@ -86,46 +98,105 @@ def lines_of(content: bytes) -> Cells:
 
 def _read(files: Files) -> Content:
     tables = [parse_lines(files.text(path), path) for path in files.paths]
-    return as_records(tables, lambda: [lines_of(files.text(path)) for path in files.paths], "JSON Lines")
+    return as_records(tables, lambda: [lines_of(files.text(path)) for path in files.paths], _TITLE)
 
 
-def _plain(item: Any) -> Any:
-    """What JSON has no word for: a number that is not finite is null, and a date is its ISO text."""
+def python_values(table: Any, name: str, title: str) -> list[Any]:
+    """A column's cells as values for `json`. What would be lost or changed is refused."""
+    check_plain_numbers(table.field(name), name, title)
+    if holds(table[name].type, is_bytes):
+        raise cannot_hold(title, name, "which holds bytes")
+    cells = table[name]
+    if pa.types.is_floating(cells.type):
+        cells = cells.cast(pa.float64())
+        cells = pc.if_else(pc.is_nan(cells), None, cells)
+    elif pa.types.is_time(cells.type):
+        try:
+            cells = cells.cast(pa.time64("us"))
+        except pa.ArrowInvalid:
+            # Python's times have no nanoseconds.
+            cells = cells.cast(pa.string())
+    try:
+        values: list[Any] = cells.to_pylist()
+        return [_parsed(item, cells.type) for item in values] if _holds_json(cells.type) else values
+    except (OverflowError, ValueError) as error:
+        raise cannot_hold(title, name, f"of the type {cells.type} ({error})") from None
+
+
+def _is_json(kind: Any) -> bool:
+    return getattr(kind, "extension_name", None) == "arrow.json"
+
+
+def _holds_json(kind: Any) -> bool:
+    return _is_json(kind) or any(_holds_json(kind.field(place).type) for place in range(kind.num_fields))
+
+
+def _parsed(item: Any, kind: Any) -> Any:
+    """A cell with values in place of the JSON text inside it, which would otherwise be encoded twice."""
+    if item is None or not _holds_json(kind):
+        return item
+    if _is_json(kind):
+        return json.loads(item)
+    if pa.types.is_struct(kind):
+        parts = item.values() if isinstance(item, dict) else item
+        return {entry.name: _parsed(part, entry.type) for entry, part in zip(kind, parts, strict=True)}
+    return [_parsed(part, kind.field(0).type) for part in item]
+
+
+def _spelled(item: Any) -> str:
+    """What JSON has no type for: a date is its ISO text, and a decimal its digits."""
+    return str(item.isoformat() if hasattr(item, "isoformat") else item)
+
+
+def _finite(item: Any, name: str) -> Any:
+    """A cell with null for NaN. Strict JSON has no word for that, or for infinity."""
     if isinstance(item, dict):
-        return {key: _plain(part) for key, part in item.items()}
+        return {key: _finite(part, name) for key, part in item.items()}
     if isinstance(item, list | tuple):
-        return list(map(_plain, item))
-    if isinstance(item, float):
-        return item if math.isfinite(item) else None
-    return item.isoformat() if hasattr(item, "isoformat") else item
+        return [_finite(part, name) for part in item]
+    if not isinstance(item, float) or math.isfinite(item):
+        return item
+    if math.isinf(item):
+        raise cannot_hold(_TITLE, name, "which has infinite values")
+    return None
+
+
+_ENCODER = json.JSONEncoder(ensure_ascii=False, allow_nan=False, default=_spelled)
+
+
+def _line(record: dict[str, Any]) -> str:
+    try:
+        return _ENCODER.encode(record)
+    except ValueError:
+        return _ENCODER.encode({name: _finite(item, name) for name, item in record.items()})
+
+
+def _records(table: Any, names: Sequence[str]) -> Iterator[dict[str, Any]]:
+    columns = [python_values(table, name, _TITLE) for name in names]
+    return (dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True))
+
+
+def _with_changes(line: str, cells: dict[str, Any]) -> str:
+    """A source's line, which is written anew only if a shift has changed it."""
+    record = json.loads(line)
+    changed = {
+        name: item for name, item in cells.items() if _finite(item, name) != _finite(record.get(name), name)
+    }
+    return _line(record | changed) if changed else line
 
 
 def _lines(table: Any, plan: ExportPlan) -> Iterable[str]:
-    def text(record: Any) -> str:
-        return json.dumps(record, ensure_ascii=False, default=str)
-
     if ORIGINAL not in table.column_names:
-        return map(text, map(_plain, table.to_pylist()))
+        return map(_line, _records(table, table.column_names))
     lines: list[str] = table[ORIGINAL].to_pylist()
-    if not plan.shifted:
-        return lines
-
-    def shifted(line: str, cells: dict[str, Any]) -> str:
-        record = json.loads(line)
-        new = {key: item for key, item in _plain(cells).items() if item != _plain(record.get(key))}
-        return text(record | new) if new else line
-
-    return map(shifted, lines, table.select(list(plan.shifted)).to_pylist())
+    return map(_with_changes, lines, _records(table, plan.shifted)) if plan.shifted else lines
 
 
 def _write(path: Path, client: str, tables: Iterable[Any], plan: ExportPlan) -> None:
-    for entry in plan.schema:
-        if holds(entry.type, is_bytes):
-            raise cannot_hold("JSON Lines", entry.name, "which holds bytes")
     with path.open("w", encoding="utf-8", errors="backslashreplace", newline="\n") as file:
         for table in tables:
             file.writelines(f"{line}\n" for line in _lines(table, plan))
 
 
 _WRITER = Writer(_write, "{client}/{part}.jsonl", decodes=False, originals=True)
-FORMAT = Format("jsonl", "JSON Lines", r"\.(jsonl|ndjson)(\.gz)?", 1, _read, _WRITER, options=("encoding",))
+FORMAT = Format("jsonl", _TITLE, r"\.(jsonl|ndjson)(\.gz)?", 1, _read, _WRITER, options=("encoding",))

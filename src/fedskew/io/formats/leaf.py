@@ -9,17 +9,17 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from fedskew.core.arrays import Array, Cells
 from fedskew.core.errors import FedSkewError
 from fedskew.core.files import reading
 from fedskew.core.text import listed
 from fedskew.data.adapters.arrow import ArrowTable
-from fedskew.data.arrow_types import holds, is_bytes, is_tensor
+from fedskew.data.arrow_types import is_tensor
 from fedskew.data.cells import to_arrow
 from fedskew.data.sparse import is_sparse
 from fedskew.io.formats.base import Content, ExportPlan, Files, Format, Writer, cannot_hold
+from fedskew.io.formats.json_lines import python_values
 from fedskew.io.formats.parts import Steps, part_named
 
 # LEAF's scripts leave each stage's copy of the rows beside train and test.
@@ -91,22 +91,24 @@ def _x_columns(xs: list[Any]) -> dict[str, Cells]:
 
 
 def _write(path: Path, client: str, tables: Iterable[Any], plan: ExportPlan) -> None:
-    table = pa.concat_tables([plan.empty, *tables])
-    entry: dict[str, Any] = {
-        "y": [None] * len(table) if plan.label is None else _to_json(table, plan.label, plan)
-    }
-    others = {name: _to_json(table, name, plan) for name in plan.others}
-    beside = {name: others.pop(name) for name in plan.beside_x}
-    if plan.source_format == "leaf" and "x" in plan.schema.names:
-        entry["x"] = _to_json(table, "x", plan)
-    elif plan.x is None:
-        entry["x"] = list(zip(*others.values(), strict=True)) if others else [()] * len(table)
-    else:
-        x = _dense(table, plan.x, plan)
-        entry["x"] = x.reshape(len(x), math.prod(x.shape[1:])).tolist()
-    entry |= {"columns": beside} if beside else {}
+    table = plan.whole(tables)
+    labels = [None] * len(table) if plan.label is None else _values(table, plan.label, plan)
+    entry: dict[str, Any] = {"y": labels, "x": _rows(table, plan)}
+    if beside := {name: _values(table, name, plan) for name in plan.beside_x}:
+        entry["columns"] = beside
     content = {"users": [client], "num_samples": [len(table)], "user_data": {client: entry}}
     path.write_text(json.dumps(content, default=str), "utf-8")
+
+
+def _rows(table: Any, plan: ExportPlan) -> list[Any]:
+    """x as flat rows, or as a LEAF source had it."""
+    if plan.source_format == "leaf" and list(plan.in_x) == ["x"]:
+        return _values(table, "x", plan)
+    if plan.lone_array is not None:
+        x = _dense(table, plan.lone_array, plan)
+        return list(x.reshape(len(x), math.prod(x.shape[1:])).tolist())
+    columns = [_values(table, name, plan) for name in plan.features]
+    return list(zip(*columns, strict=True)) if columns else [()] * len(table)
 
 
 def _dense(table: Any, name: str, plan: ExportPlan) -> Array:
@@ -115,16 +117,11 @@ def _dense(table: Any, name: str, plan: ExportPlan) -> Array:
     return np.asarray(array)
 
 
-def _to_json(table: Any, name: str, plan: ExportPlan) -> list[Any]:
-    cells = table[name]
-    if name in plan.columns and not is_tensor(cells.type):
+def _values(table: Any, name: str, plan: ExportPlan) -> list[Any]:
+    """LEAF reads with Python's json, which knows Infinity."""
+    if name in plan.arrays and not is_tensor(table[name].type):
         return list(_dense(table, name, plan).tolist())
-    if holds(cells.type, is_bytes):
-        raise cannot_hold("LEAF", name, f"of the type {cells.type}")
-    if pa.types.is_floating(cells.type):
-        cells = cells.cast(pa.float64())
-        cells = pc.if_else(pc.is_finite(cells), cells, None)
-    return list(cells.to_pylist())
+    return python_values(table, name, "LEAF")
 
 
 FORMAT = Format(

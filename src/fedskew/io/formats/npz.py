@@ -73,6 +73,12 @@ def _sparse(paths: Sequence[Path]) -> Cells:
     return matrix
 
 
+def _unused(name: str, taken: set[str]) -> str:
+    while name in taken:
+        name += "_"
+    return name
+
+
 def _read(files: Files) -> Content:
     headers = {path: _headers(path) for path in files.paths}
     first, parted = headers[files.paths[0]], bool(_parts(files.paths))
@@ -108,6 +114,8 @@ def _read(files: Files) -> Content:
         else lengths_of(label or x or next(iter(columns)))
     )
     arrays: dict[str, Any] = {"x": _sparse(files.paths)} if sparse else {}
+    features = ["x"] if sparse else []
+    plain = {"x" if name == x else name for name in columns if not first[name][1].names}
     for name in sorted(columns, key=lambda name: name != x):
         shape, dtype = max(
             (headers[path].get(key, first[name]) for path, key in entries(name)), key=lambda h: h[0]
@@ -116,13 +124,15 @@ def _read(files: Files) -> Content:
             continue
         if dtype.names:
             rows = _joined(entries(name))
-            arrays |= {column: rows[column] for column in dtype.names}
+            # A table's own columns may be called x and y too.
+            own = {_unused(column, {*plain, *arrays}): rows[column] for column in dtype.names}
         else:
             like = np.empty((0, *shape[1:]), dtype)
-            arrays["x" if name == x else name] = Late(
-                sum(lengths_of(name)), like, partial(_joined, entries(name))
-            )
-    features = ["x"] if sparse else [] if x is None else first[x][1].names or ["x"]
+            late = Late(sum(lengths_of(name)), like, partial(_joined, entries(name)))
+            own = {"x" if name == x else name: late}
+        arrays |= own
+        if name == x and not sparse:
+            features = list(own)
     if features and (others := [name for name in arrays if name not in (*features, label)]):
         files.notes.tell(
             f"Took x for the features, and left out {listed(others)}. {option('x')} overrules that."
@@ -131,19 +141,20 @@ def _read(files: Files) -> Content:
 
 
 def _write(path: Path, client: str, tables: Iterable[Any], plan: ExportPlan) -> None:
-    table = pa.concat_tables([plan.empty, *tables])
-    columns = {name: _to_numpy(table[name], name, plan) for name in plan.others}
-    beside = {name: columns.pop(name) for name in plan.beside_x}
-    arrays: dict[str, Any] = {"columns": _structured(beside, len(table))} if beside else {}
+    table = plan.whole(tables)
+    arrays: dict[str, Any] = {}
+    if beside := {name: _to_numpy(table, name, plan) for name in plan.beside_x}:
+        arrays["columns"] = _structured(beside, len(table))
     if plan.label is not None:
-        arrays["y"] = _to_numpy(table[plan.label], plan.label, plan)
-    floats = all(a.ndim == 1 and a.dtype.kind == "f" for a in columns.values())
-    if plan.x is not None:
-        arrays |= _named(plan.array(table[plan.x], plan.x, ".npz"))
-    elif floats and len({plan.schema.field(name).type for name in columns}) == 1:
-        arrays["x"] = np.column_stack(list(columns.values()))
-    elif columns:
-        arrays["x"] = _structured(columns, len(table))
+        arrays["y"] = _to_numpy(table, plan.label, plan)
+    if plan.lone_array is not None:
+        arrays |= _named(plan.array(table[plan.lone_array], plan.lone_array, ".npz"))
+    elif columns := {name: _to_numpy(table, name, plan) for name in plan.features}:
+        floats = all(a.ndim == 1 and a.dtype.kind == "f" for a in columns.values())
+        if floats and len({plan.schema.field(name).type for name in columns}) == 1:
+            arrays["x"] = np.column_stack(list(columns.values()))
+        else:
+            arrays["x"] = _structured(columns, len(table))
     with path.open("wb") as file:
         np.savez(file, **arrays)
 
@@ -162,19 +173,19 @@ def _named(x: Cells) -> dict[str, Any]:
     return {"format": b"csr", "shape": x.shape, "data": x.data, "indices": x.indices, "indptr": x.indptr}
 
 
-def _to_numpy(cells: Cells, name: str, plan: ExportPlan) -> Array:
-    """No objects, so no pickle. Gaps become NaN or empty text."""
-    if (array := plan.array(cells, name, ".npz")) is not None:
+def _to_numpy(table: Any, name: str, plan: ExportPlan) -> Array:
+    """No objects, so no pickle. Missing values become NaN or empty text."""
+    if (array := plan.array(table[name], name, ".npz")) is not None:
         if is_sparse(array):
             raise cannot_hold(".npz", name, "which is sparse, beside other arrays")
         return np.asarray(array)
-    cells = single_values(cells, name, ".npz")
+    cells = single_values(table, name, ".npz")
     if cells.null_count and pa.types.is_boolean(cells.type):
         cells = cells.cast(pa.float64())
     inexact = (
         cells.null_count and pa.types.is_integer(cells.type) and (pc.max(pc.abs(cells)).as_py() or 0) > 2**53
     )
-    values = None if is_text(cells.type) or inexact else cells.to_numpy()
+    values = None if is_text(cells.type) or pa.types.is_time(cells.type) or inexact else cells.to_numpy()
     if values is None or values.dtype == object:
         values = cells.cast(pa.string()).fill_null("").to_numpy().astype(str)
     return np.asarray(values)

@@ -14,20 +14,25 @@ import pyarrow as pa
 from fedskew.core.arrays import Array, chunks
 from fedskew.core.errors import FedSkewError
 from fedskew.core.text import either, listed, option, plural
-from fedskew.data.cells import decoded
+from fedskew.data.cells import decoded, to_arrow
 from fedskew.data.data import Data
+from fedskew.data.images import IMAGES_AT_ONCE
 from fedskew.data.resize import channels_last, resized
 from fedskew.data.schema import Column
 from fedskew.data.sparse import is_sparse
-from fedskew.io.formats.base import RANK, ExportPlan, Writer, need_classes
+from fedskew.io.formats.base import RANK, ExportPlan, Writer, cannot_hold, need_classes
 from fedskew.splitting.state import State
 
 CONFIG, COUNTS_KEY = "config.json", "Size of samples for labels in clients"
-# PFLlib picks its CNN by a word in the data set's name, and drops a last batch that is not full.
-_NAME_FOR = {(1, 28, 28): "'MNIST'", (3, 32, 32): "'Cifar10'", (3, 64, 64): "none of the names that it knows"}
+# PFLlib picks its networks by a word in the data set's name: its CNN for these shapes, and its MLR and DNN
+# for these widths. With one of the last words, it reads the rows as text.
+_NO_WORD = "none of the names that it knows"
+_NAME_FOR_SHAPE = {(1, 28, 28): "'MNIST'", (3, 32, 32): "'Cifar10'", (3, 64, 64): _NO_WORD}
+_NAME_FOR_WIDTH = {784: "'MNIST'", 3072: "'Cifar10'", 60: _NO_WORD}
+_TEXT_WORDS = ("News", "Shakespeare")
+# It drops a last batch that is not full.
 _BATCH = 10
 _WHITE = {np.dtype(np.uint8): 255, np.dtype(np.uint16): 65535}
-_IMAGES_AT_ONCE = 256
 
 
 @dataclass(frozen=True)
@@ -40,7 +45,7 @@ class _Images:
     high: float
 
 
-def _prepare(state: State, data: Data, plan: ExportPlan) -> ExportPlan:
+def _check_split(state: State, data: Data) -> None:
     need_classes(state, "PFLlib")
     if "test" not in state.parts:
         raise FedSkewError(f"PFLlib needs a test part at every client. Split with {option('test', 0.25)}.")
@@ -60,21 +65,14 @@ def _prepare(state: State, data: Data, plan: ExportPlan) -> ExportPlan:
             "PFLlib trains on every client, also on the unseen ones. Export the seen ones alone, with "
             + either("part.select(part.seen).", "--select seen.")
         )
-    features, run = data.features("PFLlib"), f"-nc {state.clients} -ncl {len(state.target.values)}"
-    own: _Images | tuple[Column, ...] = features
+
+
+def _prepare(state: State, data: Data, plan: ExportPlan) -> ExportPlan:
+    _check_split(state, data)
+    features = data.features("PFLlib")
     if len(features) == 1 and features[0].kind == "image":
-        own = _images(data, features[0], plan.shape)
-        shape = " x ".join(map(str, own.shape))
-        side = own.shape[1]
-        if own.shape in _NAME_FOR:
-            run += f", and with {_NAME_FOR[own.shape]} in the folder's name"
-        else:
-            near = min(_NAME_FOR, key=lambda known: abs(known[1] - side))
-            flag = either(f"shape={near}", f"--shape {','.join(map(str, near))}")
-            data.notes.warn(
-                f"PFLlib's CNN takes images of 1 x 28 x 28, 3 x 32 x 32 or 3 x 64 x 64, and these are "
-                f"{shape}. To convert them, give {flag}."
-            )
+        plan = replace(plan, own=_images(data, features[0], plan.shape))
+        advice = _advice_for_images(plan.own.shape, data)
     elif plan.shape is not None:
         raise FedSkewError(f"{option('shape')} converts images, and these features are none.")
     elif odd := [column.name for column in features if column.kind not in ("number", "vector")]:
@@ -82,8 +80,38 @@ def _prepare(state: State, data: Data, plan: ExportPlan) -> ExportPlan:
             f"PFLlib takes images or numbers, and {listed(odd)} are neither. Encode them as numbers, or "
             f"leave them out with {option('ignore')}."
         )
-    data.notes.tell(f"Run PFLlib with {run}.")
-    return replace(plan, own=own)
+    else:
+        plan = replace(plan, own=features)
+        first = {name: to_arrow(cells) for name, cells in data.take(np.arange(1), features).items()}
+        advice = _advice_for_rows(_x(first, plan).shape[1])
+    if words := [word for word in _TEXT_WORDS if word in plan.folder_name]:
+        data.notes.warn(
+            f"PFLlib reads a folder with {listed(words)} in its name as text, and would fail on these rows "
+            f"or round them. Rename {plan.folder_name}."
+        )
+    data.notes.tell(f"Run PFLlib with -nc {state.clients} -ncl {len(state.target.values)}{advice}.")
+    return plan
+
+
+def _advice_for_images(shape: tuple[int, ...], data: Data) -> str:
+    if shape in _NAME_FOR_SHAPE:
+        return f", and with {_NAME_FOR_SHAPE[shape]} in the folder's name"
+    near = min(_NAME_FOR_SHAPE, key=lambda known: abs(known[1] - shape[1]))
+    flag = either(f"shape={near}", f"--shape {','.join(map(str, near))}")
+    data.notes.warn(
+        f"PFLlib's CNN takes images of 1 x 28 x 28, 3 x 32 x 32 or 3 x 64 x 64, and these are "
+        f"{' x '.join(map(str, shape))}. To convert them, give {flag}."
+    )
+    return ""
+
+
+def _advice_for_rows(width: int) -> str:
+    if width in _NAME_FOR_WIDTH:
+        return f" -m MLR or -m DNN, and with {_NAME_FOR_WIDTH[width]} in the folder's name"
+    return (
+        f". Its models MLR and DNN take 60 inputs, and would fail on these rows of {width:,}: change that 60 "
+        f"to {width} in its system/main.py"
+    )
 
 
 def _images(data: Data, column: Column, shape: tuple[int, ...] | None) -> _Images:
@@ -93,11 +121,11 @@ def _images(data: Data, column: Column, shape: tuple[int, ...] | None) -> _Image
     first = images(slice(0, 1))[0]
     low, high = 0.0, 255.0
     if first.dtype not in _WHITE:
-        batches = map(images, chunks(data.rows, _IMAGES_AT_ONCE))
+        batches = map(images, chunks(data.rows, IMAGES_AT_ONCE))
         flat = (np.concatenate([image.ravel() for image in batch]) for batch in batches)
         ends = np.array([(values.min(), values.max()) for values in flat], float)
         low, high = ends.min(), ends.max()
-        usual = ((0.0, 1.0), (-1.0, 1.0), *[(0.0, 255.0)] * bool(high > 127))
+        usual = [(0.0, 255.0)] if high > 127 else [(0.0, 1.0), (-1.0, 1.0)]
         low, high = next((pair for pair in usual if pair[0] <= low and high <= pair[1]), (low, high))
         data.notes.tell(f"Scaled the images' values from {low:g} to {high:g} into -1 to 1.")
     height, width, channels = channels_last(first).shape
@@ -131,8 +159,9 @@ def _x(table: Any, plan: ExportPlan) -> Array:
         decoded(table[c.name], c) if c.is_array else c.typed(table[c.name]).cast(pa.float64()).to_numpy()
         for c in own
     ]
-    if any(not is_sparse(block) and block.dtype == object for block in blocks):
-        raise FedSkewError("PFLlib needs vectors of one length, and these differ or are missing.")
+    for column, block in zip(own, blocks, strict=True):
+        if block.dtype == object:
+            raise cannot_hold("PFLlib", column.name, "whose cells differ in shape or are missing")
     return np.column_stack([block.toarray() if is_sparse(block) else block for block in blocks])
 
 
@@ -147,10 +176,12 @@ class _Call:
 
 
 def _write(path: Path, client: str, tables: Iterable[Any], plan: ExportPlan) -> None:
-    batches = [table[rows] for table in tables for rows in chunks(len(table), _IMAGES_AT_ONCE)]
+    batches = [table[rows] for table in tables for rows in chunks(len(table), IMAGES_AT_ONCE)]
     x = np.concatenate([_x(batch, plan).astype(np.float32) for batch in batches] or [np.empty(0, "f4")])
     if not np.isfinite(x).all():
-        raise FedSkewError("PFLlib cannot train on gaps or infinite values. Fill those, or drop their rows.")
+        raise FedSkewError(
+            "PFLlib cannot train on missing or infinite values. Fill them, or drop their rows."
+        )
     y = np.concatenate([np.empty(0, np.int64), *(batch[RANK].to_numpy() for batch in batches)])
     content = {
         name: _Call(np.ndarray, a.shape, a.dtype.str, bytearray(a.tobytes()))
@@ -164,7 +195,7 @@ def _write(path: Path, client: str, tables: Iterable[Any], plan: ExportPlan) -> 
         pickle.dump(_Call(np.array, content), file, protocol=4)
 
 
-def _config(state: State) -> dict[str, bytes]:
+def _config(state: State, data: Data) -> dict[str, bytes]:
     cells = state.count(state.shifted_codes())
     config = {
         "num_clients": state.clients,

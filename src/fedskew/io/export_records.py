@@ -1,0 +1,131 @@
+"""The rows of any container in the one form that writers get: Arrow tables of one schema."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fedskew.core.arrays import Cells, Rows
+from fedskew.core.errors import FedSkewError
+from fedskew.core.files import reading
+from fedskew.data.adapters.arrow import ArrowTable
+from fedskew.data.arrow_types import mapped_type, without_views
+from fedskew.data.cells import decoded, to_arrow
+from fedskew.data.data import Data
+from fedskew.data.images import AS_IMAGE_FOLDER, IMAGE_TYPE, encode_images, image_files, is_deep, open_image
+from fedskew.data.schema import Column
+from fedskew.data.table import Records, Table
+from fedskew.io.formats.base import ORIGINAL, ExportPlan, Writer
+from fedskew.splitting.reader import Reader
+from fedskew.splitting.state import State
+
+
+@dataclass(frozen=True)
+class Exportable:
+    """The rows, the reader that shifts them, and the plan that the writer needs."""
+
+    records: Records
+    reader: Reader
+    plan: ExportPlan
+
+
+def for_writer(data: Data, writer: Writer) -> Data:
+    """The data with a table whose records are Arrow tables."""
+    table = data.table.for_export()
+    if data.origin.format == "images" and not writer.as_stored:
+        table = _DecodedFolder(table)
+    return replace(data, table=table)
+
+
+def open_records(
+    state: State, data: Data, writer: Writer, folder_name: str, shape: tuple[int, ...] | None
+) -> Exportable:
+    """The rows of what `for_writer` gave. Data that the format cannot hold may be refused."""
+    table, label = data.table, data.known.label
+    reader = Reader.of(state, data, lambda: table.column(str(label)))
+    shifted = [name for names in reader.shifter.touched.values() for name in names]
+    if table.untyped and not writer.is_text:
+        columns = {
+            name: reader.columns[name].typed(table.column(name)) if name in shifted else _faithful(data, name)
+            for name in table.names
+        }
+        table = ArrowTable(pa.table(columns))
+        # A shifted label is spelled as in the typed column.
+        reader = Reader.of(state, data, lambda: table.column(str(label)))
+    if label and reader.shifter.changes_y:
+        shifted.append(label)
+    if writer.originals and (originals := table.originals()) is not None:
+        if len(originals) != len(table):
+            raise FedSkewError("To come back as they came, the source's records must each have one line.")
+        columns = {name: table.column(name) for name in table.names}
+        table = ArrowTable(pa.table({**columns, ORIGINAL: originals}))
+    records = table.records()
+    features = {column.name: column for column in data.schema.features} if writer.decodes else {}
+    plan = ExportPlan(
+        schema=_writable(records.schema),
+        label=label,
+        features=[name for name in records.schema.names if name in features],
+        arrays={name: column for name, column in (features or reader.columns).items() if column.is_array},
+        shifted=shifted,
+        source_format=data.origin.format,
+        folder_name=folder_name,
+        shape=shape,
+    )
+    return Exportable(records, reader, writer.prepare(state, data, plan) if writer.prepare else plan)
+
+
+def _faithful(data: Data, name: str) -> Cells:
+    """A text table's column as numbers or truth values if that loses nothing, or else as its text."""
+    text = to_arrow(data.table.column(name))
+    if (reading := data.reading(name)) is None:
+        return text
+    if reading.remark or reading.kind in (None, "date") or pc.any(pc.starts_with(text, "+")).as_py():
+        return text
+    typed = reading.typed(text)
+    return text if typed.null_count > text.null_count else typed
+
+
+def _writable(schema: Any) -> Any:
+    """Arrow cannot write or spell out a dictionary of views, which is how Polars saves categories."""
+
+    def plain(kind: Any) -> Any:
+        return without_views(pa.nulls(0, kind)).type if pa.types.is_dictionary(kind) else kind
+
+    return pa.schema([entry.with_type(mapped_type(entry.type, plain)) for entry in schema], schema.metadata)
+
+
+class _DecodedFolder(Table):
+    """A folder's images as they are read: as pixels if all have one size and depth, or else as PNG files."""
+
+    def __init__(self, table: Table) -> None:
+        self._table, self.names = table, table.names
+        self._images = next(c for c in map(table.declared, table.names) if c.mode == AS_IMAGE_FOLDER)
+        self._as_pixels = len(set(map(_size_and_depth, image_files(table.column(self._images.name))))) == 1
+
+    def __len__(self) -> int:
+        return len(self._table)
+
+    def column(self, name: str) -> Cells:
+        return self.take(np.arange(len(self)), [name])[name]
+
+    def declared(self, name: str) -> Column:
+        if name == self._images.name:
+            return replace(self._images, encoded=not self._as_pixels, mode=None)
+        return self._table.declared(name)
+
+    def take(self, rows: Rows, names: Sequence[str]) -> dict[str, Cells]:
+        cells, name = self._table.take(rows, names), self._images.name
+        if name in cells and self._as_pixels:
+            cells[name] = decoded(cells[name], self._images)
+        elif name in cells:
+            each = (decoded(cells[name][row : row + 1], self._images)[0] for row in range(len(rows)))
+            cells[name] = encode_images(each, IMAGE_TYPE)
+        return cells
+
+
+def _size_and_depth(path: Any) -> tuple[Any, ...]:
+    with reading(path, "an image"), open_image(path) as image:
+        return image.size, image.mode if is_deep(image) else None
