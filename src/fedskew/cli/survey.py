@@ -66,9 +66,14 @@ def survey(
     names = [name.strip() for entry in ignore or () for name in entry.split(",")]
     fresh = record_of(Survey(label, ignore=names, subject=subject, numeric=numeric, seed=seed or 0))
     described = any(each is not None for each in (label, ignore, subject, numeric, seed))
-    before = record_of(Survey.load(folder)) if (folder / SURVEY_FILE).exists() else None
+    saved, revisions = folder / SURVEY_FILE, storage.Revisions()
+    revisions.note(saved)
+    before = record_of(Survey.load(saved)) if saved.exists() else None
     if before is None and files:
         raise FedSkewError(f"{folder} holds no survey. Give the folder that it was started in.")
+    if before is None:
+        for number in (1, 2, 3):
+            check_target(_request_file(folder, number), force)
     now = before or fresh
     if described and not _same_settings(now, fresh):
         if files or not force:
@@ -78,15 +83,18 @@ def survey(
             )
         now = fresh
     now = _with_summaries(now, files, redo) if files else now
-    if now is not before:
-        storage.save(now, folder / SURVEY_FILE, overwrite=True)
+    if now is not before or not now.done:
+        with revisions.updating(saved):
+            if now is not before:
+                storage.save(now, saved, overwrite=True)
+            if not now.done:
+                _write_request(now.question, folder)
     if now.done:
         from fedskew.diagnosis.survey.finish import finish
 
         say_diagnosis(finish(now), as_json, html, folder.resolve().name, force)
         LOG.info("The survey is finished, and nothing more is needed from the sites.")
     else:
-        _write_request(now.question, folder)
         _say_next(now.question, folder, as_json)
         if html is not None:
             LOG.info(f"{html} was not written, since the report comes after round 3.")

@@ -4,6 +4,8 @@ import io
 import json
 import pickle
 import shutil
+import subprocess
+import sys
 import zipfile
 from pathlib import Path
 
@@ -12,6 +14,7 @@ import pandas as pd
 import pytest
 
 import fedskew as fs
+from fedskew.diagnosis.survey.storage import Revisions
 
 from support import paths
 from support.surveying import NAMES, answers, equal_sites, inverted, surveyed
@@ -58,7 +61,7 @@ def test_three_rounds_of_files_give_the_diagnosis(shell, sites):
 
 
 def test_a_mistake_leaves_the_folder_as_it_was(shell, sites):
-    files, before = answer(shell, 1), {path: path.read_bytes() for path in Path("study").iterdir()}
+    files, before = answer(shell, 1), contents("study")
     Path("cut.npz").write_bytes(Path(files[0]).read_bytes()[:-100])
     fs.partition([0, 1] * 9, clients=2).save("split.npz")
     mistakes = {
@@ -75,7 +78,7 @@ def test_a_mistake_leaves_the_folder_as_it_was(shell, sites):
     assert "holds no survey" in shell.error("survey", "studdy", *files)
     assert "folder comes first" in shell.error("survey", *files)
     assert "already exists" in shell.error("summarize", "study/request-1.npz", "east.csv", "--name", "east")
-    assert {path: path.read_bytes() for path in Path("study").iterdir()} == before
+    assert contents("study") == before
 
 
 def test_a_round_can_be_redone_for_a_late_site(shell, sites):
@@ -86,6 +89,70 @@ def test_a_round_can_be_redone_for_a_late_site(shell, sites):
     assert "west" in shell("survey", "study", *first, "--redo").stdout
     assert "has since been replaced" in shell.error("survey", "study", *stale)
     assert "leaves out west" in shell("survey", "study", *answer(shell, 2, "--force")[:3]).stderr
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in Path(folder).iterdir()}
+
+
+def test_of_two_commands_at_once_the_later_one_fails_and_nothing_is_lost(shell, sites, monkeypatch):
+    files, load, left = answer(shell, 1), fs.Summary.load, {}
+
+    def after_another_command(file):
+        if not left:
+            other = [sys.executable, "-m", "fedskew", "survey", "study", *files]
+            subprocess.run(other, check=True, capture_output=True)
+            left.update(contents("study"))
+        return load(file)
+
+    monkeypatch.setattr(fs.Summary, "load", after_another_command)
+    assert "changed by another process" in shell.error("survey", "study", *files[:2])
+    assert contents("study") == left
+    assert json.loads(shell("survey", "study", "--json").stdout)["sites"] == sorted(NAMES)
+
+
+def test_a_survey_that_is_being_written_is_left_alone(shell, sites):
+    files, before = answer(shell, 1), contents("study")
+    with Revisions().updating(Path("study/survey.npz")):
+        assert "Another process is writing" in shell.error("survey", "study", *files)
+    assert contents("study") == before
+    assert sorted(before) == ["request-1.npz", "survey.npz"]
+
+
+def test_a_new_survey_replaces_the_requests_in_its_folder_only_with_force(shell):
+    Path("request-2.npz").write_text("another study's")
+    assert "request-2.npz already exists" in shell.error("survey", ".", "--label", "ill")
+    assert list(contents(".")) == ["request-2.npz"]
+    shell("survey", ".", "--label", "ill", "--force")
+    assert sorted(contents(".")) == ["request-1.npz", "survey.npz"]
+
+
+@pytest.mark.parametrize("loaded", [True, False])
+def test_saving_never_undoes_what_was_saved_from_elsewhere(tmp_path, loaded):
+    path, mine = tmp_path / "survey.npz", fs.Survey("ill")
+    mine.save(path)
+    if loaded:
+        mine = fs.Survey.load(tmp_path)
+    summaries = answers(mine, equal_sites())
+    fs.Survey.load(path).receive(summaries).save(path, overwrite=True)
+    theirs = contents(tmp_path)
+    with pytest.raises(fs.FedSkewError, match="Load it again"):
+        mine.receive(summaries[:2]).save(path, overwrite=True)
+    assert contents(tmp_path) == theirs
+
+
+def test_a_survey_may_replace_its_own_saves_a_damaged_file_and_one_that_it_never_read(tmp_path):
+    path = tmp_path / "survey.npz"
+    fs.Survey("ill").save(path)
+    first = fs.Survey.load(path)
+    summaries = answers(first, equal_sites())
+    for survey in (first.receive(summaries[:2]), first.receive(summaries), first):
+        survey.save(path, overwrite=True)
+        assert str(fs.Survey.load(path).request) == str(survey.request)
+    path.write_bytes(path.read_bytes()[:-100])
+    for survey in (first, fs.Survey("ward")):
+        survey.save(path, overwrite=True)
+        assert str(fs.Survey.load(path).request) == str(survey.request)
 
 
 @pytest.fixture(scope="module")

@@ -7,8 +7,10 @@ import io
 import json
 import math
 import re
+import shlex
 import zipfile
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import fields, is_dataclass
 from functools import cache
 from pathlib import Path
@@ -20,6 +22,7 @@ import numpy as np
 from fedskew.core.arrays import Array
 from fedskew.core.errors import FedSkewError
 from fedskew.core.files import PathLike, atomic, reading
+from fedskew.core.text import either
 from fedskew.core.version import __version__
 from fedskew.diagnosis.features import ColumnStatistics, FourierFeatures, NumberMap
 from fedskew.diagnosis.site import Deviations
@@ -65,6 +68,51 @@ def save(record: Record, path: PathLike, overwrite: bool) -> None:
     """Write a file whole, or not at all."""
     with atomic(path, overwrite) as draft, draft.open("wb") as file:
         write(record, file)
+
+
+class Revisions:
+    """What surveys' files held when they were last read or written, so that no other update is lost."""
+
+    def __init__(self) -> None:
+        self._seen: dict[Path, list[int] | None] = {}
+
+    def note(self, path: Path) -> None:
+        """Remember what a file holds now. Do so before it is read."""
+        self._seen[path.resolve()] = _checksums(path)
+
+    @contextmanager
+    def updating(self, path: Path) -> Iterator[None]:
+        """Keep other writers out of a file, and fail if one has changed it since it was noted."""
+        lock = path.with_name(f".{path.name[:100]}.lock")
+        lock.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            lock.touch(exist_ok=False)
+        except FileExistsError:
+            raise FedSkewError(
+                f"Another process is writing {path}, so nothing was saved. Try again when it has finished. "
+                f"If none is running, delete {lock}."
+            ) from None
+        try:
+            now = _checksums(path)
+            if now is not None and now != self._seen.get(path.resolve(), now):
+                advice = either(
+                    "Load it again, or save this survey under another name.",
+                    f"To see where the survey stands: fedskew survey {shlex.quote(str(path.parent))}",
+                )
+                raise FedSkewError(
+                    f"{path} was changed by another process meanwhile, so nothing was saved. {advice}"
+                )
+            yield
+            self.note(path)
+        finally:
+            lock.unlink(missing_ok=True)
+
+
+def _checksums(path: Path) -> list[int] | None:
+    """Those of an archive's entries. A file that is missing or damaged has none, and nothing to lose."""
+    with suppress(OSError, zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
+        return [entry.CRC for entry in archive.infolist()]
+    return None
 
 
 def to_bytes(record: Record) -> bytes:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, overload
 
 from fedskew.core.checks import check_flag, check_whole
 from fedskew.core.errors import FedSkewError
-from fedskew.core.files import PathLike, reading
+from fedskew.core.files import PathLike, check_target, reading
 from fedskew.core.text import either, listed, option
 from fedskew.data.arguments import open_data, open_pair, unwrapped, with_label, with_role
 from fedskew.data.data import Data
@@ -17,6 +17,7 @@ from fedskew.diagnosis.diagnosis import Diagnosis
 
 if TYPE_CHECKING:
     from fedskew.diagnosis.survey.messages import Question, Reply, Study
+    from fedskew.diagnosis.survey.storage import Revisions
 
 # The coordinator's file in a survey's folder.
 SURVEY_FILE = "survey.npz"
@@ -238,6 +239,7 @@ class Survey:
     ) -> None:
         from fedskew.diagnosis.survey.messages import Settings
         from fedskew.diagnosis.survey.rounds import new_id, started
+        from fedskew.diagnosis.survey.storage import Revisions
 
         ignore = [ignore] if isinstance(ignore, str) else list(ignore)
         if odd := [name for name in (label, subject, *ignore) if not isinstance(name, str | None)]:
@@ -248,11 +250,13 @@ class Survey:
         self._record = started(
             Settings(new_id(), label, ignore, subject, numeric, check_whole("seed", seed, 0))
         )
+        # The surveys that follow from this one share these, so any of them may replace another's file.
+        self._revisions = Revisions()
 
     @classmethod
-    def _of(cls, study: "Study") -> "Survey":
+    def _of(cls, study: "Study", revisions: "Revisions") -> "Survey":
         survey: Survey = cls.__new__(cls)
-        survey._record = study
+        survey._record, survey._revisions = study, revisions
         return survey
 
     @property
@@ -305,7 +309,7 @@ class Survey:
         from fedskew.diagnosis.survey.rounds import advanced
 
         given = [summaries] if isinstance(summaries, Summary) else summaries
-        return self._of(advanced(self._record, map(_named, given)))
+        return self._of(advanced(self._record, map(_named, given)), self._revisions)
 
     @cached_property
     def result(self) -> Diagnosis:
@@ -336,7 +340,9 @@ class Survey:
         Raises
         ------
         FedSkewError
-            If `path` is a folder, or if the file exists and `overwrite` is False.
+            If `path` is a folder, or if the file exists and `overwrite` is False. Also if this survey, or one
+            that it follows from, was loaded from that file or saved to it, and the file has been changed from
+            elsewhere since. That change would be lost, so load the file again or choose another name.
 
         Examples
         --------
@@ -349,7 +355,8 @@ class Survey:
         """
         from fedskew.diagnosis.survey.storage import save
 
-        save(self._record, path, overwrite)
+        with self._revisions.updating(check_target(path, overwrite)):
+            save(self._record, path, overwrite)
 
     @classmethod
     def load(cls, path: PathLike) -> "Survey":
@@ -372,9 +379,13 @@ class Survey:
             If the file is missing or damaged, or is not a survey.
         """
         from fedskew.diagnosis.survey.messages import Study
-        from fedskew.diagnosis.survey.storage import read
+        from fedskew.diagnosis.survey.storage import Revisions, read
 
-        return cls._of(read(Study, Path(path) / SURVEY_FILE if Path(path).is_dir() else path))
+        file, revisions = Path(path), Revisions()
+        if file.is_dir():
+            file /= SURVEY_FILE
+        revisions.note(file)
+        return cls._of(read(Study, file), revisions)
 
     def __repr__(self) -> str:
         return "<Survey, done>" if self.done else f"<Survey, waiting for round {self.request.round} of 3>"
