@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from flwr.app import Error, Message, RecordDict
+from flwr.common.constant import ErrorCode
 
 import fedskew as fs
 from fedskew.diagnosis.survey import storage
@@ -57,7 +58,7 @@ def test_three_supernodes_give_the_diagnosis_of_a_survey_in_one_process(tmp_path
 
 
 class FakeGrid:
-    """Node n runs handler n, counting from 1. A handler that gives None is silent."""
+    """Node n runs handler n, counting from 1. One that gives None is silent, and `gone` takes no message."""
 
     def __init__(self, *handlers):
         self.handlers, self.replies, self.asked = dict(enumerate(handlers, 1)), {}, []
@@ -71,7 +72,7 @@ class FakeGrid:
             self.asked.append(node := message.metadata.dst_node_id)
             key = message.metadata.__dict__["_message_id"] = str(len(self.asked))
             self.replies[key] = self.handlers[node](message)
-            yield key
+            yield "" if self.replies[key] is gone else key
 
     def pull_messages(self, keys):
         return [self.replies[key] for key in keys if self.replies[key] is not None]
@@ -99,6 +100,15 @@ def in_turn(*handlers):
 
 def silent(message):
     return None
+
+
+def gone(message):
+    return gone
+
+
+def lost(code):
+    """What the SuperLink replies for a node that left after it was asked."""
+    return lambda message: Message(Error(code, "unavailable"), reply_to=message)
 
 
 def raising(message):
@@ -133,15 +143,29 @@ def surveyed(grid):
 @pytest.mark.parametrize(
     ("handler", "cause"),
     [
-        (site("west", table_of("west").drop(columns="sick")), "(west) is left out"),
+        (site("west", table_of("west").drop(columns="sick")), "west could not answer"),
         (raising, "Look at that site's log"),
         (silent, "no reply within 0.2 seconds"),
+        (gone, "no longer connected"),
+        (lost(ErrorCode.NODE_UNAVAILABLE), "no longer connected"),
+        (lost(ErrorCode.MESSAGE_UNAVAILABLE), "no longer connected"),
         (empty, "not from run_survey or answer_survey"),
         (cut_short, "damaged"),
         (site("north", table_of("west")), "Two summaries are from north"),
         (site("west", table_of("north")), "the same rows"),
     ],
-    ids=["failing", "raising", "silent", "empty", "damaged", "same name", "same rows"],
+    ids=[
+        "failing",
+        "raising",
+        "silent",
+        "gone",
+        "offline",
+        "removed",
+        "empty",
+        "damaged",
+        "same name",
+        "same rows",
+    ],
 )
 def test_a_bad_node_is_named_and_the_others_go_on(handler, cause):
     grid = FakeGrid(site("north"), handler, site("south"))
@@ -155,7 +179,7 @@ def test_a_bad_node_is_named_and_the_others_go_on(handler, cause):
 
 
 @pytest.mark.parametrize("number", [2, 3])
-@pytest.mark.parametrize("handler", [silent, of_another_survey])
+@pytest.mark.parametrize("handler", [silent, gone, of_another_survey])
 def test_a_node_that_drops_out_later_is_named_by_its_site(handler, number):
     west = in_turn(*[site("west")] * (number - 1), handler)
     result, said = surveyed(FakeGrid(site("north"), site("south"), west))
@@ -164,9 +188,26 @@ def test_a_node_that_drops_out_later_is_named_by_its_site(handler, number):
     assert any("leaves out west" in finding for finding in result.findings)
 
 
-def test_a_survey_needs_two_sites_that_answer():
-    with pytest.warns(fs.FedSkewWarning, match="Node 2"), pytest.raises(fs.FedSkewError, match="only north"):
-        run_survey(FakeGrid(site("north"), raising), fs.Survey("sick"))
+@pytest.mark.parametrize(("first", "left"), [(site("north"), "only north"), (gone, "none")])
+def test_too_few_sites_end_the_survey_with_each_nodes_cause(first, left):
+    with pytest.warns(fs.FedSkewWarning) as caught, pytest.raises(fs.FedSkewError) as failure:
+        run_survey(FakeGrid(first, raising), fs.Survey("sick"))
+    opening = f"A diagnosis compares sites, but {left} has answered with enough rows."
+    causes = [str(each.message) for each in caught if each.category is fs.FedSkewWarning]
+    assert str(failure.value) == " ".join([opening, *causes])
+    assert causes[-1].startswith("Node 2 ")
+
+
+def test_a_request_lives_as_long_as_its_reply_is_waited_for():
+    week, lives = 7 * 24 * 3600, []
+
+    def north(message):
+        lives.append(message.metadata.ttl)
+        return site("north")(message)
+
+    run_survey(FakeGrid(north, site("south")), fs.Survey("sick"), timeout=week)
+    assert len(lives) == 3
+    assert min(lives) > week
 
 
 def test_a_survey_waits_for_its_nodes():

@@ -13,7 +13,7 @@ from fedskew.core.errors import FedSkewError, missing_extra, warn
 from fedskew.core.text import listed, printable, short
 from fedskew.diagnosis.diagnosis import Diagnosis
 from fedskew.diagnosis.survey import storage
-from fedskew.diagnosis.survey.messages import Question, Reply
+from fedskew.diagnosis.survey.messages import Question, Reply, TooFewSites
 from fedskew.diagnosis.survey.survey import Request, Summary, Survey, record_of, summarize
 from fedskew.io.read import read
 
@@ -29,8 +29,11 @@ __all__ = ["answer_survey", "run_survey"]
 _MESSAGE_TYPE = "query.survey"
 _RECORD, _ENTRY = "fedskew", "npz"
 _POLL_SECONDS = 0.5
-# After the site's name, this is all that a failure tells the server.
-_FAILED = " could not answer the survey. Look at that site's log for the cause."
+# A request outlives the wait for its reply by so long, since the machines' clocks may differ.
+_SPARE_SECONDS = 12 * 3600
+# The code of answer_survey's errors, which say no more than the site's name. Flower's own codes are small.
+_SITE_FAILED = 1000
+_GONE = "It is no longer connected to the SuperLink."
 _log = logging.getLogger(__name__)
 
 
@@ -64,7 +67,7 @@ def run_survey(grid: Grid, survey: Survey, *, nodes: int = 2, timeout: float = 6
     Warns
     -----
     FedSkewWarning
-        For each node that fails, is silent, or sends a reply that cannot be used. The others go on.
+        For each node that fails, leaves, is silent, or sends a reply that cannot be used. The others go on.
 
     Examples
     --------
@@ -87,7 +90,8 @@ def run_survey(grid: Grid, survey: Survey, *, nodes: int = 2, timeout: float = 6
         replies = _replies(grid, request, roster.nodes, timeout)
         for node in list(roster.nodes):
             try:
-                summaries[node] = _summary(replies.pop(node, None), node, roster, timeout)
+                summaries[node] = _summary(replies.pop(node))
+                roster.names.setdefault(node, summaries[node].client)
             except FedSkewError as error:
                 roster.leave_out(node, request.round, error)
         survey = _received(survey, summaries, roster)
@@ -148,21 +152,27 @@ def answer_survey(
         # A column that is passed as the name by mistake must not be sent.
         name = client if isinstance(client, str | numbers.Integral) else "A site"
         _log.exception("%s could not answer the survey. The server is not told why.", name)
-        return Message(Error(ErrorCode.CLIENT_APP_RAISED_EXCEPTION, f"{name}{_FAILED}"), reply_to=message)
+        reason = f"{name} could not answer the survey. Look at that site's log for the cause."
+        return Message(Error(_SITE_FAILED, reason), reply_to=message)
 
 
 @dataclass
 class _Roster:
-    """The nodes that still take part, the names that they have given, and notes on those that never did."""
+    """The nodes that still take part, and the names that they have given.
+
+    `absences` say why the others were left out, and `notes` are those of the nodes that never answered.
+    """
 
     nodes: list[int]
     names: dict[int, str | int] = field(default_factory=dict)
+    absences: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
     def leave_out(self, node: int, number: int, cause: FedSkewError) -> None:
         name = f" ({short(self.names[node], 40)})" if node in self.names else ""
         text = f"Node {node}{name} is left out of the survey in round {number}. {printable(cause)}"
         self.nodes.remove(node)
+        self.absences.append(text)
         # The survey's own findings cover the sites that it has heard from.
         if number == 1:
             self.notes.append(text)
@@ -193,19 +203,24 @@ def _connected(grid: Grid, fewest: int, timeout: float) -> list[int]:
     return nodes
 
 
-def _replies(grid: Grid, request: Request, nodes: Sequence[int], timeout: float) -> dict[int, Message]:
-    """Replies are matched by message, since the SuperLink sends one in its own name for a lost node."""
-    content = _packed(storage.to_bytes(record_of(request)))
-    sent = list(grid.push_messages([Message(content, node, _MESSAGE_TYPE) for node in nodes]))
+def _replies(grid: Grid, request: Request, nodes: Sequence[int], timeout: float) -> dict[int, Message | str]:
+    """Each node's reply, or why there is none.
+
+    Replies are matched by message, since the SuperLink sends one in its own name for a lost node.
+    """
+    content, ttl = _packed(storage.to_bytes(record_of(request))), timeout + _SPARE_SECONDS
+    sent = list(grid.push_messages([Message(content, node, _MESSAGE_TYPE, ttl=ttl) for node in nodes]))
     if len(sent) != len(nodes):
         raise FedSkewError(f"The SuperLink did not take the requests of round {request.round}. See its log.")
     waiting = {key: node for key, node in zip(sent, nodes, strict=True) if key}
-    replies, end = {}, time.monotonic() + timeout
+    # The SuperLink takes no message for a node that has left.
+    replies: dict[int, Message | str] = dict.fromkeys(nodes, _GONE)
+    end = time.monotonic() + timeout
     while waiting and _paused(end):
         for reply in grid.pull_messages(list(waiting)):
             if (key := reply.metadata.reply_to_message_id) in waiting:
                 replies[waiting.pop(key)] = reply
-    return replies
+    return replies | dict.fromkeys(waiting.values(), f"It sent no reply within {timeout:g} seconds.")
 
 
 def _paused(end: float) -> bool:
@@ -215,21 +230,21 @@ def _paused(end: float) -> bool:
     return left > 0
 
 
-def _summary(reply: Message | None, node: int, roster: _Roster, timeout: float) -> Summary:
-    if reply is None:
-        raise FedSkewError(f"It sent no reply within {timeout:g} seconds.")
-    if reply.has_error():
-        # Any other reason may be the text of an exception in the handler, and is not repeated.
-        if (reason := reply.error.reason or "").endswith(_FAILED):
-            roster.names.setdefault(node, reason.removesuffix(_FAILED))
-            raise FedSkewError("It could not answer. Look at that site's log for the cause.")
-        raise FedSkewError(
-            f"Flower reports error {reply.error.code}: the node is gone, or its ClientApp has failed or has "
-            'no @app.query("survey"). Look at that site\'s log for the cause.'
-        )
-    summary = Summary(storage.read(Reply, _unpacked(reply), "Its reply"))
-    roster.names.setdefault(node, summary.client)
-    return summary
+def _summary(reply: Message | str) -> Summary:
+    if isinstance(reply, str):
+        raise FedSkewError(reply)
+    if not reply.has_error():
+        return Summary(storage.read(Reply, _unpacked(reply), "Its reply"))
+    if (code := reply.error.code) == _SITE_FAILED:
+        raise FedSkewError(short(reply.error.reason, 200))
+    # No request expires while it is waited for, so the SuperLink has only dropped one if its node has left.
+    if code in (ErrorCode.NODE_UNAVAILABLE, ErrorCode.MESSAGE_UNAVAILABLE):
+        raise FedSkewError(_GONE)
+    # The reason may be the text of an exception in the handler, and is not repeated.
+    raise FedSkewError(
+        f'Flower reports error {code}: the ClientApp has failed, or has no @app.query("survey"). Look at '
+        "that site's log for the cause."
+    )
 
 
 def _received(survey: Survey, summaries: dict[int, Summary], roster: _Roster) -> Survey:
@@ -245,6 +260,8 @@ def _received(survey: Survey, summaries: dict[int, Summary], roster: _Roster) ->
     while True:
         try:
             return survey.receive(one_at_a_time())
+        except TooFewSites as error:
+            raise FedSkewError(" ".join([error.cause, *roster.absences])) from None
         except FedSkewError as error:
             if not in_hand:
                 raise

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 from fedskew.core.arrays import Array, Counts
+from fedskew.core.errors import FedSkewError
 from fedskew.diagnosis.features import ClassMap, FeatureMap, NumberMap
 from fedskew.diagnosis.probe import Trial
 from fedskew.diagnosis.site import Deviations, Model, PooledMeans, Runs, Sketch, Sums
@@ -19,6 +20,17 @@ METHOD = 1
 Name: TypeAlias = str | int
 Value: TypeAlias = str | bool | int | float
 ColumnKind: TypeAlias = Literal["number", "date", "category", "image", "vector", "text"]
+
+
+class TooFewSites(FedSkewError):
+    """Fewer than two sites are left. `cause` is the message without the advice to whoever gives summaries."""
+
+    def __init__(self, cause: str) -> None:
+        super().__init__(cause)
+        self.cause = cause
+
+    def __str__(self) -> str:
+        return f"{self.cause} Give all of a round's summaries together."
 
 
 def key_of(name: str) -> str:

@@ -54,6 +54,7 @@ from fedskew.diagnosis.survey.messages import (
     Round,
     Settings,
     Study,
+    TooFewSites,
     Totals,
     key_of,
 )
@@ -244,10 +245,8 @@ def _swayed_by_leavers(rounds: Sequence[Round]) -> bool:
 
 def _need_two(sites: Sequence[Name], doing: str) -> None:
     if len(sites) < 2:
-        raise FedSkewError(
-            f"A diagnosis compares sites, but {f'only {sites[0]}' if sites else 'none'} {doing}. Give all "
-            "of a round's summaries together."
-        )
+        who = f"only {sites[0]}" if sites else "none"
+        raise TooFewSites(f"A diagnosis compares sites, but {who} {doing}.")
 
 
 def censuses(answers: Iterable[Reply]) -> dict[Name, Census]:
