@@ -479,3 +479,16 @@ def test_a_few_sentences_that_repeat_are_still_text():
     words, topic = texts(rows=20)
     part = fs.partition(None, fs.ClassesPerClient(1), clients=2, x=words * 50, over=fs.Clusters(2))
     assert len(set(np.tile(topic, 50)[part[0]])) == 1
+
+
+@pytest.mark.parametrize("path", [str, Path])
+def test_stored_paths_of_annotation_files_are_no_labels(path):
+    y = (np.arange(60) % 3).tolist()
+    dataset = listed(y, targets=[path(f"notes/{row}.xml") for row in range(60)])
+    assert fs.partition(dataset, clients=2).classes.tolist() == [0, 1, 2]
+
+
+def test_stored_names_that_the_items_confirm_are_trusted():
+    names = ["cat", "dog"] * 300
+    dataset = listed(names, targets=names)
+    assert (fs.partition(dataset, clients=2).classes.tolist(), dataset.reads < 20) == (["cat", "dog"], True)

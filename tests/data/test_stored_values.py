@@ -1,5 +1,7 @@
 """How a site stores its values is no part of their distribution. All sites here are IID."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -85,3 +87,82 @@ def test_single_precision_at_one_site_is_no_cause(route):
     rng = np.random.default_rng(0)
     sites = {name: t.assign(step=rng.choice([0.1, 0.2, 0.3, 0.7], 300)) for name, t in equal_sites().items()}
     assert not ROUTES[route](sites | {"east": sites["east"].astype({"step": np.float32})}).kinds
+
+
+STORED = {
+    "0 and 1": lambda table: table.astype({"smokes": int}),
+    "TRUE and FALSE": lambda table: table.assign(smokes=table.smokes.map({True: "TRUE", False: "FALSE"})),
+    "categories": lambda table: table.astype({"ward": "category"}),
+    "digits as text": lambda table: table.astype({"age": str}),
+    "days": lambda table: table.assign(seen=table.seen.dt.date),
+    "days as text": lambda table: table.assign(seen=table.seen.dt.strftime("%d.%m.%Y")),
+}
+
+
+@pytest.mark.parametrize("stored", STORED)
+def test_tables_in_other_types_give_the_same_result(stored):
+    sites = {
+        name: table.assign(seen=pd.Timestamp("2024-01-01") + pd.to_timedelta(table.age * 7 % 50, "D"))
+        for name, table in equal_sites().items()
+    }
+    result = fs.diagnose(sites | {"east": STORED[stored](sites["east"])}, "ill")
+    assert not result.kinds
+    assert not result.findings
+
+
+def as_r(table, separator=",", corner='"",'):
+    """As write.csv writes a table, or without the corner, write.table."""
+
+    def cell(value):
+        if pd.isna(value):
+            return "NA"
+        return f'"{value}"' if isinstance(value, str) else str(value).upper()
+
+    rows = [[str(number), *row] for number, row in enumerate(table.astype(object).to_numpy(), start=1)]
+    return corner + "".join(separator.join(map(cell, row)) + "\n" for row in [table.columns, *rows])
+
+
+WRITERS = {
+    "pandas": lambda table: table.to_csv(),
+    "pandas, shuffled": lambda table: table.sample(frac=1, random_state=0).to_csv(),
+    "pandas, no index": lambda table: table.astype({"smokes": int}).to_csv(index=False),
+    "write.csv": as_r,
+    "write.table": lambda table: as_r(table, " ", ""),
+    "write.table, tabs": lambda table: as_r(table, "\t", ""),
+}
+
+
+@pytest.mark.parametrize("other", WRITERS)
+@pytest.mark.parametrize("first", ["pandas", "pandas, shuffled", "write.csv"])
+def test_files_from_r_and_pandas_are_alike(shell, first, other):
+    rng = np.random.default_rng(0)
+    Path("sites").mkdir()
+    for name, table in with_missing_doses().items():
+        table = table.assign(ward=table.ward.mask(rng.random(300) < 0.2))
+        Path(f"sites/{name}.csv").write_text(WRITERS[other if name == "east" else first](table))
+    data = fs.read("sites", "ill")
+    assert data.schema["column1"] == ("index", None)
+    assert set(data.x["ward"].to_pylist()) == {"day", "night", "acute", None}
+    assert not fs.diagnose(data).kinds
+    result = surveyed({path.stem: fs.read(path) for path in Path("sites").iterdir()})
+    assert (result.kinds, result.columns) == (set(), ())
+
+
+def test_a_counter_that_starts_again_in_one_file_is_an_index(shell):
+    pd.concat(equal_sites().values()).to_csv("t.csv")
+    assert fs.read("t.csv").schema["column1"] == ("index", None)
+    pooled(equal_sites()).set_index("site").rename_axis(None).to_csv("t.csv")
+    assert fs.read("t.csv").schema["column1"] == ("feature", "category")
+
+
+def test_a_bare_na_from_r_is_no_class_and_no_client_but_a_quoted_one_is(shell):
+    Path("t.csv").write_text('"v","land"\n1,"DE"\n2,"NA"\n3,""\n4,NA\n')
+    assert fs.read("t.csv").x["land"].to_pylist() == ["DE", "NA", None, None]
+    for words in (["--label", "land", "--clients", 1], ["--scheme", "natural:land"]):
+        assert "2 of 4 rows have missing" in shell.error("split", "t.csv", *words, "-o", "s.npz")
+
+
+def test_na_in_a_file_that_quotes_nothing_is_text_and_is_pointed_out(shell):
+    Path("t.csv").write_text('v,land\n1,DE\n2,NA\n3,"Korea, South"\n')
+    with pytest.warns(fs.FedSkewWarning, match="'land' of t.csv has NA in 1 row"):
+        assert fs.read("t.csv", "land").y.tolist() == ["DE", "NA", "Korea, South"]

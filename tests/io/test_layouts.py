@@ -386,7 +386,7 @@ def test_other_totals_are_named_too(shell, last):
 
 
 def test_formulas_that_were_never_worked_out_are_named(shell):
-    pd.DataFrame({"a": [1, 2], "twice": ["=A2*2", "=A3*2"], "y": 0}).to_excel("t.xlsx", index=False)
+    pd.DataFrame({"a": [1, 2], "twice": ["=A2*2", "=A3*2"], "y": 1}).to_excel("t.xlsx", index=False)
     with pytest.warns(fs.FedSkewWarning, match="'twice' has no values"):
         fs.read("t.xlsx")
 

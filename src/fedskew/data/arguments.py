@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from fedskew.core.checks import check_rows
-from fedskew.core.errors import FedSkewError, Notes
+from fedskew.core.errors import FedSkewError
 from fedskew.core.text import listed
 from fedskew.data.adapters.arrays import ArrayTable
 from fedskew.data.adapters.datasets import ItemTable, LabelTable, is_dataset
@@ -40,7 +40,7 @@ def names_columns(x: Any, data: Any) -> bool:
 def unwrapped(data: Any) -> Data | None:
     """A source or a table as `Data`, or None for anything else."""
     if isinstance(data, Source):
-        return replace(data._data, notes=Notes(data._data.notes))
+        return data.__fedskew_data__()
     if isinstance(data, Data):
         return data
     return None if (table := as_table(data)) is None else with_label(Data(table), table.label)

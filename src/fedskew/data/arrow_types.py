@@ -1,6 +1,7 @@
 """Questions about Arrow types, and the plainer types that computations need."""
 
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -97,6 +98,10 @@ def _unviewed(kind: Any) -> Any:
     return pa.large_string() if pa.types.is_string_view(kind) else kind
 
 
+def _values_of(kind: Any) -> Any:
+    return kind.value_type if pa.types.is_dictionary(kind) else kind
+
+
 def as_type(cells: Cells, kind: Any) -> Cells:
     """The cells in this type."""
     return cells if cells.type == kind else cells.cast(kind)
@@ -110,7 +115,7 @@ def without_views(cells: Cells) -> Cells:
 def without_dictionaries(cells: Cells) -> Cells:
     """The cells with values in place of dictionary codes and views."""
     cells = without_views(cells)
-    return as_type(cells, mapped_type(cells.type, lambda k: k.value_type if pa.types.is_dictionary(k) else k))
+    return as_type(cells, mapped_type(cells.type, _values_of))
 
 
 def plain_values(cells: Cells) -> Cells:
@@ -119,6 +124,39 @@ def plain_values(cells: Cells) -> Cells:
     if pa.types.is_decimal(cells.type):
         return cells.cast(pa.int64() if cells.type.scale == 0 else pa.float64())
     return cells
+
+
+def _alike(schemas: Sequence[Any]) -> list[Any]:
+    """The schemas, less the differences that are only in how the same values are stored."""
+    if all(schema == schemas[0] for schema in schemas):
+        return list(schemas)
+    kinds = defaultdict(set)
+    for entry in (entry for schema in schemas for entry in schema if entry.type != pa.null()):
+        kinds[entry.name].add(entry.type)
+
+    def widened(entry: Any) -> Any:
+        beside = kinds[entry.name]
+        if len(beside) < 2 or all(map(pa.types.is_dictionary, beside)):
+            return entry
+        if pa.types.is_date(entry.type) and any(map(pa.types.is_timestamp, beside)):
+            return entry.with_type(pa.timestamp("s"))
+        if pa.types.is_boolean(entry.type) and any(map(is_number, beside)):
+            return entry.with_type(pa.uint8())
+        return entry.with_type(mapped_type(entry.type, lambda kind: _unviewed(_values_of(kind))))
+
+    return [pa.schema(map(widened, schema), schema.metadata) for schema in schemas]
+
+
+def common_schema(schemas: Sequence[Any]) -> Any:
+    """A schema that holds the values of all. Arrow fails if there is none."""
+    return pa.unify_schemas(_alike(schemas), promote_options="permissive")
+
+
+def concat_alike(tables: Sequence[Any]) -> Any:
+    """Tables one below the other, in their `common_schema`."""
+    pairs = zip(tables, _alike([table.schema for table in tables]), strict=True)
+    alike = [table if table.schema == schema else table.cast(schema) for table, schema in pairs]
+    return pa.concat_tables(alike, promote_options="permissive")
 
 
 def row_bytes(cells: Cells) -> Array | float:

@@ -22,12 +22,15 @@ from fedskew.data.schema import Column, Schema, check_class_names
 from fedskew.data.table import Table
 
 
-def chained(sets: Sequence[Data], names: Sequence[Any] | Array, who: str, lead: int | None = None) -> Data:
-    """The features of the `lead` set, by default the largest, and the labels if all sets have them."""
+def chained(sets: Sequence[Data], titles: Sequence[str], who: str, lead: int | None = None) -> Data:
+    """The features of the `lead` set, by default the largest, and the labels if all sets have them.
+
+    `titles` are what messages call the sets, such as "client 3" or "the test set".
+    """
     lead = int(np.argmax([data.rows for data in sets])) if lead is None else lead
     first, sets = sets[lead], list(sets)
     features, columns, lacking = first.features(who), [], set[str]()
-    for place, (name, data) in enumerate(zip(names, sets, strict=True)):
+    for place, (title, data) in enumerate(zip(titles, sets, strict=True)):
         by_name = first.table.named and data.table.named
         try:
             if by_name and place != lead:
@@ -35,35 +38,34 @@ def chained(sets: Sequence[Data], names: Sequence[Any] | Array, who: str, lead: 
                 sets[place] = data = with_features(data, [column.name for column in features])
             columns.append(data.features(who))
         except FedSkewError as error:
-            raise FedSkewError(f"In {_called(name)}: {error}") from None
+            raise FedSkewError(f"In {title}: {error}") from None
         if len(columns[-1]) != len(features) or not (by_name or (first.lone_column and data.lone_column)):
             raise FedSkewError("One set is a table and another is not. Pass all in the same form.")
-    table = _ChainedTable(sets, names, {each[lead].name: each for each in zip(*columns, strict=True)}, lead)
+    table = _ChainedTable(sets, titles, {each[lead].name: each for each in zip(*columns, strict=True)}, lead)
     said = (first.known.by_name.get(column.name, Column(column.name)) for column in features)
     known = Schema(tuple(Column(c.name, "feature", c.kind, kind_stated=c.kind_stated) for c in said))
     data = Data(table, known, Notes(note for each in sets for note in each.notes))
     if lacking := lacking - {str(each.known.label) for each in sets}:
-        data.notes.tell(
-            f"Left out {listed(sorted(lacking))}, since {_called(names[lead])} has no such column."
-        )
+        data.notes.tell(f"Left out {listed(sorted(lacking))}, since {titles[lead]} has no such column.")
     if first.label is None or any(each.label is None for each in sets):
         return data
-    joined = Joined(table, ArrayTable({"label": joined_labels(sets, names)}, label="label", named=False))
+    joined = Joined(table, ArrayTable({"label": joined_labels(sets, titles)}, label="label", named=False))
     label = replace(first.label, name=str(joined.label), reading=None)
     return replace(data, table=joined, known=Schema((*known.columns, label)))
 
 
-def _called(name: Any) -> str:
-    return str(name) if str(name).startswith("the ") else f"client {name}"
+def client_titles(clients: Coded) -> list[str]:
+    """What messages call each client."""
+    return [f"client {name}" for name in clients.values]
 
 
-def joined_labels(sets: Sequence[Data], names: Sequence[Any] | Array) -> Array:
+def joined_labels(sets: Sequence[Data], titles: Sequence[str]) -> Array:
     """All sets' labels, which must be written alike."""
     columns = []
-    for name, data in zip(names, sets, strict=True):
+    for title, data in zip(titles, sets, strict=True):
         if data.label is None or sets[0].label is None:
-            raise FedSkewError(f"There are no labels at {_called(name)}. Give labels for all, or for none.")
-        both = f"{_called(names[0])} and {_called(name)}"
+            raise FedSkewError(f"There are no labels at {title}. Give labels for all, or for none.")
+        both = f"{titles[0]} and {title}"
         check_class_names(sets[0].label, data.label, both[0].upper() + both[1:])
         columns.append(as_numpy(data.labels()))
         a, b = columns[0], columns[-1]
@@ -81,7 +83,7 @@ class _ChainedTable(Table):
     def __init__(
         self,
         sets: Sequence[Data],
-        names: Sequence[Any] | Array,
+        titles: Sequence[str],
         columns: Mapping[str, Sequence[Column]],
         lead: int,
     ) -> None:
@@ -98,8 +100,8 @@ class _ChainedTable(Table):
                     shapes = [self._arrays(place, name, np.arange(1)).shape[1:] for place in (lead, side)]
                     if shapes[0] != shapes[1]:
                         raise FedSkewError(
-                            f"A row of {_called(names[lead])} has the shape {shapes[0]}, but one of "
-                            f"{_called(names[side])} {shapes[1]}. Make them alike."
+                            f"A row of {titles[lead]} has the shape {shapes[0]}, but one of "
+                            f"{titles[side]} {shapes[1]}. Make them alike."
                         )
 
     def __len__(self) -> int:
@@ -110,26 +112,18 @@ class _ChainedTable(Table):
         return decoded(self._sets[side].take(rows, [column])[column.name], column)
 
     def column(self, name: str) -> Cells:
-        """A column that is text in one set and numbers in the other is read as text."""
+        """Each set's text is read as what it spells. If their types still differ, all count as text."""
         import pyarrow as pa
 
-        from fedskew.data.arrow_types import plain_values
+        from fedskew.data.arrow_types import concat_alike, plain_values
 
         if name not in self._merged:
-            parts = []
-            for data, column in zip(self._sets, self._columns[name], strict=True):
-                cells = (
-                    data.values(column.name, "A comparison")
-                    if data.table.untyped
-                    else data.table.column(column.name)
-                )
-                parts.append(pa.table({"": plain_values(to_arrow(cells))}))
+            pairs = zip(self._sets, self._columns[name], strict=True)
+            parts = [pa.table({"": plain_values(_typed(data, column))}) for data, column in pairs]
             try:
-                self._merged[name] = pa.concat_tables(parts, promote_options="permissive")[0]
+                self._merged[name] = concat_alike(parts)[0]
             except (pa.ArrowTypeError, pa.ArrowInvalid):
-                self._merged[name] = pa.concat_tables(
-                    [part.cast(pa.schema({"": pa.string()})) for part in parts]
-                )[0]
+                self._merged[name] = concat([part[0].cast(pa.string()) for part in parts])
         return self._merged[name]
 
     def declared(self, name: str) -> Column:
@@ -150,6 +144,17 @@ class _ChainedTable(Table):
             else take(self.column(name), rows)
             for name in names
         }
+
+
+def _typed(data: Data, column: Column) -> Cells:
+    """One set's column in Arrow, with the values that its text spells."""
+    if data.table.untyped:
+        return to_arrow(data.values(column.name, "A comparison"))
+    cells = to_arrow(data.table.column(column.name))
+    if column.reading is None or column.reading.kind is None:
+        return cells
+    column.reading.say(data.notes)
+    return column.typed(cells)
 
 
 def by_client(given: Any) -> dict[Any, Any]:

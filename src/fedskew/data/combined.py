@@ -20,7 +20,8 @@ class Joined(Table):
         self._main, self._other = main, other
         self._rows = common_length([len(main), len(other)])
         self.named, self.untyped, self.order = main.named, main.untyped, main.order
-        self.gives_arrays = main.gives_arrays
+        self.gives_arrays, self.decimal_commas = main.gives_arrays, main.decimal_commas
+        self.lengths = main.lengths
         # The names that the user knows win.
         first, second = (other, main) if other.named and not main.named else (main, other)
         self._homes = {name: (first, name) for name in first.names}

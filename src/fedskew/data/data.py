@@ -150,7 +150,7 @@ class Data:
         cells = self.table.column(name)
         if typed and (reading := self.reading(name)) is not None:
             reading.say(self.notes)
-            cells = reading.typed(cells)
+            cells = reading.typed(to_arrow(cells))
         elif self.origin.format is not None and is_arrow(cells):
             from fedskew.data.arrow_types import is_text
             from fedskew.data.spelling import lookalikes
@@ -158,7 +158,7 @@ class Data:
             if is_text(cells.type) and (remark := lookalikes(cells.unique(), name)):
                 self.notes.warn(remark)
         if self.kept is not None and name != self.known.label and (out := gaps_in(cells) & ~self.kept).any():
-            # Kept rows stand in for the gaps.
+            # Kept rows stand in for the missing values.
             rows = np.arange(self.rows)
             rows[out] = np.resize(rows[self.kept], int(out.sum()))
             cells = to_arrow(cells).take(rows)
@@ -167,7 +167,8 @@ class Data:
     def fingerprint(self, name: str) -> str:
         """A mark of which rows share a value and how the values rank, whatever holds or spells them."""
         cells, reading = self.table.column(name), self.reading(name)
-        values = flat_column(cells if reading is None else reading.typed(cells), f"values of column {name!r}")
+        cells = cells if reading is None else reading.typed(to_arrow(cells))
+        values = flat_column(cells, f"values of column {name!r}")
         return fingerprint(encode_with_gaps(values))
 
     def features(self, who: str) -> tuple[Column, ...]:
@@ -185,7 +186,9 @@ class Data:
     def take(self, rows: Rows, columns: Sequence[Column]) -> dict[str, Cells]:
         """Some cells. Those of a table that holds only text get their types."""
         cells = self.table.take(rows, [column.name for column in columns])
-        return {c.name: c.typed(cells[c.name]) for c in columns} if self.table.untyped else cells
+        if self.table.untyped:
+            cells |= {c.name: c.typed(to_arrow(cells[c.name])) for c in columns if c.reading}
+        return cells
 
     def warn_of_readings(self, columns: Iterable[Column]) -> None:
         """Warn where a text table's cells are handed out as something that they do not plainly spell."""

@@ -5,18 +5,23 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from fedskew.core.arrays import Cells
 from fedskew.core.errors import LOG, Notes
 from fedskew.core.text import UNSPACED, either, joined, listed, option
 from fedskew.data.cells import to_arrow
+from fedskew.data.columns import encode_with_gaps, gaps_in
 from fedskew.data.schema import Column, Role, Schema
 from fedskew.data.table import Table
 
 ID_NAME = re.compile(r"(.*[_ .-])?(?i:id|idx|index|key|uid|uuid)|.*[a-z](Id|ID)")
 # What the first columns are called where a frame was saved as CSV with its index.
-_UNNAMED = re.compile(r"|Unnamed: \d+(\.\d+)?")
+_UNNAMED = re.compile(r"|Unnamed: \d+(\.\d+)?|\.\.\.\d+")
 _BLANK = re.compile(r"column\d+")
 _MOST_LEVELS = 3
+# A counter rises in more than this share of the rows, even where several tables were pasted together.
+_COUNTING = 0.9
 # Fewer distinct strings than this are told apart exactly as categories. Cities and codes have few words.
 _FEWEST_TEXTS = 30
 _FEWEST_WORDS = 3
@@ -35,7 +40,7 @@ def settle(table: Table, known: Schema, notes: Notes) -> Schema:
         )
         columns[name] = _with_kind(column, known.by_name.get(name), table, known.version_1, notes)
     undecided = [column for column in columns.values() if column.role is None]
-    if index := [] if known.version_1 else _unnamed_index(undecided, table):
+    if not known.version_1 and (index := _unnamed_index(undecided, table)):
         columns |= {name: replace(columns[name], role="index", guessed=True) for name in index}
         undecided = undecided[len(index) :]
         notes.tell(f"Took the unnamed {listed(index)} for a row index. {_overrule()}")
@@ -160,7 +165,7 @@ def _with_kind(found: Column, said: Column | None, table: Table, version_1: bool
     if found.is_array and said.is_array:
         return replace(found, kind=said.kind)
     if said.kind in ("category", "text") and not found.is_array and found.kind != "other":
-        plain = found.reading and type(found.reading)()
+        plain = None if found.reading is None else type(found.reading)()
         return replace(found, kind=said.kind, shifted=False, reading=plain)
     if said.kind == "number" and found.class_names:
         return replace(found, kind="number", shifted=True)
@@ -181,10 +186,19 @@ def _unnamed_index(undecided: Sequence[Column], table: Table) -> list[str]:
     first = undecided[: len(unnamed)]
     leading = unnamed == [column.name for column in first] == list(table.names[: len(unnamed)])
     few = 0 < len(unnamed) <= _MOST_LEVELS and len(unnamed) < len(undecided)
-    if not (leading and few) or any(column.is_array or column.whole is False for column in first):
+    if not (leading and few) or any(c.is_array or c.kind == "other" or c.whole is False for c in first):
         return []
-    cells = to_arrow(table.head(unnamed[:1])[unnamed[0]])
-    return unnamed if len(unnamed) > 1 or len(cells.unique()) > len(cells) / 2 else []
+    return unnamed if len(unnamed) > 1 or _names_rows(first[0], table) else []
+
+
+def _names_rows(column: Column, table: Table) -> bool:
+    """Whether a column's values seldom repeat within a file, or count up and now and then start again."""
+    cells = column.typed(to_arrow(table.head([column.name])[column.name]))
+    rows = np.flatnonzero(~gaps_in(cells))
+    codes = encode_with_gaps(cells).codes[rows].astype(np.int64)
+    file = np.searchsorted(np.cumsum(table.lengths), rows, side="right")
+    distinct = len(np.unique(file * len(cells) + codes))
+    return bool(not len(rows) or distinct > len(rows) / 2 or np.mean(np.diff(codes) > 0) > _COUNTING)
 
 
 def _guess_roles(columns: list[Column], table: Table, version_1: bool, notes: Notes) -> list[Column]:

@@ -69,7 +69,7 @@ class Column:
         return self.kind in ARRAY_KINDS
 
     def typed(self, cells: Cells) -> Cells:
-        """The cells, with text as the values that it spells."""
+        """Arrow cells, with text as the values that it spells."""
         return cells if self.reading is None else self.reading.typed(cells)
 
 

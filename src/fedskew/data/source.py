@@ -1,11 +1,13 @@
 """Source, which `fs.read` gives, and the names of a data set's parts."""
 
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from fedskew.core.arrays import Array
+from fedskew.core.errors import Notes
 from fedskew.core.text import listed, plural
 from fedskew.data.columns import as_numpy
 from fedskew.data.data import Data
@@ -44,6 +46,10 @@ class Source:
     def __init__(self, data: Data) -> None:
         self._data = data
 
+    def __fedskew_data__(self) -> Data:
+        """The data behind it, with notes of its own, so that using a source does not change it."""
+        return replace(self._data, notes=Notes(self._data.notes))
+
     def __len__(self) -> int:
         return self._data.rows
 
@@ -75,7 +81,5 @@ class Source:
 
     def __repr__(self) -> str:
         label = self._data.known.label
-        columns = listed(self._data.table.names)
-        return (
-            f"<Source of {plural(len(self), 'row')}: {columns}{f', labelled by {label!r}' if label else ''}>"
-        )
+        labelled = f", labelled by {label!r}" if label else ""
+        return f"<Source of {plural(len(self), 'row')}: {listed(self._data.table.names)}{labelled}>"

@@ -5,6 +5,7 @@ import unicodedata
 from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from typing import Literal
 
 import numpy as np
 import pyarrow as pa
@@ -14,10 +15,8 @@ from fedskew.core.arrays import Array, Cells
 from fedskew.core.errors import FedSkewError, Notes
 from fedskew.core.text import listed, option
 from fedskew.data.arrow_types import is_text, without_views
-from fedskew.data.cells import to_arrow
-from fedskew.data.schema import Kind
 
-_GAPS = ["na", "n/a", "n.a.", "#n/a", "nan", "null", "none", "?", "-", "--", ".", "missing", "\\n"]
+_MISSING = ["na", "n/a", "n.a.", "#n/a", "nan", "null", "none", "?", "-", "--", ".", "missing", "\\n"]
 _POINT = r"^[-+]?((\d+\.?\d*|\.\d+)([eE][-+]?\d+)?|[Ii]nf(inity)?)$"
 _COMMA = r"^[-+]?(\d+|[1-9]\d{0,2}(\.\d{3})+)(,\d+)?$"
 _GROUPED = r"^[-+]?(\d+|[1-9]\d{0,2}(,\d{3})+)(\.\d+)?$"
@@ -47,10 +46,13 @@ class Reading:
     merged: tuple[str, ...] = ()
 
     @property
-    def kind(self) -> Kind | None:
+    def kind(self) -> Literal["number", "category", "date"] | None:
         """The kind of column, unless it stays text."""
-        others: dict[str, Kind] = {"truth": "category", "date": "date"}
-        return "number" if self.form in _NUMBER_FORMS else others.get(self.form)
+        if self.form in _NUMBER_FORMS:
+            return "number"
+        if self.form == "truth":
+            return "category"
+        return "date" if self.form == "date" else None
 
     def say(self, notes: Notes) -> None:
         """Tell a user who is about to rely on the values."""
@@ -60,16 +62,15 @@ class Reading:
             notes.warn(self.remark)
 
     def typed(self, cells: Cells) -> Cells:
-        """The values that the cells spell. Text loses its outer spaces, and cells that are no text stay."""
-        cells = to_arrow(cells)
+        """The values that Arrow cells spell. Text loses its outer spaces, and other cells stay."""
         if not is_text(cells.type):
             return cells
         text = _trimmed(cells)
         if self.form == "text":
             return text
-        text = _blank(text, _gaps(text))
+        text = blank(text, _spells_missing(text))
         if self.form == "truth":
-            return pc.equal(pc.utf8_lower(text), "true")
+            return pc.match_substring_regex(text, "(?i)true|1")
         if self.form == "date" and "%" in (self.pattern or ""):
             return pc.strptime(text, self.pattern, "us")
         if self.form == "date":
@@ -89,20 +90,16 @@ class Reading:
         return pc.replace_substring(text, ".", ",") if self.form == "comma" else text
 
 
-def read_text(cells: Cells, name: str) -> Reading:
+def read_text(cells: Cells, name: str, decimal_commas: bool = False) -> Reading:
     """Find how a column of text is to be read. Codes with leading zeros, and true text, stay text."""
     counted = pc.value_counts(without_views(cells))
     text, rows = _trimmed(counted.field("values")), counted.field("counts")
-    gaps = _gaps(text)
-    distinct = pc.unique(_blank(text, gaps)).drop_null()
+    missing = _spells_missing(text)
+    distinct = pc.unique(blank(text, missing)).drop_null()
     if not len(distinct):
         return Reading()
-    if _all(distinct, r"(?i)^(true|false)$"):
-        found: Reading | None = Reading("truth")
-    else:
-        found = _numbers(pc.replace_substring(distinct, "\N{MINUS SIGN}", "-"), name) or _dates(
-            distinct, name
-        )
+    plain = pc.replace_substring(distinct, "\N{MINUS SIGN}", "-")
+    found = _numbers(plain, name, decimal_commas) or _truth(distinct) or _dates(distinct, name)
     if found is None:
         return Reading(remark=_doubt(text, rows, distinct, name))
     if found.kind == "number" and len(distinct) <= _MOST_COMPARED:
@@ -110,23 +107,24 @@ def read_text(cells: Cells, name: str) -> Reading:
         values, counts = np.unique(numbers, return_counts=True)
         twins = distinct.filter(numbers == values[counts.argmax()]).to_pylist()
         found = replace(found, merged=tuple(twins) if len(twins) > 1 else ())
-    if not (count := pc.sum(rows.filter(gaps)).as_py()):
+    if not (count := pc.sum(rows.filter(missing)).as_py()):
         return found
-    words = listed(pc.unique(text.filter(gaps)).to_pylist())
+    words = listed(pc.unique(text.filter(missing)).to_pylist())
     remark = f"Column {name!r} has {words} in {count:,} of its rows, which were read as missing."
     return replace(found, remark=" ".join(filter(None, [found.remark, remark])))
 
 
 def _trimmed(cells: Cells) -> Cells:
     text = pc.utf8_trim_whitespace(cells.cast(pa.string()))
-    return _blank(text, pc.equal(text, ""))
+    return blank(text, pc.equal(text, ""))
 
 
-def _gaps(text: Cells) -> Cells:
-    return pc.is_in(pc.utf8_lower(text), pa.array(_GAPS))
+def _spells_missing(text: Cells) -> Cells:
+    return pc.is_in(pc.utf8_lower(text), pa.array(_MISSING))
 
 
-def _blank(column: Cells, mask: Cells) -> Cells:
+def blank(column: Cells, mask: Cells) -> Cells:
+    """The column with missing values where the mask is true."""
     return pc.if_else(mask, pa.scalar(None, column.type), column)
 
 
@@ -134,11 +132,21 @@ def _all(distinct: Cells, pattern: str) -> bool:
     return bool(pc.all(pc.match_substring_regex(distinct, pattern)).as_py())
 
 
-def _numbers(distinct: Cells, name: str) -> Reading | None:
+def _truth(distinct: Cells) -> Reading | None:
+    """Of the files of several sites, some may write 0 and 1."""
+    return Reading("truth") if _all(distinct, r"(?i)^(true|false|0|1)$") else None
+
+
+def _numbers(distinct: Cells, name: str, decimal_commas: bool) -> Reading | None:
     if pc.any(pc.match_substring_regex(distinct, r"^(0\d+|\d{19,})$")).as_py():
         return None
     if _all(distinct, r"^[-+]?\d{1,18}$"):
         return Reading("whole")
+    if decimal_commas and _all(distinct, _COMMA):
+        remark = f"Column {name!r} was read as numbers with decimal commas."
+        if len(dotted := distinct.filter(pc.match_substring(distinct, "."))):
+            remark += f" The point in {dotted[0].as_py()!r} was taken to mark thousands."
+        return Reading("comma", remark=remark)
     if _all(distinct, _POINT):
         return Reading("point")
     comma, grouped = _all(distinct, _COMMA), _all(distinct, _GROUPED)
@@ -191,7 +199,8 @@ def _doubt(text: Cells, rows: Cells, distinct: Cells, name: str) -> str | None:
         )
         return (
             f"Column {name!r} looks like numbers but is read as categories, because {cause}. If it is a "
-            f"measurement, write plain numbers and leave gaps empty. If not, say so with {option('kinds')}."
+            f"measurement, write plain numbers and leave missing ones empty. If not, say so with "
+            f"{option('kinds')}."
         )
     return lookalikes(distinct, name)
 

@@ -48,6 +48,10 @@ class Table(ABC):
         False if fedskew made up the names, for plain arrays. Such names are not saved.
     untyped
         True if every cell is text, as in a CSV file, whatever it spells.
+    decimal_commas
+        Whether its text is known to mark decimals with commas, and so thousands with points.
+    lengths
+        The rows of each file, if it was read from some.
     gives_arrays
         Whether a lone image or vector column is handed back as an array. A data frame stays a frame.
     order
@@ -58,6 +62,8 @@ class Table(ABC):
     label: str | None = None
     named = True
     untyped = False
+    decimal_commas = False
+    lengths: Sequence[int] = ()
     gives_arrays = True
     order: str | None = None
 
@@ -122,7 +128,7 @@ class Table(ABC):
         from fedskew.data.spelling import read_text
 
         if name not in self._readings:
-            self._readings[name] = read_text(to_arrow(self.column(name)), name)
+            self._readings[name] = read_text(to_arrow(self.column(name)), name, self.decimal_commas)
         return self._readings[name]
 
     @cached_property

@@ -9,7 +9,15 @@ from fedskew.core.checks import check_whole
 from fedskew.core.encode import Coded, encode
 from fedskew.core.errors import FedSkewError
 from fedskew.data.arguments import open_data, open_pair, unwrapped, with_role
-from fedskew.data.chained import at_client, by_client, chained, holds_clients, joined_labels, open_clients
+from fedskew.data.chained import (
+    at_client,
+    by_client,
+    chained,
+    client_titles,
+    holds_clients,
+    joined_labels,
+    open_clients,
+)
 from fedskew.data.columns import flat_column
 from fedskew.data.data import Data
 from fedskew.diagnosis.diagnosis import Diagnosis, put_into_words
@@ -187,7 +195,7 @@ def diagnose_shift(
     sides = np.repeat(np.arange(2, dtype=np.uint8), [first.rows, second.rows])
     clients = Coded(np.array(["the training set", "the test set"]), sides)
     return _diagnosis(
-        chained([first, second], clients.values, "diagnose_shift", 0),
+        chained([first, second], clients.values.tolist(), "diagnose_shift", 0),
         clients,
         subjects,
         numeric,
@@ -213,10 +221,10 @@ def _from_clients(given: Any, label: Any, ignore: Sequence[str], subject: Any) -
                 # Each client counts its own subjects.
                 subjects.append(encode(own, "subjects").codes.astype(np.int64) * len(sets) + place)
     if any(data.label is not None for data in sets):
-        joined_labels(sets, clients.values)
+        joined_labels(sets, client_titles(clients))
     names = clients.values[clients.codes]
     return (
-        chained(sets, clients.values, "diagnose"),
+        chained(sets, client_titles(clients), "diagnose"),
         encode(names, "clients"),
         np.concatenate(subjects) if subjects else None,
     )

@@ -5,6 +5,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import fields, replace
 from functools import partial
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +24,7 @@ from fedskew.io.downloads import REMOTES, fetch
 from fedskew.io.export_reading import read_export
 from fedskew.io.formats.base import Files, Format, Options
 from fedskew.io.formats.parts import BY_PATH, Steps, files_by_part, split_off_part, wanted_parts
-from fedskew.io.formats.registry import format_of
+from fedskew.io.formats.registry import FORMATS, format_of
 from fedskew.io.listing import OVERRULE, choose_format, known_formats, list_folder, named, warn_of_copies
 from fedskew.io.manifest import read_manifest
 
@@ -54,22 +55,36 @@ def open_source(source: PathLike, options: Options, part: str | None = None) -> 
         return _data(table, notes, Origin(clients=lambda: drawn.client))
     elif name.lower() in REMOTES:
         paths = fetch(name.lower())
-    elif not (
-        paths := sorted(Path(match) for match in glob.glob(name, recursive=True) if os.path.isfile(match))
-    ):
+    elif not (paths := _matches(name)):
         raise FedSkewError(
             f"There is no file or folder {name}. The data sets known by name are "
             f"{listed(['digits', *REMOTES, 'synthetic'])}."
         )
     folder = Path(os.path.commonpath([file.parent for file in paths]))
     files = [file.relative_to(folder).parts for file in paths]
-    forms = {format_of(folder, steps) for steps in files}
+    # Only a table has columns to name, whatever its file is called.
+    otherwise = FORMATS["text"] if options.names else None
+    forms = {format_of(folder, steps) or otherwise for steps in files}
     if len(forms) > 1 or (only := forms.pop()) is None:
         raise FedSkewError(
             f"fedskew cannot tell the format of {listed(map(str, paths), 3)} by the name. It reads one "
-            f"format at a time, out of {known_formats()}."
+            f"format at a time, out of {known_formats()}. To read a text table with another ending, name its "
+            f"columns with {option('names')}."
         )
     return _chosen(name, folder, only, files, part, options, notes)
+
+
+def _matches(pattern: str) -> list[Path]:
+    """The files of a pattern. They are sorted by their steps, since paths ignore letter case on Windows."""
+    found = (Path(match) for match in glob.glob(pattern, recursive=True) if os.path.isfile(match))
+    return sorted(found, key=lambda path: path.parts)
+
+
+def _root(name: str, folder: Path) -> Path:
+    """The folder that the user has named: of a pattern, what stands before its first wildcard."""
+    if os.path.exists(name) or name.lower() in REMOTES:
+        return folder
+    return Path(*takewhile(lambda step: not set(step) & set("*?["), Path(name).parts))
 
 
 def _chosen(
@@ -102,17 +117,33 @@ def _chosen(
             notes.warn(f"Left out {others} in {name}, as in no part. {OVERRULE}")
     paths = [folder.joinpath(*steps) for steps, _ in chosen]
     runs = {steps: PARTS.index(key or "train") for key, pairs in by_part.items() for steps, _ in pairs}
+    unread = [rest for key in present if wanted and key not in wanted for _, rest in by_part.get(key, ())]
     found = Files(
-        paths, [rest for _, rest in chosen], [runs[steps] for steps, _ in chosen], inside, options, notes
+        paths,
+        [rest for _, rest in chosen],
+        [runs[steps] for steps, _ in chosen],
+        inside,
+        options,
+        notes,
+        _root(name, folder),
+        unread,
     )
-    # A file's client is the first step of its path.
-    clients = [rest[0] if len(rest) > 1 else Path(rest[0].removesuffix(".gz")).stem for rest in found.steps]
-    data = _read(form, found, clients)
+    data = _read(form, found, _clients(found.steps))
     data = replace(data, origin=replace(data.origin, parts=tuple(wanted))) if len(present) > 1 else data
     if data.origin.clients is not None and len(paths) > 1:
         notes.tell(f"Read {len(paths):,} {form.title} files as one table: {named(found.steps)}. {OVERRULE}")
         warn_of_copies(paths, notes)
     return data
+
+
+def _clients(files: Sequence[Steps]) -> list[str]:
+    """A file's client is the first step of its path, after any key=value folders that all files share."""
+    levels = (set(names) for names in zip(*(steps[:-1] for steps in files), strict=False))
+    start = len(list(takewhile(lambda names: len(names) == 1 and "=" in min(names), levels)))
+    return [
+        steps[start] if len(steps) > start + 1 else Path(steps[-1].removesuffix(".gz")).stem
+        for steps in files
+    ]
 
 
 def _read(form: Format, files: Files, clients: Sequence[Any]) -> Data:
@@ -121,6 +152,7 @@ def _read(form: Format, files: Files, clients: Sequence[Any]) -> Data:
         if entry.name not in form.options and getattr(files.options, entry.name):
             files.notes.warn(f"{option(entry.name)} does not apply to {form.title} files, and was not used.")
     content = form.read(files)
+    content.table.lengths = content.lengths
     names = content.clients if content.clients is not None else clients if len(content.lengths) > 1 else None
     of_rows = None if names is None else partial(np.repeat, np.array(names), content.lengths)
     return _data(content.table, files.notes, replace(origin, clients=of_rows))

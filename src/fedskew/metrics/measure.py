@@ -15,7 +15,7 @@ from fedskew.core.streams import stream
 from fedskew.core.text import either, html_card, option
 from fedskew.data.adapters.arrays import ArrayTable
 from fedskew.data.arguments import open_data
-from fedskew.data.chained import by_client, chained, holds_clients, joined_labels, open_clients
+from fedskew.data.chained import by_client, chained, client_titles, holds_clients, joined_labels, open_clients
 from fedskew.data.data import Data
 from fedskew.data.embedding import principal_components
 from fedskew.splitting.allocation import counts as distances
@@ -61,12 +61,12 @@ def measurable(given: Any, label: str | None = None) -> Measurable:
         warn("These clients have no labels. Give each as a pair (x, y), or name their column in measure.")
         target = no_target(len(clients.codes))
     else:
-        target = read_target(open_data(joined_labels(sets, clients.values)), Notes())
+        target = read_target(open_data(joined_labels(sets, client_titles(clients))), Notes())
     numbered = np.array_equal(clients.values, np.arange(len(sets)))
     state = State(clients.codes, len(sets), target, names=None if numbered else clients.values)
     if not whole or not all(set(data.table.names) - {data.known.label} for data in sets):
         return Measurable(state)
-    return Measurable(state, cache(lambda: Binding(state, chained(sets, clients.values, "measure"))))
+    return Measurable(state, cache(lambda: Binding(state, chained(sets, client_titles(clients), "measure"))))
 
 
 def _check_labels(entries: list[Any]) -> None:

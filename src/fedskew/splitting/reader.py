@@ -61,7 +61,8 @@ class Reader:
         """The labels as shifts see them. The user may hold classes as one-hot rows, as ranks or as text."""
         if self.shifter.classes is not None or self.label is None or cells is None:
             return np.asarray(self.values[codes])
-        return as_numpy(as_column(self.label.typed(cells), "labels"))
+        cells = self.label.typed(to_arrow(cells)) if self.label.reading else cells
+        return as_numpy(as_column(cells, "labels"))
 
     def labels(self, client: int, rows: Rows, y: Array, cells: Cells) -> Cells:
         """The label cells after the shifts, given `plain_y`."""

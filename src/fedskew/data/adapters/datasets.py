@@ -159,16 +159,20 @@ def _confirmed(dataset: Any, labels: Array) -> Array | None:
     if labels.ndim == 1 and labels.dtype != object:
         rows = np.unique(labels, return_index=True)[1]
     rows = np.unique([*rows[np.linspace(0, len(rows) - 1, _CHECKED_ITEMS).astype(int)], len(labels) - 1])
-    if (yielded := _look_at(dataset, rows, item_label)) is None or labels.dtype == object:
+    if (yielded := _look_at(dataset, rows, item_label)) is None:
         return labels
     try:
         seen = _as_array(yielded)
     except FedSkewError:
         return labels
-    if seen.dtype == object or np.array_equal(seen, labels[rows]):
-        same_sort = seen.dtype.kind in "iu" and np.can_cast(labels.dtype, seen.dtype)
-        return labels.astype(seen.dtype) if same_sort else labels
-    return None
+    if object in (seen.dtype, labels.dtype):
+        # Masks and records have too many forms to be compared. Single values do not.
+        single = all(map(np.isscalar, seen))
+        return None if single and not all(map(np.array_equal, seen, labels[rows])) else labels
+    if not np.array_equal(seen, labels[rows]):
+        return None
+    same_sort = seen.dtype.kind in "iu" and np.can_cast(labels.dtype, seen.dtype)
+    return labels.astype(seen.dtype) if same_sort else labels
 
 
 def _look_at(dataset: Any, rows: Rows, part: Callable[[Any], Any]) -> list[Any] | None:

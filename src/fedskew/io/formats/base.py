@@ -48,6 +48,7 @@ class Files:
 
     `steps` are their paths below the source's folder, less the folders that name a part. `runs` numbers
     each file's part. `parts` are those to read from inside the files, for a format that has them there.
+    `root` is the folder that the user has named, and `unread` has the steps of the other parts' files.
     """
 
     paths: Sequence[Path]
@@ -56,6 +57,8 @@ class Files:
     parts: Sequence[str]
     options: Options
     notes: Notes
+    root: Path | None = None
+    unread: Sequence[tuple[str, ...]] = ()
 
     def text(self, path: Path) -> bytes:
         """A text file's content, unpacked, as UTF-8."""
@@ -293,12 +296,11 @@ def stacked(tables: Sequence[Any], title: str) -> Content:
     import pyarrow as pa
 
     from fedskew.data.adapters.arrow import ArrowTable
+    from fedskew.data.arrow_types import concat_alike
 
     for table in tables:
         check_names(table.column_names, f"A {title} file")
     try:
-        return Content(
-            ArrowTable(pa.concat_tables(tables, promote_options="permissive")), list(map(len, tables))
-        )
+        return Content(ArrowTable(concat_alike(tables)), list(map(len, tables)))
     except pa.ArrowException as error:
         raise FedSkewError(f"The {title} files differ in their column types: {error}") from None

@@ -1,18 +1,19 @@
 """Folders of images: class/*.png, or domain/class/*.png."""
 
 import os
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
 
 from fedskew.core.arrays import Array
-from fedskew.core.errors import Notes
+from fedskew.core.errors import FedSkewError, Notes
 from fedskew.core.text import listed, option, plural
 from fedskew.data.adapters.arrays import ArrayTable
 from fedskew.data.images import AS_IMAGE_FOLDER, IMAGE_TYPE
 from fedskew.data.schema import Column
+from fedskew.data.source import PARTS
 from fedskew.data.table import Table
 from fedskew.io.formats.base import Content, Files, Format
 from fedskew.io.formats.parts import Steps
@@ -44,9 +45,28 @@ def _read(files: Files) -> Content:
         if len(inner) < len(found):
             files.notes.tell(f"Left out {plural(len(found) - len(inner), 'image')} in no class folder.")
         found = inner
-    found.sort(key=lambda entry: (entry[0], entry[1][0], os.sep.join(entry[1][:-1]), entry[1][-1]))
-    _, steps, paths = zip(*found, strict=True)
+    found.sort(key=lambda entry: (entry[0], entry[1][0], "/".join(entry[1][:-1]), entry[1][-1]))
+    runs, steps, paths = zip(*found, strict=True)
+    if inner:
+        _check_classes(runs, steps, files)
     return Content(_Folder(paths, _folder_columns(steps, files.notes) if inner else {}))
+
+
+def _check_classes(runs: Sequence[int], steps: Sequence[Steps], files: Files) -> None:
+    """Fail if a part has only a folder such as images, which the other parts keep inside each class."""
+    inside_classes = {name for each in (*steps, *files.unread) for name in each[1:-1]}
+    folders = defaultdict(set)
+    for run, each in zip(runs, steps, strict=True):
+        folders[run].add(each[:-1])
+    for run, (first, *others) in folders.items():
+        if not others and len(first) == 1 and first[0] in inside_classes:
+            raise FedSkewError(
+                f"The part :{PARTS[run]} has no class folders: all its images lie in {first[0]!r}, so their "
+                "labels must be in a file, which fedskew does not read. Sort them into a folder for each "
+                f"class, or name the folder {first[0]!r} itself to read them without labels."
+            )
+    if len(classes := {each[0] for each in steps}) == 1 and len(steps[0]) == 2:
+        files.notes.tell(f"Took the folder {listed(classes)}, which holds all images, for the only class.")
 
 
 def _folder_columns(steps: Sequence[Steps], notes: Notes) -> dict[str, Array]:

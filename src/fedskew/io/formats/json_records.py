@@ -2,6 +2,7 @@
 
 import json
 import re
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -36,7 +37,9 @@ def _table(path: Path, content: bytes) -> Any:
                 "LEAF's layout, with `users` and `user_data`."
             )
         try:
-            return pa.Table.from_struct_array(pa.array(records))
+            # Some versions of Arrow sort the keys.
+            keys = list(dict.fromkeys(chain.from_iterable(records)))
+            return pa.Table.from_struct_array(pa.array(records)).select(keys)
         except (pa.ArrowInvalid, pa.ArrowTypeError):
             return records_table(records)
 

@@ -18,7 +18,7 @@ from fedskew.core.arrays import Cells, Rows, chunks, runs_within
 from fedskew.core.errors import FedSkewError
 from fedskew.core.files import reading
 from fedskew.data.adapters.arrow import typed_like
-from fedskew.data.arrow_types import as_type, field_names, holds, is_number, without_views
+from fedskew.data.arrow_types import as_type, common_schema, field_names, holds, is_number, without_views
 from fedskew.data.cells import take
 from fedskew.data.data import Origin
 from fedskew.data.images import IMAGES_AT_ONCE, has_bare_paths, may_hold_images, self_contained
@@ -38,6 +38,8 @@ from fedskew.io.formats.base import (
 # A footer gives only a row group's total, and all of that may lie in a few rows. So a group with much
 # text, binary or nested data is read this many rows at a time, and those are put together by their bytes.
 _CAUTIOUS_ROWS = 32
+# Spark's and Hive's time stamps reach the year 9999. Counted in nanoseconds, they would wrap around at 2262.
+_INT96_UNIT = "us"
 
 
 @dataclass(frozen=True)
@@ -78,6 +80,7 @@ class Stretch:
             buffer_size=1 << 18,
             pre_buffer=False,
             page_checksum_verification=True,
+            coerce_int96_timestamp_unit=_INT96_UNIT,
             **options,
         )
 
@@ -151,16 +154,14 @@ class _Group:
 class ParquetTable(Table):
     """Opening reads only the files' footers. Folders named key=value become columns."""
 
-    def __init__(self, paths: Sequence[Path]) -> None:
+    def __init__(self, paths: Sequence[Path], root: Path | None) -> None:
         footers, schemas = zip(*map(_footer, paths), strict=True)
         check_same_schemas(paths, schemas)
         try:
-            self._schema = pa.unify_schemas(schemas, promote_options="permissive")
+            self._schema = common_schema(schemas)
         except pa.ArrowException as error:
             raise FedSkewError(f"The Parquet files differ in their column types: {error}") from None
-        keys = {
-            name: column for name, column in _folder_keys(paths).items() if name not in self._schema.names
-        }
+        keys = _folder_keys(paths, root, self._schema.names)
         for name, column in keys.items():
             self._schema = self._schema.append(pa.field(name, column.type))
         self.names, self.lengths = self._schema.names, [footer.num_rows for footer in footers]
@@ -272,20 +273,20 @@ class ParquetTable(Table):
 
 
 def _footer(path: Path) -> tuple[Any, Any]:
-    with reading(path, "Parquet"), pq.ParquetFile(path) as file:
+    with reading(path, "Parquet"), pq.ParquetFile(path, coerce_int96_timestamp_unit=_INT96_UNIT) as file:
         return file.metadata, file.schema_arrow
 
 
-def _folder_keys(paths: Sequence[Path]) -> dict[str, Any]:
-    """For each key that all files have in a key=value folder below their common one, its values."""
-    root = os.path.commonpath([path.absolute().parent for path in paths])
+def _folder_keys(paths: Sequence[Path], root: Path | None, columns: Collection[str]) -> dict[str, Any]:
+    """The values of each key that all files have in a key=value folder below the root, and not inside."""
+    root = (root or Path(os.path.commonpath([path.parent for path in paths]))).absolute()
     found = [
         dict(p.split("=", 1) for p in path.absolute().parent.relative_to(root).parts if "=" in p)
         for path in paths
     ]
     keys = {}
     for name in found[0]:
-        if all(name in entry for entry in found):
+        if name not in columns and all(name in entry for entry in found):
             text = pa.array(
                 [None if (v := e[name]) == "__HIVE_DEFAULT_PARTITION__" else unquote(v) for e in found],
                 pa.string(),
@@ -296,7 +297,7 @@ def _folder_keys(paths: Sequence[Path]) -> dict[str, Any]:
 
 
 def _read(files: Files) -> Content:
-    table = ParquetTable(files.paths)
+    table = ParquetTable(files.paths, files.root)
     return Content(table, table.lengths)
 
 

@@ -1,31 +1,44 @@
 """The formats that fedskew reads and writes. To add one, write its module and name it here."""
 
 import re
-from importlib import import_module
 from pathlib import Path
 
-from fedskew.io.formats import class_folders, flbench, pfllib
+from fedskew.io.formats import (
+    arrow_files,
+    cifar,
+    class_folders,
+    delimited,
+    flbench,
+    idx,
+    image_folder,
+    json_lines,
+    json_records,
+    leaf,
+    npy,
+    npz,
+    parquet,
+    pfllib,
+    workbook,
+)
 from fedskew.io.formats.base import Format
 
 # A file is of the first format whose ending it has, and that claims it.
-_MODULES = (
-    "image_folder",
-    "idx",
-    "cifar",
-    "parquet",
-    "delimited",
-    "json_lines",
-    "npz",
-    "arrow_files",
-    "workbook",
-    "npy",
-    "leaf",
-    "json_records",
-    "plain_text",
+_IN_ORDER = (
+    image_folder.FORMAT,
+    idx.FORMAT,
+    cifar.FORMAT,
+    parquet.FORMAT,
+    delimited.FORMAT,
+    json_lines.FORMAT,
+    npz.FORMAT,
+    arrow_files.FORMAT,
+    workbook.FORMAT,
+    npy.FORMAT,
+    leaf.FORMAT,
+    json_records.FORMAT,
+    delimited.PLAIN_TEXT,
 )
-FORMATS: dict[str, Format] = {
-    form.name: form for form in (import_module(f"fedskew.io.formats.{name}").FORMAT for name in _MODULES)
-}
+FORMATS = {form.name: form for form in _IN_ORDER}
 WRITERS = {name: form.writer for name, form in FORMATS.items() if form.writer is not None}
 WRITERS |= {"pfllib": pfllib.WRITER, "flbench": flbench.WRITER, "imagefolder": class_folders.WRITER}
 _ENDINGS = [(re.compile(f"(?:{form.ending})$"), form) for form in FORMATS.values()]

@@ -1,7 +1,7 @@
 """Tables whose cells are all text, as CSV files and workbooks give them."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Sequence
 from functools import reduce
 from pathlib import Path
 from typing import Any
@@ -10,13 +10,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from fedskew.core.arrays import Cells
 from fedskew.core.errors import FedSkewError, Notes
 from fedskew.core.text import listed, option, plural
 from fedskew.data.adapters.arrow import ArrowTable
 from fedskew.data.table import check_names
-from fedskew.io.formats.base import Content, Files, check_same_columns
+from fedskew.io.formats.base import Files, check_same_columns
 
 TABLE_OPTIONS = ("names", "skip_rows", "skip_footer")
+# What a first column without a name is called.
+_INDEX = "column1"
 _TOTAL = re.compile(
     r"(?i)(grand |sub)?(total[es]?|totaal|sum(me)?|gesamt\w*|mean|average|合计|合計|总计|итого)\b"
 )
@@ -36,9 +39,9 @@ class TextTable(ArrowTable):
 
     untyped = True
 
-    def __init__(self, cells: Any, first: Path) -> None:
+    def __init__(self, cells: Any, first: Path, decimal_commas: bool = False) -> None:
         super().__init__(cells)
-        self._first = first
+        self._first, self.decimal_commas = first, decimal_commas
 
     def no_column(self, name: str) -> str:
         return (
@@ -47,17 +50,24 @@ class TextTable(ArrowTable):
         )
 
 
-def read_text_tables(files: Files, cells_of: Callable[[Path, Files], Any]) -> Content:
-    """The files' rows one after another. `cells_of` gives a file's cells, with its header among them."""
-    tables = [_with_header(cells_of(path, files), path, files) for path in files.paths]
-    names = tables[0].column_names
+def one_table(tables: Sequence[Any], paths: Sequence[Path]) -> Any:
+    """The files' rows one after another. Only a row index without a name may be absent from some."""
+    first = next((table for table in tables if table.column_names[0] == _INDEX), tables[0])
+    names, alike = first.column_names, []
     known = {name.casefold(): name for name in names} | {name: name for name in names}
-    for place, (path, table) in enumerate(zip(files.paths, tables, strict=True)):
+    for path, table in zip(paths, tables, strict=True):
+        if names[0] == _INDEX and _INDEX not in table.column_names:
+            table = table.add_column(0, _INDEX, pa.nulls(len(table), pa.string()))
         own = [known.get(name, known.get(name.casefold(), name)) for name in table.column_names]
-        check_same_columns(files.paths[0], names, path, own, f" {header_hint()}")
         check_names(own, f"The header of {path}")
-        tables[place] = table.rename_columns(own).select(names)
-    return Content(TextTable(pa.concat_tables(tables), files.paths[0]), list(map(len, tables)))
+        alike.append(table.rename_columns(own))
+        check_same_columns(paths[0], alike[0].column_names, path, own, f" {header_hint()}")
+    return pa.concat_tables(table.select(names) for table in alike)
+
+
+def holds_numbers(cells: Cells) -> bool:
+    """Whether there are cells, and all spell plain numbers."""
+    return bool(pc.all(pc.match_substring_regex(cells, f"^{_NUMBER.pattern}$")).as_py())
 
 
 def warn_of_title(line: str, path: Path, notes: Notes) -> None:
@@ -72,7 +82,7 @@ def _line(cells: Any, row: int) -> list[str]:
     return [(column[row].as_py() or "").strip() for column in cells.columns]
 
 
-def _with_header(cells: Any, path: Path, files: Files) -> Any:
+def with_header(cells: Any, path: Path, files: Files) -> Any:
     """The rows that are not empty, under the names of the header or the user's."""
     given = files.options.names
     filled = [pc.not_equal(pc.utf8_trim_whitespace(column), "").fill_null(False) for column in cells.columns]
@@ -114,13 +124,20 @@ def _names(header: list[str], path: Path, notes: Notes) -> list[str]:
     first = f"The first line of {path}, {listed(filter(None, header), 4)},"
     if header.count("") > max(1, len(header) / 2 - 1) or (header[0] and header[1:] == [""]):
         raise FedSkewError(f"{first} names too few columns to be a header. {header_hint()}")
-    # Years, wavelengths and pandas' own column numbers rise from left to right. A row of data seldom does.
-    numbers = [float(cell.replace(",", ".")) for cell in header if _NUMBER.fullmatch(cell)]
-    if 2 * len(numbers) >= len(header) and (
-        len(header) == 1 or (np.diff(numbers) <= 0).any() or any(n % 1 for n in numbers)
-    ):
+    if _looks_like_data(header):
         notes.warn(f"{first} was taken for the header, but looks like data. {header_hint()}")
     return [name or f"column{place + 1}" for place, name in enumerate(header)]
+
+
+def _looks_like_data(line: list[str]) -> bool:
+    """Years, wavelengths and pandas' own column numbers rise from left to right. A row seldom does."""
+    numbers = [float(cell.replace(",", ".")) for cell in line if _NUMBER.fullmatch(cell)]
+    if 2 * len(numbers) < len(line):
+        return False
+    if len(numbers) == 1 and all(line):
+        # A file's name and its class, say, as opposed to "country" and a year.
+        return len(line) == 1 or not re.fullmatch(r"(19|20)\d\d", line[1])
+    return bool((np.diff(numbers) <= 0).any()) or any(number % 1 for number in numbers)
 
 
 def _warn_of_total(cells: Any, path: Path, notes: Notes) -> None:
