@@ -22,7 +22,7 @@ from fedskew.splitting.schemes.nested import Nested
 from fedskew.splitting.schemes.sizes import DirichletSizes, Equal, LogNormal, LongTail, PowerLaw, SizeLaw
 from fedskew.splitting.schemes.strata import Bins, Clusters, RarestLabel, Subclasses
 from fedskew.splitting.shift_split import shift_split
-from fedskew.splitting.shifts.base import Batch, Setting, Shift
+from fedskew.splitting.shifts.base import Batch, Setting, Shift, ShiftTraits
 from fedskew.splitting.shifts.drift import Drift
 from fedskew.splitting.shifts.features import Noise, Rescale
 from fedskew.splitting.shifts.images import Blur, Color, Rotate
@@ -65,6 +65,7 @@ __all__ = [
     "Setting",
     "Shards",
     "Shift",
+    "ShiftTraits",
     "SizeLaw",
     "Sorted",
     "Source",

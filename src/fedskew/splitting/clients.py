@@ -40,7 +40,7 @@ class Roster:
         if not len(wanted):
             raise FedSkewError(f"{who} names no client.")
         if len(outside := wanted[(wanted < 0) | (wanted >= self.count)]):
-            hint = " To name a client by its id, give that as text." * (self.names is not None)
+            hint = "" if self.names is None else " To name a client by its id, give that as text."
             raise FedSkewError(
                 f"{who} names client {outside[0]}, but the clients are 0 to {self.count - 1:,}.{hint}"
             )

@@ -17,8 +17,8 @@ from fedskew.data.columns import as_column, as_numpy
 from fedskew.data.data import Data
 from fedskew.data.schema import Column
 from fedskew.data.sparse import is_sparse
-from fedskew.splitting.shifts.base import Block
-from fedskew.splitting.shifts.shifter import Shifter, blocks_of
+from fedskew.splitting.shifts.scope import FeatureBlock, blocks_of
+from fedskew.splitting.shifts.shifter import Shifter
 from fedskew.splitting.state import State
 
 # Encoded images are decoded this many at a time.
@@ -78,11 +78,11 @@ class Reader:
     def features(self, client: int, rows: Rows, y: Array, batch: Mapping[str, Cells]) -> dict[str, Cells]:
         """The columns that the shifts touch, of each block that `batch` holds. Arrays may be reused."""
         changed: dict[str, Cells] = {}
-        for block, names in self.shifter.touched.items() if len(rows) else ():
-            if names[0] not in batch:
+        for block, names in self.shifter.touched.items():
+            if not len(rows) or names[0] not in batch:
                 continue
 
-            def shift(places: Rows | slice, x: Cells, block: Block = block) -> Cells:
+            def shift(places: Rows | slice, x: Cells, block: FeatureBlock = block) -> Cells:
                 return self.shifter.features(client, rows[places], x, y[places], block)
 
             if block.name is None:
@@ -106,7 +106,12 @@ class Reader:
         return pa.Table.from_arrays(list(batch.values()), schema=table.schema)
 
     def _numbers(
-        self, shift: "_Shift", length: int, block: Block, names: Sequence[str], batch: Mapping[str, Cells]
+        self,
+        shift: "_Shift",
+        length: int,
+        block: FeatureBlock,
+        names: Sequence[str],
+        batch: Mapping[str, Cells],
     ) -> dict[str, Cells]:
         """Shift the numbers as one matrix, and write back only the cells that changed."""
         from fedskew.data.arrow_types import is_text
@@ -119,18 +124,14 @@ class Reader:
         after = shift(slice(None), before.copy())
         changed = {}
         for name in names:
-            column, cells, old, new = (
-                self.columns[name],
-                to_arrow(batch[name]),
-                *(m[:, places[name]] for m in (before, after)),
-            )
+            column, cells = self.columns[name], to_arrow(batch[name])
+            old, new = before[:, places[name]], after[:, places[name]]
             new = np.rint(new) if column.whole else new
             rows = np.flatnonzero((new != old) & ~np.isnan(old) & ~np.isnan(new))
             numbers = cast_back(new[rows], np.dtype(typed[name].type.to_pandas_dtype()))
-            as_text = column.reading is not None and is_text(cells.type)
-            changed[name] = replaced(
-                cells, rows, column.reading.spelled(numbers) if column.reading and as_text else numbers
-            )
+            if column.reading is not None and is_text(cells.type):
+                numbers = column.reading.spelled(numbers)
+            changed[name] = replaced(cells, rows, numbers)
         return changed
 
 
@@ -152,14 +153,12 @@ def _arrays(shift: _Shift, cells: Cells, column: Column) -> Cells:
     if not column.encoded:
         some = one_array(take(cells, present))
         x = shift(present, decoded(some, column))
-        flat = (
-            None
-            if is_sparse(x)
-            else np.concatenate([a.ravel() for a in x])
-            if x.dtype == object
-            else x.ravel()
-        )
-        new = as_type(to_arrow(x), cells.type) if flat is None else refilled(some, flat)
+        if is_sparse(x):
+            new = as_type(to_arrow(x), cells.type)
+        elif x.dtype == object:
+            new = refilled(some, np.concatenate([array.ravel() for array in x]))
+        else:
+            new = refilled(some, x.ravel())
         return new if len(present) == len(cells) else replaced(cells, present, new)
     places, files = [], []
     for some in (present[part] for part in chunks(len(present), _IMAGES_AT_ONCE)):

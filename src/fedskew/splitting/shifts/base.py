@@ -1,10 +1,11 @@
 """What a shift is, and what it is given."""
 
 import dataclasses
+import inspect
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,21 +14,10 @@ from fedskew.core.arrays import Array, Rng, Rows
 from fedskew.core.checks import check_choice, check_number
 from fedskew.core.errors import FedSkewError
 from fedskew.core.streams import normal_at, uniform_at
+from fedskew.core.text import joined, plural
 from fedskew.data.source import PARTS
-from fedskew.splitting.shifts.own_fields import SCOPE, OwnFieldsInOrder, is_inherited
+from fedskew.splitting.shifts.own_fields import SCOPE, has_own, is_inherited, make_room
 from fedskew.splitting.values import ADDED, Value, added_fields, value
-
-
-@dataclass(frozen=True)
-class Block:
-    """Features that a shift gets as one array: an image or vector column, or a table's numbers together.
-
-    The numbers have no `name`. Their `columns` are in the order of their places, with "" for those absent.
-    """
-
-    kind: Literal["numbers", "image", "vector"]
-    name: str | None = None
-    columns: tuple[str, ...] | None = None
 
 
 @dataclass(frozen=True)
@@ -74,12 +64,46 @@ class Setting:
     columns: tuple[str, ...] | None
     rng: Rng
     chosen: Array | None = None
+    _misses: list[str] = dataclasses.field(default_factory=list, repr=False)
 
     @property
     def is_chosen(self) -> Array:
         """An array that says for each client whether the shift applies to it."""
         everyone = np.arange(self.clients)
         return np.isin(everyone, everyone if self.chosen is None else self.chosen)
+
+    def levels(self, given: float | Sequence[float]) -> Array:
+        """Give each client its level, as `Noise` does with its `sigma`.
+
+        `partition` warns of a level that no client gets.
+
+        Parameters
+        ----------
+        given : float or list
+            A list's values go to the clients in turn. A single number rises evenly from 0 at the first client
+            to that number at the last. If the shift names `clients`, each of them gets the whole number.
+
+        Returns
+        -------
+        numpy.ndarray
+            Each client's level. It is 0 for those that the shift does not apply to.
+        """
+        if self.chosen is None and np.isscalar(given):
+            if self.clients == 1 and given:
+                self._misses.append(
+                    f"a single number rises from 0 at the first client, which is the only one. To give it "
+                    f"{given:g}, write [{given:g}]"
+                )
+            return np.asarray(given * np.arange(self.clients) / max(self.clients - 1, 1))
+        chosen = np.arange(self.clients) if self.chosen is None else self.chosen
+        asked, levels = np.array(given, np.float64), np.zeros(self.clients)
+        levels[chosen] = np.resize(asked, len(chosen))
+        if unused := [f"{level:g}" for level in np.setdiff1d(asked, levels[chosen])]:
+            self._misses.append(
+                f"it has {plural(asked.size, 'level')} for {plural(len(chosen), 'client')}, so none gets "
+                f"{joined(unused)}"
+            )
+        return levels
 
 
 @dataclass(frozen=True)
@@ -162,13 +186,61 @@ class Batch:
         return normal_at(self._address, self.rows, math.prod(shape)).reshape(len(self.rows), *shape)
 
 
+@dataclass(frozen=True, kw_only=True)
+class ShiftTraits:
+    """What fedskew may assume about a shift. You need it only to write your own, as its attribute `traits`.
+
+    A subclass inherits its base's traits. If it defines `draw`, `change_x` or `change_y` anew, it inherits
+    only `images` and `by_column`.
+
+    Parameters
+    ----------
+    images : bool
+        Whether it is for images. In a table, it then gets only the image columns. If there are none, it gets
+        the vector columns, or else the numbers.
+    by_column : bool
+        Whether it has a field `columns` like that of `Noise`. fedskew then checks the names, and leaves out
+        the image and vector columns that are not named. In `draw` and `change_x`, `self.columns` has the
+        names to change, as `Batch.columns` spells them, or is None for all.
+    deterministic : bool
+        Whether a row's new value follows from the old one and `Batch.params` alone. Clients that drew the
+        same are then read in one batch, which is faster.
+    changes : callable, optional
+        A function of the shift and what `draw` gave, which says for each client whether that changes
+        anything. `partition` warns if it is false for all. A `Drift` never starts where it is false.
+
+    Examples
+    --------
+    >>> import fedskew as fs
+    >>> from dataclasses import dataclass
+    >>> @dataclass(frozen=True)
+    ... class Brighten(fs.Shift):
+    ...     traits = fs.ShiftTraits(images=True, changes=lambda shift, drawn: drawn["by"] != 0)
+    ...     def draw(self, setting):
+    ...         return {"by": setting.levels([0, 10])}
+    ...     def change_x(self, x, batch):
+    ...         return x + batch.params["by"]
+    >>> part = fs.partition([0, 1] * 2, clients=2, shifts=[fs.Drift(Brighten(), start=5)])
+    >>> part.truth["drift"]["start"].tolist()
+    [-1.0, 5.0]
+    """
+
+    images: bool = False
+    by_column: bool = False
+    deterministic: bool = False
+    changes: Callable[[Any, Mapping[str, Array]], ArrayLike] | None = None
+
+
 @value
-class Shift(Value, metaclass=OwnFieldsInOrder):
+class Shift(Value):
     """The base class of all shifts. A shift changes a client's features or labels when they are read.
 
     To write your own, derive a frozen dataclass from this class and define `change_x` or `change_y`. Define
     `draw` too if each client gets random parameters. Treat each row on its own, and take random numbers from
     `Batch.uniform` or `Batch.normal`. A row then has the same value whichever rows it is read with.
+
+    The built-in shifts use nothing that yours cannot. Define `describe` for a sentence of your own, and set
+    `traits` to a `ShiftTraits`. `labels`, `clients`, `on` and `Drift` work without any code of yours.
 
     Parameters
     ----------
@@ -185,6 +257,12 @@ class Shift(Value, metaclass=OwnFieldsInOrder):
     FedSkewError
         If `on` names an unknown part. `partition` raises it if `labels` or `clients` names one that does not
         exist, or if the shift defines neither `change_x` nor `change_y`.
+
+    Notes
+    -----
+    `partition` warns of a shift that changes no row: because of what it drew, because no row is in its scope,
+    or because every class label stays as it is. To find that out it calls `change_y` on some rows. It does
+    not read the features, so noise that is rounded away in integers goes unnoticed.
 
     Examples
     --------
@@ -205,34 +283,32 @@ class Shift(Value, metaclass=OwnFieldsInOrder):
     clients: Sequence[int | str] | None = dataclasses.field(default=None, kw_only=True, metadata=ADDED)
     on: str | Sequence[str] | None = dataclasses.field(default=None, kw_only=True, metadata=ADDED)
 
+    traits = ShiftTraits()
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        make_room(cls, Shift)
+
     def __post_init__(self) -> None:
-        if self.labels is not None:
-            self._set("labels", as_list(self.labels))
-        if (clients := self._scope("clients")) is not None:
-            self._set("clients", clients)
-        if self._scope("on") == ():
+        for name in ("labels", "clients"):
+            if (given := scope_argument(self, name)) is not None:
+                self._set(name, given)
+        if (parts := scope_argument(self, "on")) == ():
             raise FedSkewError("on names no part. Leave it out to touch all.")
-        for name in self._scope("on") or ():
+        for name in parts or ():
             check_choice("on", name, PARTS)
-        for name in SCOPE:
-            # A method or a constant of that name must not be hidden.
-            if hasattr(type(self), name) and name in added_fields(self) and vars(self).get(name) is None:
+        for name in self._shadowed():
+            if vars(self).get(name) is None:
                 vars(self).pop(name, None)
         super().__post_init__()
 
-    def _scope(self, name: str) -> tuple[Any, ...] | None:
-        """`clients` or `on`, unless it is not set, or is something of the subclass's own."""
-        given = getattr(self, name, None) if is_inherited(self, name) else None
-        return None if given is None else as_list(given)
+    def _shadowed(self) -> list[str]:
+        """The inherited fields under whose names the class has a method or a constant."""
+        return [name for name in SCOPE if name in added_fields(self) and has_own(type(self), name)]
 
     def _arguments(self) -> dict[str, Any]:
-        given = super()._arguments()
-        own = [name for name in added_fields(self) if hasattr(type(self), name) and name not in vars(self)]
-        return {name: item for name, item in given.items() if name not in own}
-
-    def _changes_at(self, drawn: Mapping[str, Array]) -> Array | bool:
-        """For each client, whether what was drawn changes anything."""
-        return True
+        hidden = set(self._shadowed()) - set(vars(self))
+        return {name: item for name, item in super()._arguments().items() if name not in hidden}
 
     def draw(self, setting: Setting) -> Mapping[str, ArrayLike]:
         """Choose each client's parameters. `partition` calls this when it makes the split.
@@ -290,33 +366,63 @@ class Shift(Value, metaclass=OwnFieldsInOrder):
         """
         return y
 
-    def _aim(self, blocks: Sequence[Block]) -> list[tuple[Block, "Shift"]]:
-        """The blocks that this shift touches, each with the shift as it applies there."""
-        return [(block, self) for block in blocks]
+    def describe(self, drawn: Mapping[str, Array]) -> str:
+        """Say what the shift did, for `Partition.describe`. By default this gives its `repr`.
 
-    def _touches(self, block: Block) -> Sequence[str]:
-        """The columns of a table's numbers that it may change."""
-        return block.columns or ()
+        fedskew adds the clients, labels, parts and rounds that the shift is kept to. It calls only a method
+        whose one parameter is named `drawn`, since a class may have an older `describe` of its own.
+
+        Parameters
+        ----------
+        drawn : mapping
+            What `draw` gave the clients that the shift applies to, in the order of their numbers.
+
+        Returns
+        -------
+        str
+            A clause in the past tense, without a capital or a full stop, such as "images were mirrored".
+        """
+        return f"the rows were changed by {self!r}"
 
 
-# A subclass's own field of either name must not inherit a default.
-del Shift.clients, Shift.on
+def scope_argument(shift: Shift, name: str) -> tuple[Any, ...] | None:
+    """`labels`, `clients` or `on`, unless it is not set, or is something of the subclass's own."""
+    given = getattr(shift, name, None) if name not in SCOPE or is_inherited(shift, name) else None
+    return None if given is None else as_list(given)
 
 
-def changes(shift: Shift, method: str) -> bool:
+def defines(shift: Shift, method: str) -> bool:
     """Whether a shift has a `change_x` or a `change_y` of its own."""
     return getattr(type(shift), method) is not getattr(Shift, method)
 
 
-def check_methods(shift: Shift) -> None:
-    """Refuse a shift whose method is misspelt, since it would quietly do nothing."""
-    who, hooks = type(shift).__name__, ("change_x", "change_y")
-    for name in dir(shift):
-        meant = [hook for hook in hooks if name.lower().replace("_", "") == hook.replace("_", "")]
-        if meant and not name.startswith("_") and name != meant[0] and not changes(shift, meant[0]):
-            raise FedSkewError(f"{who} has a method {name}, which fedskew never calls. Name it {meant[0]}.")
-    if not any(changes(shift, hook) for hook in hooks):
-        raise FedSkewError(f"{who} changes nothing. A shift needs a method change_x or change_y.")
+def traits_of(shift: Shift) -> ShiftTraits:
+    """A shift's traits, as far as they hold for it."""
+    traits: ShiftTraits
+    traits, outdated = _declared(shift, "traits", lambda member: isinstance(member, ShiftTraits))
+    return dataclasses.replace(traits, deterministic=False, changes=None) if outdated else traits
+
+
+def clause_of(shift: Shift, drawn: Mapping[str, Array]) -> str:
+    """What a shift says of itself, or else the default."""
+    describe, outdated = _declared(shift, "describe", _takes_drawn)
+    return str(Shift.describe(shift, drawn) if outdated else describe(shift, drawn))
+
+
+def _takes_drawn(member: Any) -> bool:
+    return inspect.isfunction(member) and list(inspect.signature(member).parameters)[1:] == ["drawn"]
+
+
+def _declared(shift: Shift, name: str, fits: Callable[[Any], bool]) -> tuple[Any, bool]:
+    """The nearest member of that name that fits, and whether a subclass has changed the behaviour since."""
+    outdated = False
+    for base in type(shift).__mro__:
+        if fits(member := vars(base).get(name)):
+            return member, outdated
+        if not vars(base).keys().isdisjoint(("draw", "change_x", "change_y")):
+            outdated = True
+    # A saved shift whose class is not imported.
+    return vars(Shift)[name], True
 
 
 def as_list(given: Any) -> tuple[Any, ...]:
@@ -339,14 +445,14 @@ def check_levels(name: str, given: Any, low: float = -math.inf, high: float = ma
     return given if np.ndim(given) == 0 else levels
 
 
-def levels(given: float | Sequence[float], setting: Setting) -> Array:
-    """Each client's level: rising from 0 at client 0 to one number, or a list's values in turn.
-
-    Of clients that are named, each gets the one number, and all others get 0.
-    """
-    clients, chosen = setting.clients, setting.chosen
-    if chosen is None and not isinstance(given, Sequence):
-        return given * np.arange(clients) / max(clients - 1, 1)
-    level, chosen = np.zeros(clients), np.arange(clients) if chosen is None else chosen
-    level[chosen] = np.resize(np.array(given, np.float64), len(chosen))
-    return level
+def levels_in_words(levels: Array) -> str:
+    """The clients' levels as one number, as a ramp, or as the list that repeats."""
+    if not np.ptp(levels):
+        return f"{levels[0]:g}"
+    if len(levels) > 2 and np.allclose(levels, np.linspace(0, levels[-1], len(levels)), atol=0):
+        way = "rising" if levels[-1] > 0 else "falling"
+        return f"from 0 at the first client, {way} evenly to {levels[-1]:g} at the last"
+    most = 20
+    periods = (n for n in range(2, most + 1) if np.array_equal(levels[n:], levels[:-n]))
+    each = [f"{level:g}" for level in levels[: next(periods, len(levels))]]
+    return f"{joined(each, most)} for the clients in turn"

@@ -1,76 +1,132 @@
-"""Check a recipe's shifts, and draw their parameters for each client."""
+"""Check a recipe's shifts, draw their parameters for each client, and find the clients that they change."""
 
-from collections.abc import Sequence
+import sys
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from fedskew.core.arrays import Array
+from fedskew.core.arrays import Array, Mask, chunks
 from fedskew.core.errors import FedSkewError, Notes
 from fedskew.core.streams import stream
-from fedskew.core.text import option
+from fedskew.core.text import option, short
 from fedskew.data.data import Data
 from fedskew.splitting.clients import Roster
-from fedskew.splitting.shifts.base import Setting, Shift, changes, check_methods
-from fedskew.splitting.shifts.drift import Drift, plain
-from fedskew.splitting.shifts.shifter import blocks_of, matrix_columns, truth_names
+from fedskew.splitting.shifts.base import Setting, Shift, defines
+from fedskew.splitting.shifts.drift import plain, timetable_of
+from fedskew.splitting.shifts.scope import Scoped, blocks_of, matrix_columns, scoped
 from fedskew.splitting.state import State
 from fedskew.splitting.target import Target
 from fedskew.splitting.values import Unknown
 
-
-def check_reach(state: State, notes: Notes) -> None:
-    """Hold the shifts against the rows of the finished split."""
-    state.shifter.check()
-    for shift in map(plain, state.shifter.shifts):
-        if (on := shift._scope("on")) and set(on).isdisjoint(state.parts):
-            lacks = f"{type(shift).__name__} is on the {on[0]} part, which this split lacks"
-            if "test" not in on:
-                raise FedSkewError(f"{lacks}. Ask for one with {option(on[0])}.")
-            notes.warn(f"{lacks}. It only touches a separate test set that `like` spreads.")
-
-
-def draw_shifts(
-    data: Data, given_shifts: Sequence[Shift], seed: int, target: Target, roster: Roster, notes: Notes
-) -> dict[str, dict[str, Array]]:
-    truth, clients, shifts = {}, roster.count, list(map(plain, given_shifts))
-    for given, shift, name, own in zip(
-        given_shifts, shifts, truth_names(given_shifts), truth_names(shifts), strict=True
-    ):
-        (aimed, columns), who = _with_columns(shift, data), type(shift).__name__
-        chosen = (
-            None if (named := shift._scope("clients")) is None else roster.find(named, f"{who}'s clients")
-        )
-        rng = stream(seed, "shift", own)
-        setting = Setting(clients, target.classes, target.class_names, columns, rng, chosen)
-        truth[name] = drawn = {label: np.array(array) for label, array in aimed.draw(setting).items()}
-        if any(array.shape[:1] != (clients,) for array in drawn.values()):
-            raise FedSkewError(f"{who}.draw must give arrays with one entry for each client.")
-        ours = ["chosen"] * (chosen is not None) + ["start", "end", "share"] * isinstance(given, Drift)
-        if clash := [label for label in ours if label in drawn]:
-            raise FedSkewError(f"{who}.draw gives {clash[0]!r}, a name that its truth needs here. Rename it.")
-        if chosen is not None:
-            drawn["chosen"] = setting.is_chosen
-        if isinstance(given, Drift):
-            drawn |= given._timetable(setting.is_chosen & shift._changes_at(drawn))
-    return truth
-
-
-def _with_columns(shift: Shift, data: Data) -> tuple[Shift, tuple[str, ...] | None]:
-    """The numeric columns that a shift will see, if they are known, and its form for them."""
-    if not changes(shift, "change_x"):
-        return shift, None
-    aimed = {block.name: form for block, form in shift._aim(blocks_of(data.schema))}
-    if None in aimed:
-        return aimed[None], tuple(c.name for c in data.schema.features if c.place is not None)
-    for name, form in aimed.items():
-        if (shape := data.schema.by_name[str(name)].shape) is not None:
-            return form, matrix_columns(shape)
-    return shift, None
+# One changed row settles the matter, so a client's rows are tried this many at a time.
+_ROWS_AT_ONCE = 4096
+# Finding a few clients' rows one by one is faster than sorting all rows by client.
+_FEW_CLIENTS = 4
 
 
 def check_shifts(shifts: Sequence[Shift]) -> None:
-    """Refuse a shift that cannot run."""
+    """Refuse a shift that cannot run, or whose method is misspelt, since it would quietly do nothing."""
     for shift in map(plain, shifts):
         if isinstance(shift, Unknown):
             raise shift.error()
-        check_methods(shift)
+        who = type(shift).__name__
+        lacking = [method for method in ("change_x", "change_y") if not defines(shift, method)]
+        meant = {method.replace("_", ""): method for method in lacking}
+        for name in dir(shift):
+            method = meant.get(name.lower().replace("_", ""), name)
+            if method != name and not name.startswith("_"):
+                raise FedSkewError(f"{who} has a method {name}, which fedskew never calls. Name it {method}.")
+        if len(lacking) == 2:
+            raise FedSkewError(f"{who} changes nothing. A shift needs a method change_x or change_y.")
+
+
+def draw_shifts(
+    data: Data, shifts: Sequence[Shift], seed: int, target: Target, roster: Roster, notes: Notes
+) -> dict[str, dict[str, Array]]:
+    """Each shift's entry of `truth`."""
+    truth, clients = {}, roster.count
+    for scope in scoped(shifts):
+        shift, columns = _with_columns(scope, data)
+        chosen = None if scope.clients is None else roster.find(scope.clients, f"{scope.who}'s clients")
+        rng, misses = stream(seed, "shift", scope.stream), list[str]()
+        setting = Setting(clients, target.classes, target.class_names, columns, rng, chosen, misses)
+        truth[scope.name] = drawn = {label: np.array(array) for label, array in shift.draw(setting).items()}
+        _check_drawn(scope, drawn, clients)
+        if chosen is not None:
+            drawn["chosen"] = setting.is_chosen
+        active = scope.active(drawn, clients)
+        if scope.drift:
+            drawn |= timetable_of(scope.drift, active)
+        if not active.any():
+            cause = misses[0] if misses else "its arguments leave every client as it is"
+            notes.warn(f"{_shown(scope)} changes nothing: {cause}.")
+        elif misses:
+            notes.warn(f"{_shown(scope)} is not used in full: {misses[0]}.")
+    return truth
+
+
+def _shown(scope: Scoped) -> str:
+    return short(repr(scope.shift), 120)
+
+
+def _with_columns(scope: Scoped, data: Data) -> tuple[Shift, tuple[str, ...] | None]:
+    """The numeric columns that a shift will see, if they are known, and its form for them."""
+    if not defines(scope.shift, "change_x"):
+        return scope.shift, None
+    aimed = scope.aim(blocks_of(data.schema))
+    if None in aimed:
+        columns = tuple(column.name for column in data.schema.features if column.place is not None)
+        return scope.narrowed(aimed[None], columns), columns
+    for name, wanted in aimed.items():
+        if (shape := data.schema.by_name[str(name)].shape) is not None:
+            names = matrix_columns(shape)
+            return scope.narrowed(wanted, names), names
+    return scope.shift, None
+
+
+def _check_drawn(scope: Scoped, drawn: dict[str, Array], clients: int) -> None:
+    if any(array.shape[:1] != (clients,) for array in drawn.values()):
+        raise FedSkewError(f"{scope.who}.draw must give arrays with one entry for each client.")
+    ours = [] if scope.clients is None else ["chosen"]
+    if scope.drift:
+        ours += ["start", "end", "share"]
+    if clash := [label for label in ours if label in drawn]:
+        raise FedSkewError(
+            f"{scope.who}.draw gives {clash[0]!r}, a name that its truth needs here. Rename it."
+        )
+
+
+def check_reach(state: State, notes: Notes) -> None:
+    """Hold the shifts against the rows of the finished split, and warn of any that changes none."""
+    state.shifter.check()
+    for place, scope in enumerate(scoped(state.shifter.shifts)):
+        active = scope.active(state.truth.get(scope.name, {}), state.clients)
+        if scope.on and set(scope.on).isdisjoint(state.parts):
+            lacks = f"{scope.who} is on the {scope.on[0]} part, which this split lacks"
+            if "test" not in scope.on:
+                raise FedSkewError(f"{lacks}. Ask for one with {option(scope.on[0])}.")
+            notes.warn(f"{lacks}. It only touches a separate test set that `like` spreads.")
+        elif active.any() and next(changed_clients(state, place, active), None) is None:
+            if defines(scope.shift, "change_x") or state.target.classes is None:
+                cause = "the split has no row in its clients, labels and parts"
+            else:
+                cause = "every label in its reach stays as it is"
+            notes.warn(f"{_shown(scope)} changes nothing: {cause}.")
+
+
+def changed_clients(state: State, place: int, among: Mask) -> Iterator[int]:
+    """The clients at which the shift at this place changes a row, in the first round or after all drifts.
+
+    The last client comes first, since a ramp is strongest there.
+    """
+    coded, shifters = state.target.coded, [replace(state.shifter, round=sys.maxsize)]
+    if any(scope.drift for scope in scoped(state.shifter.shifts)[:place]):
+        shifters.append(replace(state.shifter, round=0))
+    for tried, client in enumerate(np.flatnonzero(among)[::-1].tolist()):
+        rows = np.flatnonzero(state.owner == client) if tried < _FEW_CLIENTS else state.rows[client]
+        for part in chunks(len(rows), _ROWS_AT_ONCE):
+            y = coded.values[coded.codes[rows[part]]]
+            if any(shifter.alters(place, client, rows[part], y) for shifter in shifters):
+                yield client
+                break

@@ -8,7 +8,7 @@ import numpy as np
 from fedskew.core.arrays import Array, Mask
 from fedskew.core.checks import check_number, check_whole
 from fedskew.core.errors import FedSkewError
-from fedskew.splitting.shifts.base import Shift
+from fedskew.splitting.shifts.base import Shift, clause_of
 from fedskew.splitting.values import Unknown, value
 
 
@@ -69,22 +69,35 @@ class Drift(Shift):
         if self.end is not None:
             check_whole("end", self.end, self.start)
         check_number("stagger", self.stagger, 0)
-        scope = {
-            name: item for name in ("labels", "clients", "on") if (item := getattr(self, name)) is not None
-        }
+        given = {name: getattr(self, name) for name in ("labels", "clients", "on")}
+        scope = {name: item for name, item in given.items() if item is not None}
+        is_dataclass = "__dataclass_fields__" in vars(type(self.shift))
         for name in scope:
-            if getattr(self.shift, name, None) is not None or "__dataclass_fields__" not in vars(
-                type(self.shift)
-            ):
+            if getattr(self.shift, name, None) is not None or not is_dataclass:
                 raise FedSkewError(f"Give {name} to the shift inside Drift, and only there.")
             self._set(name, None)
         if scope:
             self._set("shift", dataclasses.replace(self.shift, **scope))
 
-    def _timetable(self, drifts: Mask) -> dict[str, Array]:
-        late = float(self.stagger) * np.arange(len(drifts))
-        rounds = {"start": self.start, "end": self.start if self.end is None else self.end}
-        return {name: np.where(drifts, first + late, -1) for name, first in rounds.items()}
+    def describe(self, drawn: Mapping[str, Array]) -> str:
+        """Say when the shift set in, and what it did.
+
+        Parameters
+        ----------
+        drawn : mapping
+            What `draw` gave the clients that the shift applies to.
+
+        Returns
+        -------
+        str
+            A clause for `Partition.describe`.
+        """
+        when = f"from round {self.start} on"
+        if self.end not in (None, self.start):
+            when = f"for a share of the rows that grows linearly from round {self.start} to round {self.end}"
+        if self.stagger:
+            when += f", with client k delayed by {self.stagger:g} k"
+        return f"{when}, {clause_of(self.shift, drawn)}"
 
 
 def plain(shift: Shift) -> Shift:
@@ -95,6 +108,13 @@ def plain(shift: Shift) -> Shift:
 def is_known(shift: Shift) -> bool:
     """Whether this process has imported a saved shift's class."""
     return isinstance(plain(shift), Shift)
+
+
+def timetable_of(drift: Drift, active: Mask) -> dict[str, Array]:
+    """Each client's `start` and `end`, which are -1 where the shift is not active."""
+    late = float(drift.stagger) * np.arange(len(active))
+    rounds = {"start": drift.start, "end": drift.start if drift.end is None else drift.end}
+    return {name: np.where(active, first + late, -1) for name, first in rounds.items()}
 
 
 def drifted(timetable: Mapping[str, Array], number: int) -> Array:

@@ -1,43 +1,25 @@
 """Shifts of any numeric features."""
 
-import re
 from collections.abc import Mapping, Sequence
-from copy import copy
 from functools import lru_cache
-from typing import Any
 
 import numpy as np
 
 from fedskew.core.arrays import Array
 from fedskew.core.checks import check_number
-from fedskew.core.errors import FedSkewError
 from fedskew.core.streams import key, normal_at
-from fedskew.core.text import listed
-from fedskew.splitting.shifts.base import Batch, Block, Setting, Shift, as_list, check_levels, levels
+from fedskew.core.text import joined
+from fedskew.splitting.shifts.base import (
+    Batch,
+    Setting,
+    Shift,
+    ShiftTraits,
+    as_list,
+    check_levels,
+    levels_in_words,
+)
+from fedskew.splitting.shifts.scope import column_places
 from fedskew.splitting.values import value
-
-
-@lru_cache(maxsize=8)
-def _places(wanted: tuple[Any, ...], names: tuple[str, ...] | None, who: str) -> list[int]:
-    """The places of the columns that a shift names, by name in any letter case or by position."""
-    if names is None:
-        raise FedSkewError(
-            f"{who} names columns, but x is neither a table nor a matrix. Leave `columns` out."
-        )
-    known = {name.strip().casefold(): place for place, name in reversed(list(enumerate(names))) if name}
-    known |= {name: place for place, name in enumerate(names) if name}
-    # Among columns called x1, x2 and so on, 1 means x1.
-    places, numbered = [], any(re.fullmatch(r"x?\d+", name) for name in names)
-    for column in wanted:
-        spellings = [known[s] for s in (str(column), str(column).casefold(), f"x{column}") if s in known]
-        by_position = isinstance(column, int) and not numbered and 0 <= column < len(names) and names[column]
-        if not spellings and not by_position:
-            raise FedSkewError(
-                f"{who} names {column!r}, but the numeric feature columns are "
-                f"{listed(filter(None, names), 20)}."
-            )
-        places.append(spellings[0] if spellings else column)
-    return places
 
 
 class _ByColumn(Shift):
@@ -49,31 +31,11 @@ class _ByColumn(Shift):
         """1 for each numeric column that it touches, else 0."""
         mask = np.full(1 if names is None else len(names), float(self.columns is None))
         if self.columns is not None:
-            mask[_places(tuple(self.columns), names, type(self).__name__)] = 1
+            mask[column_places(tuple(self.columns), names, type(self).__name__)] = 1
         return mask
 
-    def _aim(self, blocks: Sequence[Block]) -> list[tuple[Block, Shift]]:
-        if self.columns is None:
-            return super()._aim(blocks)
-        arrays = {block.name.casefold(): block for block in blocks if block.name is not None}
-        whole = [arrays[str(name).casefold()] for name in self.columns if str(name).casefold() in arrays]
-        aimed = [(block, self._on(None)) for block in blocks if block in whole]
-        rest = tuple(name for name in self.columns if str(name).casefold() not in arrays)
-        for block in sorted(blocks, key=lambda block: block.kind != "numbers")[: bool(rest)]:
-            if block.columns is not None:
-                rest = tuple(
-                    block.columns[place] for place in _places(rest, block.columns, type(self).__name__)
-                )
-            aimed += [] if block in whole else [(block, self._on(rest))]
-        return sorted(aimed, key=lambda entry: blocks.index(entry[0]))
-
-    def _on(self, columns: tuple[str | int, ...] | None) -> Shift:
-        narrowed = copy(self)
-        narrowed._set("columns", columns)
-        return narrowed
-
-    def _touches(self, block: Block) -> Sequence[str]:
-        return super()._touches(block) if self.columns is None else list(map(str, self.columns))
+    def _features_in_words(self) -> str:
+        return "features" if self.columns is None else f"features in the columns {joined(self.columns, 10)}"
 
 
 @value
@@ -119,6 +81,8 @@ class Noise(_ByColumn):
     sigma: float | Sequence[float]
     columns: Sequence[str | int] | None = None
 
+    traits = ShiftTraits(by_column=True, changes=lambda shift, drawn: drawn["sigma"] > 0)
+
     def _check(self) -> None:
         self._set("sigma", check_levels("sigma", self.sigma, 0))
         self._set("columns", None if self.columns is None else as_list(self.columns))
@@ -135,18 +99,25 @@ class Noise(_ByColumn):
         -------
         mapping
             Each client's `sigma`.
-
-        Raises
-        ------
-        FedSkewError
-            If `columns` names a column that the setting does not have.
         """
-        if setting.columns is not None:
-            self._chosen(setting.columns)
-        return {"sigma": levels(self.sigma, setting)}
+        return {"sigma": setting.levels(self.sigma)}
 
-    def _changes_at(self, drawn: Mapping[str, Array]) -> Array:
-        return np.asarray(drawn["sigma"] > 0)
+    def describe(self, drawn: Mapping[str, Array]) -> str:
+        """Say which features got how much noise.
+
+        Parameters
+        ----------
+        drawn : mapping
+            What `draw` gave the clients that the shift applies to.
+
+        Returns
+        -------
+        str
+            A clause for `Partition.describe`.
+        """
+        return (
+            f"the {self._features_in_words()} got Gaussian noise (sigma: {levels_in_words(drawn['sigma'])})"
+        )
 
     def change_x(self, x: Array, batch: Batch) -> Array:
         """Add the client's noise to some rows.
@@ -215,6 +186,8 @@ class Rescale(_ByColumn):
     offset: float = 0.5
     columns: Sequence[str | int] | None = None
 
+    traits = ShiftTraits(by_column=True, changes=lambda shift, drawn: shift.gain > 0 or shift.offset > 0)
+
     def _check(self) -> None:
         check_number("gain", self.gain, 0, 10)
         check_number("offset", self.offset, 0)
@@ -245,6 +218,24 @@ class Rescale(_ByColumn):
         gain, offset = self._calibration(keys, setting.columns)
         gain[~setting.is_chosen], offset[~setting.is_chosen] = 1, 0
         return {"key": keys, "gain": gain, "offset": offset}
+
+    def describe(self, drawn: Mapping[str, Array]) -> str:
+        """Say which features were scaled and moved, and how widely.
+
+        Parameters
+        ----------
+        drawn : mapping
+            What `draw` gave the clients that the shift applies to.
+
+        Returns
+        -------
+        str
+            A clause for `Partition.describe`.
+        """
+        return (
+            f"each client's {self._features_in_words()} got log-normal gains (sigma: {self.gain:g}) and "
+            f"normal offsets (sigma: {self.offset:g})"
+        )
 
     def _calibration(self, keys: Array, names: tuple[str, ...] | None) -> tuple[Array, Array]:
         """Gains and offsets, clients x columns. They follow a column's name, not its place."""

@@ -12,7 +12,15 @@ import numpy as np
 from fedskew.core.arrays import Array
 from fedskew.core.checks import check_choice, check_number, check_whole
 from fedskew.core.errors import FedSkewError
-from fedskew.splitting.shifts.base import Batch, Block, Setting, Shift, as_list, check_levels, levels
+from fedskew.splitting.shifts.base import (
+    Batch,
+    Setting,
+    Shift,
+    ShiftTraits,
+    as_list,
+    check_levels,
+    levels_in_words,
+)
 from fedskew.splitting.values import value
 
 
@@ -49,13 +57,6 @@ class ImageShift(Shift):
         if self.shape is not None:
             self._set("shape", tuple(check_whole("shape", side) for side in as_list(self.shape)))
         super().__post_init__()
-
-    def _aim(self, blocks: Sequence[Block]) -> list[tuple[Block, Shift]]:
-        # Failing images, flat rows of pixels will do, in a vector or in a column each.
-        by_kind = (
-            [block for block in blocks if block.kind == kind] for kind in ("image", "vector", "numbers")
-        )
-        return super()._aim(next(filter(None, by_kind), []))
 
     def change_x(self, x: Array, batch: Batch) -> Array:
         """Change some images of one client.
@@ -142,6 +143,10 @@ class Rotate(ImageShift):
 
     angles: float | Sequence[float]
 
+    traits = ShiftTraits(
+        images=True, deterministic=True, changes=lambda shift, drawn: drawn["angle"] % 360 != 0
+    )
+
     def _check(self) -> None:
         self._set("angles", check_levels("angles", self.angles))
 
@@ -158,11 +163,23 @@ class Rotate(ImageShift):
         mapping
             Each client's `angle`, and its `group`, a number that clients with the same angle share.
         """
-        angle = levels(self.angles, setting)
+        angle = setting.levels(self.angles)
         return {"angle": angle, "group": np.unique(angle % 360, return_inverse=True)[1]}
 
-    def _changes_at(self, drawn: Mapping[str, Array]) -> Array:
-        return np.asarray(drawn["angle"] % 360 != 0)
+    def describe(self, drawn: Mapping[str, Array]) -> str:
+        """Say by what angles the images were turned.
+
+        Parameters
+        ----------
+        drawn : mapping
+            What `draw` gave the clients that the shift applies to.
+
+        Returns
+        -------
+        str
+            A clause for `Partition.describe`.
+        """
+        return f"images were turned anticlockwise (degrees: {levels_in_words(drawn['angle'])})"
 
     def _change(self, images: Array, params: Mapping[str, Any]) -> Array:
         turns, rest = divmod(float(params["angle"]) % 360, 90)
@@ -235,6 +252,8 @@ class Blur(ImageShift):
 
     sigma: float | Sequence[float] = 1.5
 
+    traits = ShiftTraits(images=True, deterministic=True, changes=lambda shift, drawn: drawn["sigma"] > 0)
+
     def _check(self) -> None:
         self._set("sigma", check_levels("sigma", self.sigma, 0, 1000))
 
@@ -251,10 +270,22 @@ class Blur(ImageShift):
         mapping
             Each client's `sigma`.
         """
-        return {"sigma": levels(self.sigma, setting)}
+        return {"sigma": setting.levels(self.sigma)}
 
-    def _changes_at(self, drawn: Mapping[str, Array]) -> Array:
-        return np.asarray(drawn["sigma"] > 0)
+    def describe(self, drawn: Mapping[str, Array]) -> str:
+        """Say how much the images were blurred.
+
+        Parameters
+        ----------
+        drawn : mapping
+            What `draw` gave the clients that the shift applies to.
+
+        Returns
+        -------
+        str
+            A clause for `Partition.describe`.
+        """
+        return f"images got a Gaussian blur (sigma in pixels: {levels_in_words(drawn['sigma'])})"
 
     def _change(self, images: Array, params: Mapping[str, Any]) -> Array:
         from scipy.ndimage import gaussian_filter
@@ -307,6 +338,10 @@ class Color(ImageShift):
     contrast: float = 0.4
     tint: float = 0.2
 
+    traits = ShiftTraits(
+        images=True, changes=lambda shift, drawn: any((shift.brightness, shift.contrast, shift.tint))
+    )
+
     def _check(self) -> None:
         for name in ("brightness", "contrast", "tint"):
             check_number(name, getattr(self, name), 0, 1)
@@ -324,12 +359,31 @@ class Color(ImageShift):
         mapping
             Each client's `brightness`, its `contrast`, and its three factors of `tint`.
         """
-        draws = setting.rng.uniform(-1, 1, (setting.clients, 5)) * setting.is_chosen[:, None]
+        draws = setting.rng.uniform(-1, 1, (setting.clients, 5))
+        draws[~setting.is_chosen] = 0
         return {
             "brightness": 1 + self.brightness * draws[:, 0],
             "contrast": 1 + self.contrast * draws[:, 1],
             "tint": 1 + self.tint * draws[:, 2:],
         }
+
+    def describe(self, drawn: Mapping[str, Array]) -> str:
+        """Say how widely the factors were drawn.
+
+        Parameters
+        ----------
+        drawn : mapping
+            What `draw` gave the clients that the shift applies to.
+
+        Returns
+        -------
+        str
+            A clause for `Partition.describe`.
+        """
+        return (
+            f"each client's images got their own brightness, contrast and tint, by factors within "
+            f"{self.brightness:g}, {self.contrast:g} and {self.tint:g} of 1"
+        )
 
     def _change(self, images: Array, params: Mapping[str, Any]) -> Array:
         result = images.astype(np.result_type(images.dtype, np.float32), order="C")

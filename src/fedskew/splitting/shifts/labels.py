@@ -10,8 +10,21 @@ from fedskew.core.arrays import Array
 from fedskew.core.checks import check_choice, check_number, check_table, check_whole
 from fedskew.core.encode import locate
 from fedskew.core.errors import FedSkewError
-from fedskew.splitting.shifts.base import Batch, Setting, Shift, as_list, check_levels, levels
+from fedskew.core.text import plural
+from fedskew.splitting.shifts.base import (
+    Batch,
+    Setting,
+    Shift,
+    ShiftTraits,
+    as_list,
+    check_levels,
+    levels_in_words,
+    scope_argument,
+)
 from fedskew.splitting.values import value
+
+# Group 0 keeps the true labels.
+_RELABELS = ShiftTraits(changes=lambda shift, drawn: drawn["group"] > 0)
 
 
 def _classes(shift: Shift, setting: Setting) -> Array:
@@ -27,9 +40,6 @@ class _Relabel(Shift):
         classes = _classes(self, setting)
         check_table(setting.clients, len(classes), type(self).__name__, "LabelNoise needs none.")
         return classes
-
-    def _changes_at(self, drawn: Mapping[str, Array]) -> Array:
-        return np.asarray(drawn["group"] > 0)
 
     def change_y(self, y: Array, batch: Batch) -> Array:
         """Replace some true labels by those that the client records for them.
@@ -94,11 +104,16 @@ class SwapLabels(_Relabel):
     pairs: Sequence[Sequence[Any]]
     share: float = _Default(0.5)
 
+    traits = _RELABELS
+
     def _changed(self) -> dict[str, Any]:
-        return super()._changed() | ({} if self._scope("clients") is None else {"share": self.share})
+        changed = super()._changed()
+        if scope_argument(self, "clients") is not None:
+            changed["share"] = self.share
+        return changed
 
     def _check(self) -> None:
-        if isinstance(self.share, _Default) and self._scope("clients") is not None:
+        if isinstance(self.share, _Default) and scope_argument(self, "clients") is not None:
             self._set("share", 1.0)
         check_number("share", self.share, 0, 1)
         pairs = tuple(map(as_list, as_list(self.pairs)))
@@ -140,9 +155,27 @@ class SwapLabels(_Relabel):
         swapped = classes.copy()
         swapped[codes] = classes[codes.reshape(-1, 2)[:, ::-1].ravel()]
         among, group = np.flatnonzero(setting.is_chosen), np.zeros(setting.clients, np.int64)
-        count = max(math.floor(self.share * len(among) + 0.5), self.share > 0)
+        count = math.floor(self.share * len(among) + 0.5)
+        if self.share > 0:
+            count = max(count, 1)
         group[among] = setting.rng.permutation(len(among)) < count
         return {"label_map": np.stack([classes, swapped])[group], "group": group}
+
+    def describe(self, drawn: Mapping[str, Array]) -> str:
+        """Say which labels were swapped, and at how many clients.
+
+        Parameters
+        ----------
+        drawn : mapping
+            What `draw` gave the clients that the shift applies to.
+
+        Returns
+        -------
+        str
+            A clause for `Partition.describe`.
+        """
+        pairs = "; ".join(f"{a} and {b}" for a, b in self.pairs)
+        return f"at {plural(int(np.count_nonzero(drawn['group'])), 'client')}, labels were swapped ({pairs})"
 
 
 @value
@@ -184,6 +217,8 @@ class PermuteLabels(_Relabel):
     """
 
     groups: int = 2
+
+    traits = _RELABELS
 
     def _check(self) -> None:
         check_whole("groups", self.groups)
@@ -230,8 +265,25 @@ class PermuteLabels(_Relabel):
                     f"With {len(setting.chosen):,} clients named, PermuteLabels makes 2 to "
                     f"{len(setting.chosen) + 1:,} groups, of which the other clients are one."
                 )
-            group = levels(range(1, self.groups), setting).astype(np.int64)
+            group = setting.levels(range(1, self.groups)).astype(np.int64)
         return {"label_map": maps[group], "group": group}
+
+    def describe(self, drawn: Mapping[str, Array]) -> str:
+        """Say how many groups permuted the labels.
+
+        Parameters
+        ----------
+        drawn : mapping
+            What `draw` gave the clients that the shift applies to.
+
+        Returns
+        -------
+        str
+            A clause for `Partition.describe`.
+        """
+        groups = np.unique(drawn["group"])
+        which = "all but one" if 0 in groups else "each"
+        return f"the clients formed {plural(len(groups), 'group')}, of which {which} permuted the labels"
 
 
 def _nth_order(rank: int, length: int) -> Array:
@@ -282,6 +334,8 @@ class LabelNoise(Shift):
     rate: float | Sequence[float]
     to: Literal["any", "next"] = "any"
 
+    traits = ShiftTraits(changes=lambda shift, drawn: drawn["rate"] > 0)
+
     def _check(self) -> None:
         self._set("rate", check_levels("rate", self.rate, 0, 1))
         check_choice("to", self.to, ("any", "next"))
@@ -305,10 +359,23 @@ class LabelNoise(Shift):
             If the labels are not classes, or if there are fewer than two.
         """
         _classes(self, setting)
-        return {"rate": levels(self.rate, setting)}
+        return {"rate": setting.levels(self.rate)}
 
-    def _changes_at(self, drawn: Mapping[str, Array]) -> Array:
-        return np.asarray(drawn["rate"] > 0)
+    def describe(self, drawn: Mapping[str, Array]) -> str:
+        """Say what wrong labels became, and at what rates.
+
+        Parameters
+        ----------
+        drawn : mapping
+            What `draw` gave the clients that the shift applies to.
+
+        Returns
+        -------
+        str
+            A clause for `Partition.describe`.
+        """
+        to = "the next class" if self.to == "next" else "any other class"
+        return f"labels were replaced by {to} (rate: {levels_in_words(drawn['rate'])})"
 
     def change_y(self, y: Array, batch: Batch) -> Array:
         """Make each label wrong with the client's chance.
@@ -328,5 +395,5 @@ class LabelNoise(Shift):
         assert batch.classes is not None
         count, draws = len(batch.classes), batch.uniform(2)
         step = 1 if self.to == "next" else 1 + (draws[:, 1] * (count - 1)).astype(np.int64)
-        codes = np.searchsorted(batch.classes, y) + step * (draws[:, 0] < batch.params["rate"])
+        codes = np.searchsorted(batch.classes, y) + np.where(draws[:, 0] < batch.params["rate"], step, 0)
         return np.asarray(batch.classes[codes % count])

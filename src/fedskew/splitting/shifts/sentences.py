@@ -1,81 +1,65 @@
-"""Shifts in words."""
-
-from collections.abc import Mapping
-from typing import Any
+"""A split's shifts in words: each one's own clause, then its scope, then the clients that it changed."""
 
 import numpy as np
 
-from fedskew.core.arrays import Array
+from fedskew.core.arrays import Mask
 from fedskew.core.text import joined, plural
-from fedskew.splitting.shifts.drift import Drift, is_known
-from fedskew.splitting.shifts.features import Noise, Rescale
-from fedskew.splitting.shifts.images import Blur, Color, Rotate
-from fedskew.splitting.shifts.labels import LabelNoise, PermuteLabels, SwapLabels
-from fedskew.splitting.shifts.shifter import truth_names
+from fedskew.splitting.shifts.base import clause_of, defines
+from fedskew.splitting.shifts.drawing import changed_clients
+from fedskew.splitting.shifts.drift import is_known
+from fedskew.splitting.shifts.scope import Scoped, scoped
 from fedskew.splitting.state import State
 
-
-def _levels(levels: Any, drawn: Mapping[str, Array]) -> str:
-    clients = int(drawn["chosen"].sum()) if "chosen" in drawn else len(next(iter(drawn.values())))
-    if np.ndim(levels):
-        each = [f"{level:g}" for level in levels[:clients]]
-        return each[0] if len(each) == 1 else f"{joined(each, 20)} for the clients in turn"
-    if "chosen" in drawn or clients == 1:
-        return f"{levels * ('chosen' in drawn):g}"
-    return f"from 0 at the first client, rising evenly to {levels:g} at the last"
-
-
-def shift_sentence(shift: Any, drawn: Mapping[str, Array]) -> str:
-    if isinstance(shift, Drift):
-        when = f"from round {shift.start} on"
-        if shift.end not in (None, shift.start):
-            when = (
-                f"for a share of the rows that grows linearly from round {shift.start} to round {shift.end}"
-            )
-        late = f", with client k delayed by {shift.stagger:g} k" * bool(shift.stagger)
-        return f"{when}{late}, {shift_sentence(shift.shift, drawn)}"
-    if not is_known(shift) or type(shift).__module__.partition(".")[0] != "fedskew":
-        return f"the rows were changed by {shift!r}"
-    scope = [
-        f"{words} {joined(given, 10)}"
-        for words, given in (("the clients", shift._scope("clients")), ("the labels", shift.labels))
-        if given is not None
-    ] + [f"the {joined(on)} rows" for on in [shift._scope("on")] if on]
-    return _change(shift, drawn) + f", only for {', and for '.join(scope)}" * bool(scope)
-
-
-def _change(shift: Any, drawn: Mapping[str, Array]) -> str:
-    columns = f" in the columns {joined(shift.columns, 10)}" if getattr(shift, "columns", None) else ""
-    match shift:
-        case Rotate():
-            return f"images were turned anticlockwise (degrees: {_levels(shift.angles, drawn)})"
-        case Blur():
-            return f"images got a Gaussian blur (sigma in pixels: {_levels(shift.sigma, drawn)})"
-        case Color():
-            return (
-                f"each client's images got their own brightness, contrast and tint, by factors within "
-                f"{shift.brightness:g}, {shift.contrast:g} and {shift.tint:g} of 1"
-            )
-        case Noise():
-            return f"the features{columns} got Gaussian noise (sigma: {_levels(shift.sigma, drawn)})"
-        case Rescale():
-            return (
-                f"each client's features{columns} got log-normal gains (sigma: {shift.gain:g}) and normal "
-                f"offsets (sigma: {shift.offset:g})"
-            )
-        case SwapLabels():
-            pairs = "; ".join(f"{a} and {b}" for a, b in shift.pairs)
-            return f"at {plural(int((drawn['group'] > 0).sum()), 'client')}, labels were swapped ({pairs})"
-        case PermuteLabels():
-            return f"the clients formed {shift.groups} groups, of which all but one permuted the labels"
-        case LabelNoise():
-            to = "the next class" if shift.to == "next" else "any other class"
-            return f"labels were replaced by {to} (rate: {_levels(shift.rate, drawn)})"
-    return f"the rows were changed by {shift!r}"
+_HELD_OUT = {"val": "validation", "test": "test"}
 
 
 def shift_sentences(state: State) -> list[str]:
     """A sentence for each shift of a split."""
-    shifts, truth = state.recipe.shifts if state.recipe else (), state.truth
-    named = zip(shifts, truth_names(shifts), strict=True)
-    return [shift_sentence(shift, truth.get(name, {})) for shift, name in named]
+    scopes = scoped(state.recipe.shifts if state.recipe else ())
+    return [_sentence(state, scopes, place) for place in range(len(scopes))]
+
+
+def _sentence(state: State, scopes: list[Scoped], place: int) -> str:
+    scope = scopes[place]
+    drawn = state.truth.get(scope.name, {})
+    chosen = scope.chosen(drawn, state.clients)
+    sentence = clause_of(scope.drift or scope.shift, {name: array[chosen] for name, array in drawn.items()})
+    if not is_known(scope.shift):
+        return sentence
+    changed = _changed(state, scopes, place)
+    if not changed.any():
+        return f"the shift {scope.shift!r} changed no row of this split"
+    sentence += _scope_in_words(state, scope, chosen)
+    if not np.array_equal(changed, chosen):
+        count = f"{changed.sum():,} of the {plural(int(chosen.sum()), 'client')}"
+        sentence += f"; that changed rows at {count} ({_names(state, changed)})"
+    return sentence
+
+
+def _changed(state: State, scopes: list[Scoped], place: int) -> Mask:
+    """For each client, whether a shift changed a row there, as far as the split can tell."""
+    scope = scopes[place]
+    active = scope.active(state.truth.get(scope.name, {}), state.clients) & (state.sizes > 0)
+    takes_every_row = defines(scope.shift, "change_x") and scope.labels is None and scope.on is None
+    if takes_every_row or not all(is_known(each.shift) for each in scopes):
+        return active
+    return np.isin(np.arange(state.clients), list(changed_clients(state, place, active)))
+
+
+def _scope_in_words(state: State, scope: Scoped, chosen: Mask) -> str:
+    limits = []
+    if scope.clients is not None:
+        limits.append(f"the {'client' if chosen.sum() == 1 else 'clients'} {_names(state, chosen)}")
+    if scope.labels is not None:
+        limits.append(f"the {'label' if len(scope.labels) == 1 else 'labels'} {joined(scope.labels, 10)}")
+    if scope.on is not None:
+        limits.append(f"the {joined([part for part in scope.on if part in state.parts] or scope.on)} rows")
+    words = f", only for {', and for '.join(limits)}" if limits else ""
+    held_out = [word for part, word in _HELD_OUT.items() if part in state.parts]
+    if held_out and scope.on is None and defines(scope.shift, "change_y"):
+        words += f", in the {joined(held_out)} rows too"
+    return words
+
+
+def _names(state: State, clients: Mask) -> str:
+    return joined(state.client_names[clients].tolist(), 10)
