@@ -1,5 +1,7 @@
 """The schemes, size laws and shifts that the promises are tested on."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
 import fedskew as fs
@@ -26,6 +28,26 @@ SCHEMES = {
 }
 PINNED = ("label-groups", "classes-per-client", "classes-per-client-alpha", "natural", "nested")
 LAWS = [None, fs.Equal(), fs.DirichletSizes(0.3), fs.LogNormal(1.5), fs.PowerLaw(1.2)]
+
+
+@dataclass(frozen=True)
+class DeadPixels(fs.Shift):
+    """A shift from outside the package, which must get all that the built-in ones get."""
+
+    rate: float
+
+    traits = fs.ShiftTraits(images=True, changes=lambda shift, drawn: drawn["rate"] > 0)
+
+    def draw(self, setting):
+        return {"rate": setting.levels(self.rate)}
+
+    def change_x(self, x, batch):
+        return np.where(batch.uniform(*x.shape[1:]) < batch.params["rate"], 0, x)
+
+    def describe(self, drawn):
+        return f"up to {drawn['rate'].max():.0%} of the pixels went dark"
+
+
 SHIFTS = [
     fs.Rotate([90]),
     fs.Blur(1.5),
@@ -35,4 +57,5 @@ SHIFTS = [
     fs.SwapLabels([(3, 8)]),
     fs.PermuteLabels(2),
     fs.LabelNoise(0.6),
+    DeadPixels(0.5),
 ]

@@ -1,7 +1,7 @@
 """Whom a shift touches and when."""
 
-from dataclasses import dataclass, replace
-from typing import Protocol
+import pickle
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -60,31 +60,36 @@ def test_label_drift_is_measured_in_its_round(digits):
     assert fs.measure(fed.at(3)).hellinger > 2 * fs.measure(fed).hellinger
 
 
-def test_a_users_shift_keeps_its_own_fields_called_clients_and_on(digits, tmp_path):
-    @dataclass(frozen=True)
-    class Dim(fs.Shift):
-        by: int
-        clients: int = 2
-        on: bool = True
+@every_shift
+def test_labels_keep_a_shift_to_their_rows(digits, shift):
+    touched = changed(federation(digits, replace(shift, labels=[3, 8])), digits)
+    assert set(digits[1][touched]) == {3, 8}
 
-        def change_x(self, x, batch):
-            return x // self.by if self.on and batch.client < self.clients else x
 
-    fed = federation(digits, Dim(2, 3))
-    assert set(fed.partition.owner[changed(fed, digits)]) == {0, 1, 2}
+@every_shift
+def test_a_drift_with_a_scope_is_saved_and_loaded(digits, shift, tmp_path):
+    drift = fs.Drift(shift, 2, 6, clients=[1, 2], on="train")
+    fed = federation(digits, drift, test=0.2).at(4)
     fed.partition.save(tmp_path / "split.npz")
-    assert np.array_equal(fs.load(tmp_path / "split.npz").bind(*digits)[2][0], fed[2][0])
+    loaded = fs.load(tmp_path / "split.npz")
+    assert loaded.recipe.shifts == fs.Recipe.from_json(loaded.recipe.to_json()).shifts == (drift,)
+    assert loaded.describe() == fed.partition.describe()
+    assert changed(fed, digits).any()
+    assert all(map(np.array_equal, loaded.bind(*digits).arrays(), fed.arrays()))
 
 
-def test_a_users_shift_may_follow_a_protocol(digits):
-    class Named(Protocol):
-        def name(self): ...
+@every_shift
+def test_a_row_has_one_value_by_every_way_of_reading(digits, shift):
+    fed = federation(digits, shift, test=0.2)
+    x, y, _ = fed.arrays()
+    for view in (fed, fed.test, pickle.loads(pickle.dumps(fed.partition)).select([3, 1]).bind(*digits)):
+        for client, rows in view.partition.items():
+            assert all(map(np.array_equal, view[client], (x[rows], y[rows])))
 
-    class Halve(fs.Shift, Named):
-        def change_x(self, x, batch):
-            return x // 2
 
-    assert np.array_equal(federation(digits, Halve()).arrays()[0], digits[0] // 2)
+@every_shift
+def test_a_shift_moves_no_row(digits, shift):
+    assert np.array_equal(federation(digits, shift).partition.owner, federation(digits).partition.owner)
 
 
 @pytest.mark.parametrize(

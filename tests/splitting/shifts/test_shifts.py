@@ -12,8 +12,10 @@ from scipy import ndimage, stats
 
 import fedskew as fs
 
+from support.battery import DeadPixels
+
 Y = np.arange(120) % 4
-ON_X = [fs.Rotate([30, 90, 180]), fs.Blur(2), fs.Color(), fs.Noise(20), fs.Rescale(offset=5)]
+ON_X = [fs.Rotate([30, 90, 180]), fs.Blur(2), fs.Color(), fs.Noise(20), fs.Rescale(offset=5), DeadPixels(0.5)]
 ON_Y = [fs.SwapLabels([(0, 3)], 1), fs.PermuteLabels(3), fs.LabelNoise(0.8)]
 
 
