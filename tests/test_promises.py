@@ -112,7 +112,7 @@ def test_later_stages_move_no_row_and_global_state_is_left_alone(name, case):
     before = pickle.dumps((np.random.get_state(), random.getstate()))  # noqa: NPY002
     plain, full = (
         split(name, y, **options),
-        split(name, y, **options, test=0.3, shifts=[fs.Noise(1), fs.Color()]),
+        split(name, y, **options, test=0.3, shifts=[fs.Noise([1]), fs.Color()]),
     )
     assert pickle.dumps((np.random.get_state(), random.getstate())) == before  # noqa: NPY002
     assert np.array_equal(plain.owner, full.owner)

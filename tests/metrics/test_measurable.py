@@ -108,8 +108,8 @@ def test_subclasses_are_the_strata_of_within(digits):
 
 def test_the_feature_distance_sees_turned_images_and_not_iid_ones(digits):
     plain, turned = (
-        fs.measure(fs.partition(digits[1], clients=4, shifts=[fs.Rotate(angles)]).bind(*digits))
-        for angles in ([0], [0, 90, 180, 270])
+        fs.measure(fs.partition(digits[1], clients=4, shifts=shifts).bind(*digits))
+        for shifts in ([], [fs.Rotate([0, 90, 180, 270])])
     )
     assert plain.feature_distance == pytest.approx(plain.baseline.feature_distance, rel=0.2)
     assert turned.feature_distance > 5 * turned.baseline.feature_distance

@@ -47,7 +47,8 @@ class Value(ABC):  # noqa: B024 - its subclasses have the abstract methods
         own = {name: item for name, item in vars(self).items() if not name.startswith("_")}
         if "__dataclass_fields__" not in vars(type(self)) and own:
             return own
-        fields = dataclasses.fields(self) if dataclasses.is_dataclass(self) else ()
+        cls: Any = type(self)
+        fields = dataclasses.fields(cls) if dataclasses.is_dataclass(cls) else ()
         ordered = sorted(fields, key=lambda f: f.kw_only)
         return {f.name: getattr(self, f.name, f.default) for f in ordered if f.init}
 

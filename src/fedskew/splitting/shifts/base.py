@@ -72,7 +72,7 @@ class Setting:
         everyone = np.arange(self.clients)
         return np.isin(everyone, everyone if self.chosen is None else self.chosen)
 
-    def levels(self, given: float | Sequence[float]) -> Array:
+    def levels(self, given: float | Sequence[float] | Array) -> Array:
         """Give each client its level, as `Noise` does with its `sigma`.
 
         `partition` warns of a level that no client gets.
@@ -88,7 +88,7 @@ class Setting:
         numpy.ndarray
             Each client's level. It is 0 for those that the shift does not apply to.
         """
-        if self.chosen is None and np.isscalar(given):
+        if self.chosen is None and not isinstance(given, Sequence | np.ndarray):
             if self.clients == 1 and given:
                 self._misses.append(
                     f"a single number rises from 0 at the first client, which is the only one. To give it "
@@ -398,8 +398,8 @@ def defines(shift: Shift, method: str) -> bool:
 
 def traits_of(shift: Shift) -> ShiftTraits:
     """A shift's traits, as far as they hold for it."""
-    traits: ShiftTraits
     traits, outdated = _declared(shift, "traits", lambda member: isinstance(member, ShiftTraits))
+    assert isinstance(traits, ShiftTraits)
     return dataclasses.replace(traits, deterministic=False, changes=None) if outdated else traits
 
 
