@@ -49,7 +49,7 @@ class Value(ABC):  # noqa: B024 - its subclasses have the abstract methods
             return own
         cls: Any = type(self)
         fields = dataclasses.fields(cls) if dataclasses.is_dataclass(cls) else ()
-        ordered = sorted(fields, key=lambda f: f.kw_only)
+        ordered = sorted(fields, key=lambda f: f.kw_only is True)
         return {f.name: getattr(self, f.name, f.default) for f in ordered if f.init}
 
     def _changed(self) -> dict[str, Any]:

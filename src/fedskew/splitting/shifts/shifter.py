@@ -1,7 +1,7 @@
 """A partition's shifts with their drawn parameters, applied in order."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -41,6 +41,13 @@ class _Step:
     labels: Array | None
     in_part: Mask | None
     in_block: Mapping[str | None, Wanted]
+    _narrowed: dict[str | None, Shift] = field(default_factory=dict)
+
+    def shift_for(self, block: FeatureBlock, columns: tuple[str, ...] | None) -> Shift:
+        """The shift as it applies in a block. A matrix's columns are known only once it is read."""
+        if block.name not in self._narrowed:
+            self._narrowed[block.name] = self.scope.narrowed(self.in_block[block.name], columns)
+        return self._narrowed[block.name]
 
 
 @dataclass(frozen=True)
@@ -218,8 +225,7 @@ class Shifter:
             if block.name in step.in_block and len(rows[where]):
                 stream = () if block.name == next(iter(step.in_block)) else (block.name,)
                 batch, given = self._batch(step, client, rows[where], columns, *stream), x[where]
-                shift = step.scope.narrowed(step.in_block[block.name], columns)
-                changed = np.asarray(shift.change_x(given, batch))
+                changed = np.asarray(step.shift_for(block, columns).change_x(given, batch))
                 if changed.shape != given.shape:
                     raise FedSkewError(
                         f"{step.scope.who} changed the shape {given.shape} to {changed.shape}."
