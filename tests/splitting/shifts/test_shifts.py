@@ -261,3 +261,16 @@ def test_a_users_shift_is_drawn_saved_and_scoped(tmp_path):
 def test_mistakes_name_their_cause(call, words):
     with pytest.raises(fs.FedSkewError, match=words):
         call()
+
+
+@pytest.mark.parametrize("scheme", [fs.LabelGroups(2), fs.Shards(1), fs.Dirichlet(0.3)], ids=repr)
+def test_random_draws_go_with_no_label_size_number_or_other_shift(scheme):
+    shifts = [fs.SwapLabels([(0, 1)]), fs.SwapLabels([(2, 3)]), fs.PermuteLabels(2), fs.Color(), fs.Rescale()]
+    part = fs.partition(np.arange(40_000) % 4, scheme, clients=2000, x=np.zeros((40_000, 1)), shifts=shifts)
+    truth = part.truth
+    draws = [truth[name]["group"] for name in ("swap-labels", "swap-labels-2", "permute-labels")]
+    draws += [truth["color"]["brightness"], truth["color"]["contrast"], truth["rescale"]["gain"][:, 0]]
+    others = [np.arange(2000), np.arange(2000) % 2, *part.counts.T]
+    together = np.corrcoef(draws, others)[: len(draws)]
+    np.fill_diagonal(together, 0)
+    assert np.abs(together).max() < 4 / np.sqrt(2000)

@@ -100,7 +100,7 @@ def _check_drawn(scope: Scoped, drawn: dict[str, Array], clients: int) -> None:
 def check_reach(state: State, notes: Notes) -> None:
     """Hold the shifts against the rows of the finished split, and warn of any that changes none."""
     state.shifter.check()
-    for place, scope in enumerate(scoped(state.shifter.shifts)):
+    for place, scope in enumerate(state.shifter.scopes):
         active = scope.active(state.truth.get(scope.name, {}), state.clients)
         if scope.on and set(scope.on).isdisjoint(state.parts):
             lacks = f"{scope.who} is on the {scope.on[0]} part, which this split lacks"
@@ -120,9 +120,9 @@ def changed_clients(state: State, place: int, among: Mask) -> Iterator[int]:
 
     The last client comes first, since a ramp is strongest there.
     """
-    coded, shifters = state.target.coded, [replace(state.shifter, round=sys.maxsize)]
-    if any(scope.drift for scope in scoped(state.shifter.shifts)[:place]):
-        shifters.append(replace(state.shifter, round=0))
+    coded, shifters = state.target.coded, [state.shifter]
+    if any(scope.drift for scope in state.shifter.scopes):
+        shifters = [replace(state.shifter, round=number) for number in (sys.maxsize, 0)]
     for tried, client in enumerate(np.flatnonzero(among)[::-1].tolist()):
         rows = np.flatnonzero(state.owner == client) if tried < _FEW_CLIENTS else state.rows[client]
         for part in chunks(len(rows), _ROWS_AT_ONCE):

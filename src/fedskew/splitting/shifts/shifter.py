@@ -75,6 +75,11 @@ class Shifter:
                 raise shift.error()
 
     @cached_property
+    def scopes(self) -> list[Scoped]:
+        """Each shift in its scope."""
+        return scoped(self.shifts)
+
+    @cached_property
     def changes_x(self) -> bool:
         """Whether any shift touches the features."""
         return any(defines(plain(shift), "change_x") for shift in self.shifts)
@@ -87,10 +92,9 @@ class Shifter:
     @cached_property
     def alike_clients(self) -> Array | None:
         """For each client, the first one whose features get the very same shifts, if that is known."""
-        scopes = scoped(self.shifts)
-        if not all(traits_of(scope.shift).deterministic for scope in scopes):
+        if not all(traits_of(scope.shift).deterministic for scope in self.scopes):
             return None
-        arrays = [array for scope in scopes for array in self.truth.get(scope.name, {}).values()]
+        arrays = [array for scope in self.scopes for array in self.truth.get(scope.name, {}).values()]
         if not arrays or not all(array.dtype.kind in "biuf" for array in arrays):
             return None
         drawn = np.hstack([array.reshape(len(array), -1) for array in arrays])
@@ -119,7 +123,7 @@ class Shifter:
                 in_part=None if scope.on is None else np.isin(self.parts, scope.on),
                 in_block=scope.aim(self.blocks),
             )
-            for scope in scoped(self.shifts)
+            for scope in self.scopes
         ]
 
     def _classes_named(self, scope: Scoped) -> Array | None:
@@ -131,7 +135,7 @@ class Shifter:
 
     def check(self) -> None:
         """Fail now if a shift names a label that the data lacks."""
-        for scope in scoped(self.shifts):
+        for scope in self.scopes:
             self._classes_named(scope)
 
     def _batch(
