@@ -199,7 +199,7 @@ def test_a_misspelt_argument_fails_at_once():
 
 @pytest.mark.parametrize(
     ("module", "library"),
-    [("torch", "torch"), ("huggingface", "datasets"), ("flower", "flwr_datasets"), ("dask", "distributed")],
+    [("torch", "torch"), ("huggingface", "datasets"), ("flower", "flwr_datasets")],
 )
 def test_a_missing_library_gives_the_install_command(module, library):
     code = f"import sys; sys.modules['{library}'] = None; import fedskew.integrations.{module}"

@@ -470,3 +470,11 @@ def test_arrays_and_a_frames_index_are_exported_from_python(shell, table, digits
     pd.testing.assert_frame_equal(pd.read_parquet("frame/client_1/train.parquet"), table.iloc[part[1]])
     fs.export(part, (table.drop(columns="y"), table.y), "pair")
     assert pd.read_parquet("pair/client_1/train.parquet").label.tolist() == table.y.iloc[part[1]].tolist()
+
+
+def test_without_dask_a_cluster_gives_the_install_command(shell, monkeypatch):
+    large_source(2, files=1, rows=99)
+    monkeypatch.setitem(sys.modules, "distributed", None)
+    words = "export", "split.npz", "data", "-o", "out", "--scheduler", "tcp://127.0.0.1:1"
+    assert "pip install distributed" in shell.error(*words)
+    assert sorted(os.listdir()) == ["data", "split.npz"]

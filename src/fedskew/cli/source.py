@@ -177,6 +177,9 @@ def own_clients(data: Data, name: object) -> Partition:
     parted = {key: {name: some[part[some] == name] for name in PARTS} for key, some in rows.items()}
     state = state_of(Partition.from_indices(parted, data))
     unseen = np.isin(state.client_names.astype(str), list(map(str, data.origin.unseen)))
+    if (recipe := data.origin.recipe) is not None:
+        # As the state's own recipe, it would shift the rows a second time.
+        state = replace(state, derived=True, notes=(f"Exported from a split by {recipe}.", *state.notes))
     return Partition(replace(state, unseen=unseen if unseen.any() else None))
 
 

@@ -128,7 +128,10 @@ def say_summary(part: Partition, scores: ShownScores) -> None:
     """The recipe, the sizes, the measures and the label counts."""
     sizes, labelled = part.sizes, state_of(part).target.kind != "none" or len(part.classes) > 1
     say(state_of(part).headline())
-    say(repr(part.recipe) if part.recipe else "Made elsewhere, so there is no recipe.")
+    if part.recipe:
+        say(repr(part.recipe))
+    elif not state_of(part).derived:
+        say("Made elsewhere, so there is no recipe.")
     say(f"Sizes: smallest {sizes.min():,}, median {np.median(sizes):,.0f}, largest {sizes.max():,}.")
     if len(names := state_of(part).parts) > 1:
         say(f"Parts: {', '.join(f'{name} {getattr(part, name).sizes.sum():,}' for name in names)} rows.")

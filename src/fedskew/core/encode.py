@@ -93,7 +93,11 @@ def _encode_arrow(column: Any, what: str) -> Coded:
         raise FedSkewError(f"The {what} must be one value a row, not of the type {column.type}.")
     refuse_missing(np.asarray(pc.is_null(column, nan_is_null=True)), what)
     distinct = pc.unique(column)
-    values = distinct.to_numpy(zero_copy_only=False)
+    try:
+        values = distinct.to_numpy(zero_copy_only=False)
+    except pa.ArrowInvalid:
+        # Python's times have no nanoseconds. Their text sorts as they do.
+        values = distinct.cast(pa.string()).to_numpy(zero_copy_only=False).astype(str)
     if pa.types.is_string(column.type) or pa.types.is_large_string(column.type):
         values = values.astype(str)
     ranks = _encode_sorted(values, what)

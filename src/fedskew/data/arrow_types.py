@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
@@ -118,12 +118,19 @@ def without_dictionaries(cells: Cells) -> Cells:
     return as_type(cells, mapped_type(cells.type, _values_of))
 
 
-def plain_values(cells: Cells) -> Cells:
-    """The cells without dictionaries, views, extension types or decimals."""
+def plain_values(cells: Cells, *, distinct: bool = False) -> Cells:
+    """The cells without dictionaries, views, extension types or decimals.
+
+    With `distinct`, decimals stay if floats could not tell them apart, as long ids must.
+    """
     cells = without_dictionaries(as_type(cells, storage(cells.type)))
-    if pa.types.is_decimal(cells.type):
-        return cells.cast(pa.int64() if cells.type.scale == 0 else pa.float64())
-    return cells
+    if not pa.types.is_decimal(cells.type):
+        return cells
+    if cells.type.scale == 0:
+        with suppress(pa.ArrowInvalid):
+            return cells.cast(pa.int64())
+    floats = cells.cast(pa.float64())
+    return cells if distinct and len(pc.unique(floats)) < len(pc.unique(cells)) else floats
 
 
 def _alike(schemas: Sequence[Any]) -> list[Any]:

@@ -34,7 +34,7 @@ def as_column(data: Any, what: str) -> Any:
     if is_arrow(data):
         from fedskew.data.arrow_types import is_number, plain_values
 
-        data = plain_values(data)
+        data = plain_values(data, distinct=True)
         return np.asarray(data) if is_number(data.type) and not data.null_count else data
     if is_sparse(data):
         raise FedSkewError(
@@ -127,7 +127,7 @@ def as_numbers(column: Any, what: str) -> Array:
     """A column of numbers or dates as finite float64."""
     if not isinstance(column, np.ndarray) or column.dtype.kind not in "biuf":
         coded = encode(column, what)
-        if coded.values.dtype.kind not in "biufmM":
+        if coded.values.dtype.kind not in "biufmM" and not is_a(coded.values[0], "decimal", "Decimal"):
             texts = coded.values.astype(str)
             odd = texts[~np.strings.isdecimal(np.strings.replace(np.strings.lstrip(texts, "-"), ".", "", 1))]
             raise FedSkewError(

@@ -58,7 +58,9 @@ class _Clients(Mapping[int, Any]):
     def _view(self, rows: Rows) -> Any:
         """What `Dataset.select` gives, without its Python loop over the rows."""
         indices = pa.array(self._table.stored_rows(rows).astype(np.uint64))
-        mark = Hasher.hash_bytes([self._dataset._fingerprint.encode(), rows.tobytes()])
+        # There is no public way to this fingerprint, and without it `map` would find no cached results.
+        whole = self._dataset._fingerprint  # noqa: SLF001
+        mark = Hasher.hash_bytes([whole.encode(), rows.tobytes()])
         return self._formatted(self._dataset.data, InMemoryTable(pa.table({"indices": indices})), mark)
 
     def _formatted(self, table: Any, indices: Any, mark: str) -> Any:
@@ -83,7 +85,8 @@ def client_datasets(
     """Make a Hugging Face dataset for each client, with the same features and format as yours.
 
     A client's dataset is built when you ask for it. Without shifts, it is a view that copies no data. With
-    shifts, the changed rows are held in memory, so that a later `with_transform` or `map` sees them.
+    shifts, the changed rows are held in memory, so that a later `with_transform` or `map` sees them. It has
+    all the columns, also those that are no features, such as the site of `Natural("site")`.
 
     Parameters
     ----------

@@ -95,7 +95,7 @@ class ClientDataset(Dataset[Any]):
         ([0, 1, 0, 1], [1, 0, 1, 0])
         """
         items = self._items.at(check_whole("round", round, 0))
-        return ClientDataset(items, self.client, self.indices, items._binding.y(self.indices))
+        return ClientDataset(items, self.client, self.indices, items.binding.y(self.indices))
 
     def __len__(self) -> int:
         return len(self.indices)
@@ -114,11 +114,11 @@ class _Items(ABC):
     """Makes items of some rows, given their shifted labels."""
 
     def __init__(self, binding: Binding) -> None:
-        self._binding = binding
+        self.binding = binding
 
     def at(self, number: int) -> "_Items":
         later = copy(self)
-        later._binding = self._binding.at(number)
+        later.binding = self.binding.at(number)
         return later
 
     @abstractmethod
@@ -139,12 +139,12 @@ class _OwnItems(_Items):
         ]
 
     def _item(self, client: int, row: Rows, label: Any) -> Any:
-        item, shifter = self._dataset[int(row[0])], self._binding.state.shifter
+        item, shifter = self._dataset[int(row[0])], self.binding.state.shifter
         if not shifter.shifts:
             return item
         parts = list(item) if isinstance(item, tuple | list) else [item]
         if shifter.changes_y and label is not None:
-            own, stored = item_label(item), self._binding.stored_y(row)[0]
+            own, stored = item_label(item), self.binding.stored_y(row)[0]
             if np.ndim(stored) == 0 and not np.array_equal(np.ravel(own), [stored]):
                 raise FedSkewError(
                     f"Item {row[0]:,} of the dataset has the label {own}, but the dataset stores {stored} "
@@ -154,7 +154,7 @@ class _OwnItems(_Items):
             parts[1] = _label_like(own, label)
         if shifter.changes_x:
             batch = {"x": np.array(item_features(item))[None]}
-            x = self._binding.reader.features(client, row, self._binding.plain_y(row), batch)["x"][0]
+            x = self.binding.reader.features(client, row, self.binding.plain_y(row), batch)["x"][0]
             parts[0] = _features_like(parts[0], x.copy())
         return tuple(parts) if isinstance(item, tuple | list) else parts[0]
 
@@ -181,10 +181,10 @@ class _TableItems(_Items):
     """Items of arrays, tables and sources, which a DataLoader can collate."""
 
     def read(self, client: int, rows: Rows, labels: Array | None) -> list[Any]:
-        data = self._binding.data
+        data = self.binding.data
         ascending, places = np.unique(rows, return_inverse=True)
         columns = [data.lone_column] if data.lone_column else data.shown
-        cells = self._binding.cells(ascending, columns)
+        cells = self.binding.cells(ascending, columns)
         values = {column.name: _values(cells[column.name], column) for column in columns}
         x = [{name: column[place] for name, column in values.items()} for place in places]
         x = [next(iter(row.values())) for row in x] if data.lone_column else x
@@ -192,7 +192,7 @@ class _TableItems(_Items):
 
 
 def _values(cells: Cells, column: Column) -> list[Any]:
-    """A tensor for each image or vector, and otherwise numbers and text. Gaps are NaN, or empty text."""
+    """A tensor for each image or vector, or else numbers and text. Missing values are NaN or empty text."""
     if column.is_array:
         x = decoded(cells, column)
         # One batch of sparse rows is small, and the usual collation takes only dense tensors.
@@ -206,10 +206,12 @@ def _values(cells: Cells, column: Column) -> list[Any]:
 
     cells = plain_values(to_arrow(cells))
     cells = cells.cast(pa.string()) if pa.types.is_temporal(cells.type) else cells
-    gap = (
-        "" if is_text(cells.type) else math.nan if is_number(cells.type) or cells.type == pa.bool_() else None
-    )
-    return [gap if value is None else value for value in cells.to_pylist()]
+    missing: Any = None
+    if is_text(cells.type):
+        missing = ""
+    elif is_number(cells.type) or cells.type == pa.bool_():
+        missing = math.nan
+    return [missing if value is None else value for value in cells.to_pylist()]
 
 
 def client_datasets(

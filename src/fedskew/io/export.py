@@ -64,6 +64,27 @@ def export(
     ImportError
         If `scheduler` is given and Dask's `distributed` is not installed.
 
+    Warns
+    -----
+    FedSkewWarning
+        If the format's usual reader would lose something, as torchvision does with 16-bit images, or if the
+        data names files other than images, which are not exported.
+
+    Notes
+    -----
+    In "npz" and "leaf", `x` holds only the features, and the other columns are under `columns`. Beside one
+    column of images or vectors, `x` is that column alone. "parquet", "csv" and "jsonl" keep every column.
+
+    What a format would lose or change is refused by the column's name:
+
+    - "csv", "npz", "leaf" and "jsonl" refuse raw bytes, and types of other libraries such as pandas' periods.
+    - "csv", "npz" and "leaf" refuse images of mixed sizes, and "csv" and "npz" also other nested values.
+    - "csv" and "leaf" refuse sparse rows.
+    - "jsonl" refuses image files and infinity, and "jsonl" and "leaf" a year past 9999.
+
+    If a shift touches the images, a file with a camera's orientation tag is written anew without it, at every
+    client. Otherwise "imagefolder" copies an unchanged file byte for byte.
+
     Examples
     --------
     >>> import tempfile

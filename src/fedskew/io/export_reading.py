@@ -133,7 +133,8 @@ def _as_split(data: Data, manifest: Mapping[str, Any]) -> Data:
     """The data with what the split knew of its columns. Earlier manifests have fewer keys."""
     if data.known.label is None:
         data = _with_label(data, manifest)
-    known, names = data.known, set(data.table.names)
+    # LEAF's rows have no names.
+    known, names = data.known, set() if manifest["format"] == "leaf" else set(data.table.names)
     if known.label is not None:
         class_names = tuple(manifest.get("class_names") or ()) or None
         known = known.saying([known.label], class_names=class_names, unlabelled=manifest.get("unlabelled"))

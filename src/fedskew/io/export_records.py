@@ -48,8 +48,9 @@ def open_records(
     reader = Reader.of(state, data, lambda: table.column(str(label)))
     shifted = [name for names in reader.shifter.touched.values() for name in names]
     if table.untyped and not writer.is_text:
+        touched = set(shifted)
         columns = {
-            name: reader.columns[name].typed(table.column(name)) if name in shifted else _faithful(data, name)
+            name: reader.columns[name].typed(table.column(name)) if name in touched else _faithful(data, name)
             for name in table.names
         }
         table = ArrowTable(pa.table(columns))

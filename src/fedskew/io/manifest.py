@@ -85,11 +85,14 @@ def _columns(data: Data, writer: Writer) -> dict[str, Any]:
     known = data.schema if writer.decodes or data.table.untyped else data.known
     roles = {name: data.table.declared(name).role for name in data.table.names if writer.write}
     roles |= {column.name: column.role for column in known.columns if column.role is not None}
+    features = dict.fromkeys(name for name, role in roles.items() if role in (None, "feature"))
     return {
         "label": known.label,
         "other_columns": [name for name, role in roles.items() if role not in (None, "feature", "label")],
-        "features": [name for name, role in roles.items() if role in (None, "feature")],
-        "kinds": {c.name: c.kind for c in known.features if c.kind in ("category", "text")},
+        "features": list(features),
+        "kinds": {
+            c.name: c.kind for c in known.columns if c.name in features and c.kind in ("category", "text")
+        },
         "class_names": data.label and data.label.class_names,
         "unlabelled": data.label and data.label.unlabelled,
     }

@@ -69,8 +69,18 @@ def local_workers() -> Iterator[Workers]:
 @contextmanager
 def cluster_workers(address: str) -> Iterator[Workers]:
     """The cluster's workers. Dask runs the tasks of a lost worker again, which does no harm."""
-    with _without_logs(), _connected(address) as client:
-        yield from _watched(client, address)
+    try:
+        # This sets the levels of Dask's logs, so it comes first.
+        from distributed import Client
+    except ImportError as error:
+        raise missing_extra("dask", "distributed") from error
+    with _without_logs():
+        try:
+            client = Client(address, timeout=PATIENCE / 3, set_as_default=False)
+        except (OSError, ValueError) as error:
+            raise FedSkewError(f"No Dask scheduler answers at {address}: {error}") from None
+        with client:
+            yield from _watched(client, address)
 
 
 @contextmanager
@@ -87,17 +97,6 @@ def _without_logs() -> Iterator[None]:
     finally:
         for log, level in zip(logs, levels, strict=True):
             log.setLevel(level)
-
-
-def _connected(address: str) -> Any:
-    try:
-        from distributed import Client
-    except ImportError as error:
-        raise missing_extra("dask", "distributed") from error
-    try:
-        return Client(address, timeout=PATIENCE / 3, set_as_default=False)
-    except (OSError, ValueError) as error:
-        raise FedSkewError(f"No Dask scheduler answers at {address}: {error}") from None
 
 
 def _watched(client: Any, address: str) -> Iterator[Workers]:

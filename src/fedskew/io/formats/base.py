@@ -153,6 +153,15 @@ def cannot_hold(title: str, name: str, why: str) -> FedSkewError:
     return FedSkewError(f"{title} cannot hold column {name!r}, {why}. Use {option('format', 'parquet')}.")
 
 
+def tell_of_features_beside_x(state: State, data: Data, plan: ExportPlan) -> ExportPlan:
+    """The `prepare` of a format that has an x."""
+    if plan.lone_array is not None and (others := [n for n in plan.features if n != plan.lone_array]):
+        data.notes.tell(
+            f"x holds {plan.lone_array!r} alone. The features {listed(others)} are under 'columns'."
+        )
+    return plan
+
+
 def need_classes(state: State, title: str) -> None:
     """Fail unless every exported row has one class."""
     target, rows = state.target, state.owner >= 0

@@ -18,7 +18,15 @@ from fedskew.data.adapters.arrow import ArrowTable
 from fedskew.data.arrow_types import is_tensor
 from fedskew.data.cells import to_arrow
 from fedskew.data.sparse import is_sparse
-from fedskew.io.formats.base import Content, ExportPlan, Files, Format, Writer, cannot_hold
+from fedskew.io.formats.base import (
+    Content,
+    ExportPlan,
+    Files,
+    Format,
+    Writer,
+    cannot_hold,
+    tell_of_features_beside_x,
+)
 from fedskew.io.formats.json_lines import python_values
 from fedskew.io.formats.parts import Steps, part_named
 
@@ -130,7 +138,7 @@ FORMAT = Format(
     r"\.json",
     4,
     _read,
-    Writer(_write, "{part}/{client}.json"),
+    Writer(_write, "{part}/{client}.json", prepare=tell_of_features_beside_x),
     is_leaf,
     _select,
     options=("encoding",),

@@ -18,7 +18,16 @@ from fedskew.data.adapters.arrays import ArrayTable, Late
 from fedskew.data.arrow_types import is_text
 from fedskew.data.cells import concat
 from fedskew.data.sparse import is_sparse
-from fedskew.io.formats.base import Content, ExportPlan, Files, Format, Writer, cannot_hold, single_values
+from fedskew.io.formats.base import (
+    Content,
+    ExportPlan,
+    Files,
+    Format,
+    Writer,
+    cannot_hold,
+    single_values,
+    tell_of_features_beside_x,
+)
 from fedskew.io.formats.npy import read_header, refuse_pickles
 from fedskew.io.formats.parts import part_named
 
@@ -125,7 +134,7 @@ def _read(files: Files) -> Content:
         if dtype.names:
             rows = _joined(entries(name))
             # A table's own columns may be called x and y too.
-            own = {_unused(column, {*plain, *arrays}): rows[column] for column in dtype.names}
+            own: dict[str, Any] = {_unused(column, {*plain, *arrays}): rows[column] for column in dtype.names}
         else:
             like = np.empty((0, *shape[1:]), dtype)
             late = Late(sum(lengths_of(name)), like, partial(_joined, entries(name)))
@@ -191,4 +200,5 @@ def _to_numpy(table: Any, name: str, plan: ExportPlan) -> Array:
     return np.asarray(values)
 
 
-FORMAT = Format("npz", ".npz", r"\.npz", 1, _read, Writer(_write, "{client}/{part}.npz"), parts_inside=_parts)
+_WRITER = Writer(_write, "{client}/{part}.npz", prepare=tell_of_features_beside_x)
+FORMAT = Format("npz", ".npz", r"\.npz", 1, _read, _WRITER, parts_inside=_parts)

@@ -18,7 +18,7 @@ from fedskew.core.arrays import Cells, Rows, chunks, runs_within
 from fedskew.core.errors import FedSkewError
 from fedskew.core.files import reading
 from fedskew.data.adapters.arrow import typed_like
-from fedskew.data.arrow_types import as_type, common_schema, field_names, holds, is_number, without_views
+from fedskew.data.arrow_types import as_type, common_schema, field_names, is_number, without_views
 from fedskew.data.cells import take
 from fedskew.data.data import Origin
 from fedskew.data.images import IMAGES_AT_ONCE, has_bare_paths, may_hold_images, self_contained
@@ -304,20 +304,20 @@ def _read(files: Files) -> Content:
 def _write(path: Path, client: str, tables: Iterable[Any], plan: ExportPlan) -> set[str]:
     # Floats seldom repeat, and trying a dictionary on them in every small file is slow.
     repetitive = [entry.name for entry in plan.schema if not pa.types.is_floating(entry.type)]
-    files = [entry.name for entry in plan.schema if holds(entry.type, may_hold_images)]
+    nested = [entry.name for entry in plan.schema if entry.type.num_fields]
     bare: set[str] = set()
     with pq.ParquetWriter(path, plan.schema, use_dictionary=repetitive, write_page_checksum=True) as writer:
-        for table in _with_images(tables, plan, files):
+        for table in _with_images(tables, plan, nested):
             writer.write_table(table)
-            bare.update(name for name in files if has_bare_paths(table[name]))
+            bare.update(name for name in nested if has_bare_paths(table[name]))
     return {f"Column {name!r} names files by their paths. The export does not hold them." for name in bare}
 
 
-def _with_images(tables: Iterable[Any], plan: ExportPlan, files: Sequence[str]) -> Iterator[Any]:
+def _with_images(tables: Iterable[Any], plan: ExportPlan, nested: Sequence[str]) -> Iterator[Any]:
     """The tables with images that do not depend on this machine's disk, or on the reader."""
     shifted = {name: c for name, c in plan.arrays.items() if c.encoded and name in plan.shifted}
     for table in tables:
-        paths = [name for name in files if may_hold_images(table[name].type) and has_bare_paths(table[name])]
+        paths = [name for name in nested if may_hold_images(table[name].type) and has_bare_paths(table[name])]
         if not paths and not shifted:
             yield table
             continue
