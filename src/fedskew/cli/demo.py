@@ -25,13 +25,8 @@ from fedskew.splitting.shifts.images import Rotate
 from fedskew.splitting.shifts.labels import SwapLabels
 from fedskew.splitting.views import Federation
 
-_PLOTS = (
-    "splits",
-    "heatmap",
-    "feature-skew",
-    "same-label-different-features",
-    "same-features-different-label",
-)
+_FEATURES, _LOOKS, _CONCEPT = "feature-skew", "same-label-different-features", "same-features-different-label"
+_PLOTS = ("splits", "heatmap", _FEATURES, _LOOKS, _CONCEPT)
 
 
 def demo(
@@ -84,12 +79,10 @@ def demo(
         return partition(labels, scheme, clients=4, **slots).bind(x, labels)
 
     kinds = {
-        "feature-skew": build(shifts=[Rotate([0, 90, 180, 270])]),
+        _FEATURES: build(shifts=[Rotate([0, 90, 180, 270])]),
         "label-skew": build(scheme=Dirichlet(0.3, "per-client")),
-        "same-label-different-features": build(
-            np.where(y % 2, "odd", "even"), within=Subclasses(y, alpha=0.02)
-        ),
-        "same-features-different-label": build(shifts=[SwapLabels([(3, 8)])]),
+        _LOOKS: build(np.where(y % 2, "odd", "even"), within=Subclasses(y, alpha=0.02)),
+        _CONCEPT: build(shifts=[SwapLabels([(3, 8)])]),
         "quantity-skew": build(scheme=IID(), sizes=[0.05, 0.15, 0.3, 0.5]),
     }
     found = {kind: diagnose(fed, progress=False) for kind, fed in kinds.items()}
@@ -103,25 +96,25 @@ def demo(
     say()
     say("Surveying the clients that swap labels, as if each were a site that keeps its rows.")
     say()
-    _survey(kinds[_PLOTS[4]], found[_PLOTS[4]])
+    _survey(kinds[_CONCEPT], found[_CONCEPT])
 
     figures = [
         plot_compare(splits),
         plot_heatmap(splits["Dirichlet, alpha 0.3"]),
         plot_samples(
-            kinds[_PLOTS[2]], title="Feature skew: each client's digits are turned by its own angle"
+            kinds[_FEATURES], title="Feature skew: each client's digits are turned by its own angle"
         ),
         plot_samples(
-            kinds[_PLOTS[3]], title="Same label, different features: other digits stand for odd and even"
+            kinds[_LOOKS], title="Same label, different features: other digits stand for odd and even"
         ),
         plot_samples(
-            kinds[_PLOTS[4]], labels=[3, 8], title="Same features, different label: two clients swap 3 and 8"
+            kinds[_CONCEPT], labels=[3, 8], title="Same features, different label: two clients swap 3 and 8"
         ),
     ]
     for figure, file in zip(figures, files, strict=False):
         save(figure, file, force)
     save_report(
-        found[_PLOTS[4]], files[-1], title="digits, with 3 and 8 swapped at two clients", overwrite=force
+        found[_CONCEPT], files[-1], title="digits, with 3 and 8 swapped at two clients", overwrite=force
     )
     say()
     say(f"Wrote {len(figures)} plots and report.html to {out}.")

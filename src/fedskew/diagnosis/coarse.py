@@ -53,10 +53,8 @@ def coarsened(values: Array, subject: Codes | None, fewest: int) -> tuple[Array,
     stretch, length = stretch_of[rows], np.bincount(stretch_of[rows])
     runs = np.where(common[first], 1, length // fewest)
     place = np.arange(len(rows)) - (np.cumsum(length) - length)[stretch]
-    run, kept = (
-        (np.cumsum(runs) - runs)[stretch] + place * runs[stretch] // length[stretch],
-        runs[stretch] > 0,
-    )
+    run = (np.cumsum(runs) - runs)[stretch] + place * runs[stretch] // length[stretch]
+    kept = runs[stretch] > 0
     # Sums are taken about the median, or those of time stamps would lose their last digits.
     centre, rows, run = values[rows[len(rows) // 2]], rows[kept], run[kept]
     levels = centre + np.bincount(run, fenced(values, subject, fewest)[rows] - centre) / np.bincount(run)
@@ -91,9 +89,8 @@ def spread_out(coarse: Array, exact: Array, subject: Codes | None, address: int)
     heights = np.log(levels) if positive else levels
     piece = (np.searchsorted(centres, scores) - 1).clip(0, len(levels) - 2)
     curve = heights[piece] + (scores - centres[piece]) * (np.diff(heights) / np.diff(centres))[piece]
-    curve = (
-        np.exp(curve.clip(2 * heights[0] - heights[-1], 2 * heights[-1] - heights[0])) if positive else curve
-    )
+    if positive:
+        curve = np.exp(curve.clip(2 * heights[0] - heights[-1], 2 * heights[-1] - heights[0]))
     curve += (levels - np.bincount(run, curve) / counts)[run]
     spread = coarse.copy()
     spread[known] = np.where(loose[run], _rounded_like(curve, levels), levels[run])

@@ -167,9 +167,8 @@ class Components:
         # The floor is far above the rounding error of what is left where nothing is.
         floor = 0.05 * self.rest + 1e-30
         rest = np.log1p(np.maximum(whole - kept, 0) / floor)
-        return scores, np.column_stack([rest, rest - np.log1p(np.maximum(whole, 0) / floor)]) * (
-            self.rest > 0
-        )
+        left_out = np.column_stack([rest, rest - np.log1p(np.maximum(whole, 0) / floor)])
+        return scores, left_out if self.rest > 0 else np.zeros_like(left_out)
 
 
 @dataclass(frozen=True)

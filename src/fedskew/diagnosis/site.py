@@ -483,7 +483,9 @@ def _fit(y: Array, labels: LabelMap, found: Predictions, model: Model, site: Sit
 
 def _in_runs(predicted: Array, targets: Array, site: SiteRows) -> Array:
     """Predictions so coarse that no range holds only a few of the subjects with a class, or without it."""
-    for column, has in zip(predicted.T, targets.T, strict=True) if site.fewest > 1 else ():
+    if site.fewest == 1:
+        return predicted
+    for column, has in zip(predicted.T, targets.T, strict=True):
         for rows in filter(np.any, (has == 1, has == 0)):
             who = None if site.subject is None else site.subject[rows]
             column[rows] = coarsened(column[rows], who, site.fewest)[0]

@@ -163,13 +163,16 @@ def arrange(counts: Occupied, clients: Sequence[Any], classes: Sequence[str]) ->
         np.minimum.at(commonest, counts.line[top], counts.column[top])
         order = np.lexsort((-most / np.maximum(counts.sizes, 1), commonest % max(len(classes), 1)))
         shown = order[spread(count, _MOST_CLIENTS)]
-        caption = f"{f'{len(shown)} of ' * (len(shown) < count)}{count:,} clients, by commonest label"
+        caption = f"{count:,} clients, by commonest label"
+        if len(shown) < count:
+            caption = f"{len(shown)} of {caption}"
     cells = counts.sparse()[shown].tocoo()
     table = np.zeros((len(shown), len(classes[::band])), counts.rows.dtype)
     np.add.at(table, (cells.row, cells.col // band), cells.data)
-    bands = f"; {band:,} neighbouring labels are drawn as one" * (band > 1)
+    if band > 1:
+        caption += f"; {band:,} neighbouring labels are drawn as one"
     return ShownCounts(
-        table, clients if count <= _NAMED_CLIENTS else None, classes[::band], caption + bands, band > 1
+        table, clients if count <= _NAMED_CLIENTS else None, classes[::band], caption, band > 1
     )
 
 
@@ -284,7 +287,7 @@ def image_grid(lines: Mapping[str, Sequence[tuple[Array, str]]], title: str, ax:
         raise FedSkewError("These clients have no rows to show.")
     low, high = min(float(np.nanmin(i)) for i in images), max(float(np.nanmax(i)) for i in images)
     across = max(map(len, lines.values()))
-    (axes,) = axes_for(ax, figsize, (0.62 * across + 1.1, 0.78 * len(lines) + 0.4 * bool(title)))
+    (axes,) = axes_for(ax, figsize, (0.62 * across + 1.1, 0.78 * len(lines) + (0.4 if title else 0)))
     for down, line in enumerate(lines.values()):
         for place, (image, caption) in enumerate(line):
             pixels = (_grey_or_rgb(image) - np.float64(low)) / ((high - low) or 1)

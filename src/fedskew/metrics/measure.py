@@ -355,7 +355,7 @@ def measure_counts(counts: Occupied, binding: Callable[[], Binding] | None = Non
         draws.append(_per_client(Occupied.count(owner, len(sizes), codes, len(totals))))
     iid = {name: np.mean([draw[name] for draw in draws], axis=0) for name in draws[0]}
     measures = Measures(**vars(_scores(_per_client(counts), sizes)), baseline=_scores(iid, sizes))
-    features = binding and _Features(binding)
+    features = None if binding is None else _Features(binding)
     for scores in (measures, measures.baseline):
         object.__setattr__(scores, "_features", features)
     return measures

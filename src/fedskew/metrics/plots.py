@@ -29,10 +29,11 @@ def _counts(split: Measurable) -> "ShownCounts":
 def _title(axes: "Axes", title: str | None, split: Measurable, width: int) -> None:
     from fedskew.metrics.drawings import set_title
 
-    recipe = split.state.recipe
-    values = (
-        (recipe.scheme, recipe.sizes, isinstance(recipe.keep, LongTail) and recipe.keep) if recipe else ()
-    )
+    values: list[Any] = []
+    if recipe := split.state.recipe:
+        values = [recipe.scheme, recipe.sizes]
+        if isinstance(recipe.keep, LongTail):
+            values.append(recipe.keep)
     own = ", ".join(repr(value) for value in values if value)
     set_title(axes, own if title is None else title, width, by_caller=title is not None)
 
@@ -215,7 +216,8 @@ def plot_compare(
     top = max(axes.get_ylim()[1] for axes in panels)
     for place, axes in enumerate(panels):
         axes.set_ylim(0, top)
-        if place % across if ax is None else place:
+        column = place % across if ax is None else place
+        if column > 0:
             axes.set_ylabel("")
             axes.tick_params(labelleft=ax is not None)
     draw_key(panels, classes, tables[0].in_bands, own_figure=ax is None)
@@ -280,18 +282,17 @@ def plot_samples(
         raise FedSkewError("plot_samples needs the images. Pass part.bind(x, y).")
     part, state = fed.partition, state_of(fed)
     target, codes = state.target, state.shifted_codes()
-    names = ("",) * target.unlabelled + part.class_names
+    names = ("", *part.class_names) if target.unlabelled else part.class_names
     wanted = None if labels is None else locate(labels, target.coded.values, "plot_samples", target.names)
     lines = {}
     for k in spread(len(part), check_whole("clients", clients)).tolist():
         mine = part[k] if wanted is None else part[k][np.isin(target.coded.codes[part[k]], wanted)]
-        mine = mine[np.argsort(target.coded.codes[mine], kind="stable")][
-            spread(len(mine), check_whole("rows", rows))
-        ]
+        mine = mine[np.argsort(target.coded.codes[mine], kind="stable")]
+        mine = mine[spread(len(mine), check_whole("rows", rows))]
         images = binding_of(fed).x(np.sort(mine))
         if not isinstance(images, np.ndarray):
             raise FedSkewError("plot_samples needs images, but x is a table.")
-        captions = [short(names[c], 9) * (target.kind != "none") for c in codes[mine]]
+        captions = ["" if target.kind == "none" else short(names[c], 9) for c in codes[mine]]
         name = f"client {part.names[k]}" if state.names is None else short(part.names[k], 14)
         lines[name] = list(zip(images[np.argsort(np.argsort(mine))], captions, strict=True))
     return image_grid(lines, title, ax, figsize)

@@ -230,16 +230,15 @@ def examine_columns(
     tests = ColumnTests(
         evidence.statistic_tests("P(x)"), evidence.statistic_tests("P(x|y)") if y_differs else None
     )
-    found, counts = (
-        tests.differences(evidence.sites.everyone),
-        np.bincount(statistics.field, minlength=len(fields)),
-    )
+    found = tests.differences(evidence.sites.everyone)
+    counts = np.bincount(statistics.field, minlength=len(fields))
     members = pieces(group(statistics.field), counts)
     adjusted = false_discovery_control(
         [min(found.p_value[at].min(initial=1) * max(len(at), 1), 1.0) for at in members]
     )
     # Within a column, a statistic has to pass the bar that the columns that were found have passed.
-    bars = FALSE_DISCOVERIES * np.mean(adjusted <= FALSE_DISCOVERIES) * x_differs / np.maximum(counts, 1)
+    share_found = np.mean(adjusted <= FALSE_DISCOVERIES) if x_differs else 0
+    bars = FALSE_DISCOVERIES * share_found / np.maximum(counts, 1)
     numbers, results = np.cumsum(evidence.layout.is_number) - 1, []
     for j, (field, places) in enumerate(zip(fields, members, strict=True)):
         clear, findings = places[found.p_value[places] < bars[j]], []
@@ -247,9 +246,8 @@ def examine_columns(
             profile = evidence.profiles.numbers, int(numbers[j])
             column = OddColumn(field, profile, tests.only(places), statistics.value[places], bars[j], clients)
             findings = list(column.findings())
-        distances = np.abs(found.distance[:, clear] * (np.abs(found.z[:, clear]) > 2.5)).max(
-            axis=1, initial=0
-        )
+        beyond_chance = found.distance[:, clear] * (np.abs(found.z[:, clear]) > 2.5)
+        distances = np.abs(beyond_chance).max(axis=1, initial=0)
         effect = float(found.share[places].max(initial=0))
         results.append(ColumnResult(field.name, float(adjusted[j]), effect, findings, distances))
     return sorted(results, key=lambda result: (min(map(urgency, result.findings), default=9), -result.effect))

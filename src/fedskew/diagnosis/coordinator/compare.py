@@ -135,9 +135,8 @@ class Contrast:
         distance = np.square(self.means - rest).sum(axis=1) - noise
         share = others / (others + rows)
         # The slack is of a distance from the pooled mean, which the cell's own rows pull towards it.
-        return (self.pairs * rows * distance - self._slack / np.maximum(share, 1e-6) ** 2) * (
-            others > 0
-        ), share
+        excess = self.pairs * rows * distance - self._slack / np.maximum(share, 1e-6) ** 2
+        return excess * (others > 0), share
 
     def __call__(self, among: Mask, allowance: Array | None = None) -> Comparison:
         """Compare the sites. A site's effect up to its `allowance` is put down to other causes."""
@@ -286,7 +285,8 @@ class ColumnTests:
 
     def only(self, places: Array) -> "ColumnTests":
         """The tests of some of the statistics."""
-        return ColumnTests(self.marginal.only(places), self.given_label and self.given_label.only(places))
+        given_label = None if self.given_label is None else self.given_label.only(places)
+        return ColumnTests(self.marginal.only(places), given_label)
 
     def differences(self, among: Mask) -> Differences:
         """Compare each site with the others among these."""

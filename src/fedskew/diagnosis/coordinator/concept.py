@@ -116,18 +116,16 @@ def _logistic_slopes(rows: Array, hits: Array) -> tuple[Array, Array]:
     # Newton's steps, one set of numbers at a time. Weak priors keep them finite where a class is absent.
     for _ in range(12):
         miss, weight = misses(curve)
-        bias += ((miss.sum(2, keepdims=True) - bias / 25) / (weight.sum(2, keepdims=True) + 1 / 25)).clip(
-            -1, 1
-        )
+        step = (miss.sum(2, keepdims=True) - bias / 25) / (weight.sum(2, keepdims=True) + 1 / 25)
+        bias += step.clip(-1, 1)
         miss, weight = misses(curve)
         curve += ((miss.sum(0) - curve / 100) / (weight.sum(0) + 1 / 100)).clip(-1, 1)
     for _ in range(12):
         miss, weight = misses(curve)
         total = weight.sum(2, keepdims=True) + 1 / 25
         centre, pull = (weight * curve).sum(2, keepdims=True) / total, miss.sum(2, keepdims=True) - bias / 25
-        information = ((weight * curve**2).sum(2, keepdims=True) - total * centre**2).sum(
-            1, keepdims=True
-        ) + 1
+        spread = (weight * curve**2).sum(2, keepdims=True) - total * centre**2
+        information = spread.sum(1, keepdims=True) + 1
         score = ((miss * curve).sum(2, keepdims=True) - centre * pull).sum(1, keepdims=True) - (slope - 1)
         step = (score / information).clip(-0.3, 0.3)
         slope, bias = slope + step, bias + (pull / total - centre * step).clip(-1, 1)
@@ -203,10 +201,8 @@ def _reversal(difference: Array, weight: Array, level: float) -> _Reversal | Non
         return None
     means = np.array([weight[camp] @ difference[camp] / weight[camp].sum() for camp in camps])
     steps, noise = means @ direction, [len(direction) / weight[camp].sum() for camp in camps]
-    lengths, length = (
-        np.sqrt(np.maximum(np.square(means).sum(axis=1) - noise, steps**2)),
-        np.sqrt(abs(steps.prod())),
-    )
+    lengths = np.sqrt(np.maximum(np.square(means).sum(axis=1) - noise, steps**2))
+    length = np.sqrt(abs(steps.prod()))
     opposite = means[0] @ means[1] < -0.6 * lengths.prod() and lengths.max() < 3 * lengths.min()
     scatter = (weight @ np.square(difference @ direction - np.where(camps[0], *steps)) - count) / weight.sum()
     if not opposite or scatter > 0.2 * length**2:
@@ -256,7 +252,8 @@ class BaseRates:
     def __init__(
         self, sites: Sites, penalty: Array, residuals: Contrast, shifted: bool, slack: Array | int = 0
     ) -> None:
-        self._sites, self._shifted = sites, shifted
+        self._sites = sites
+        self._allowance, self._site_allowance = (ALLOWANCE, SITE_ALLOWANCE) if shifted else (0, 0)
         # A curve that is held back would leave its part to the biases.
         self._penalty = np.minimum(penalty / 10, sites.penalty(1, 1))
         pairs, rows = residuals.pairs, sites.rows
@@ -273,17 +270,13 @@ class BaseRates:
     def __call__(self, among: Mask) -> Comparison:
         """Compare the sites."""
         sites, variance, count = self._sites, self._sites.label_variance, int(among.sum())
-        shared, free = (
-            solve(sites.moments(among), self._penalty),
-            solve(sites.moments(among, FREE_BIAS), self._penalty),
-        )
+        shared = solve(sites.moments(among), self._penalty)
+        free = solve(sites.moments(among, FREE_BIAS), self._penalty)
         noise, whole = self._noise[among], sites.rows[among].sum() * variance
         chance = max(float(noise.mean()) * (count - 1), 1e-12)
         freedom = self._dimensions * max(count - 1, 1) * noise.mean() ** 2 / np.square(noise).mean()
         saved = shared.penalised - free.penalised - self._slack[among].sum()
-        p_value = float(
-            chdtrc(freedom, max(saved - self._shifted * ALLOWANCE * free.squares, 0) / chance * freedom)
-        )
+        p_value = float(chdtrc(freedom, max(saved - self._allowance * free.squares, 0) / chance * freedom))
         sums = sites.gram[:, 0]
         # The more a site's features give it away, the less its residuals can tell.
         leverage = np.sum(sums @ shared.covariance * sums, axis=1) / sites.rows
@@ -292,7 +285,7 @@ class BaseRates:
         excess *= np.where(among, 1 / telling, telling)
         excess -= self._slack
         own, left = np.maximum(self._noise, self._usual), free.squares / sites.rows[among].sum()
-        beyond = np.maximum(excess - self._shifted * SITE_ALLOWANCE * sites.rows * left, 0)
+        beyond = np.maximum(excess - self._site_allowance * sites.rows * left, 0)
         site_p = chdtrc(self._dimensions, beyond / own * self._dimensions)
         between = max(saved - chance, 0)
         return Comparison(

@@ -15,7 +15,6 @@ from fedskew.diagnosis.coordinator.concept import Concept, slopes_on_others
 from fedskew.diagnosis.coordinator.evidence import Evidence
 from fedskew.diagnosis.coordinator.profiles import Numbers
 from fedskew.diagnosis.coordinator.training import outlook
-from fedskew.diagnosis.coordinator.verdict import find_causes
 from fedskew.diagnosis.features import ClassMap, NumberMap
 from fedskew.diagnosis.result import (
     AbsentLabels,
@@ -46,7 +45,7 @@ def conclude(evidence: Evidence, clients: Sequence[Any], sizes: Counts, all_size
         for question, doubt in verdict.doubts(evidence, concept).items()
     }
     answers = verdict.decide(verdict.comparisons(evidence, concept), reasons)
-    found = find_causes(evidence, concept, answers)
+    found = verdict.find_causes(evidence, concept, answers)
     kinds, also_fits = verdict.name_kinds(answers, set(found))
     # Of two clients, neither is the odd one.
     causes = {
@@ -58,17 +57,10 @@ def conclude(evidence: Evidence, clients: Sequence[Any], sizes: Counts, all_size
         )
         for name, (size, odd) in sorted(found.items(), key=lambda entry: -entry[1][0])
     }
-    columns = examine_columns(
-        evidence, clients, answers["P(x)"].status == "differs", answers["P(y)"].status == "differs"
-    )
-    standouts = what_stands_out(
-        evidence,
-        concept,
-        clients,
-        {name: odd for name, (_, odd) in found.items()},
-        columns,
-        answers["P(y)"].status == "differs",
-    )
+    x_differs, y_differs = (answers[question].status == "differs" for question in ("P(x)", "P(y)"))
+    columns = examine_columns(evidence, clients, x_differs, y_differs)
+    odd_sites = {name: odd for name, (_, odd) in found.items()}
+    standouts = _what_stands_out(evidence, concept, clients, odd_sites, columns, y_differs)
     if verdict.sizes_matter(all_sizes):
         kinds.add("quantity-skew")
         standouts.findings.append(UnequalSizes(int(all_sizes.min()), int(all_sizes.max())))
@@ -77,7 +69,7 @@ def conclude(evidence: Evidence, clients: Sequence[Any], sizes: Counts, all_size
     details = Details(
         list(clients),
         sizes,
-        label_names(evidence),
+        _label_names(evidence),
         evidence.strata if layout.labelled else None,
         {column.name: column.distances for column in columns if column.findings},
         layout.numeric,
@@ -143,9 +135,9 @@ def _observed_and_expected(evidence: Evidence) -> tuple[list[Any], Array, Array]
         observed, expected = (each[:, 0] * labels.deviation + labels.mean for each in (observed, expected))
         return [None] * len(everyone), observed, expected
     if classes is None:
-        return [None] * len(everyone), everyone * np.nan, everyone * np.nan
+        return [None] * len(everyone), np.full(len(everyone), np.nan), np.full(len(everyone), np.nan)
     # Of two classes the second; of more, the one that is furthest off.
-    target = everyone * 0 + 1 if len(classes) == 2 else np.abs(observed - expected).argmax(axis=1)
+    target = np.ones_like(everyone) if len(classes) == 2 else np.abs(observed - expected).argmax(axis=1)
     members = [np.flatnonzero(labels.target == t) for t in range(observed.shape[1])]
     names = [classes[each[0]] if len(each) == 1 else "(other)" for each in members]
     return [names[t] for t in target], observed[everyone, target], expected[everyone, target]
@@ -156,7 +148,7 @@ _FEW_SITES = 3
 _MOST_SHARES = 2
 
 
-def label_faults(evidence: Evidence, clients: Sequence[Any]) -> Iterator[LabelFault]:
+def _label_faults(evidence: Evidence, clients: Sequence[Any]) -> Iterator[LabelFault]:
     """Signs that a site records the label in its own way."""
     label, everyone = evidence.profiles.label, np.arange(len(clients))
     if isinstance(label, Numbers):
@@ -172,10 +164,12 @@ def label_faults(evidence: Evidence, clients: Sequence[Any]) -> Iterator[LabelFa
 
     def few(cells: Mask) -> list[int]:
         sites: list[int] = np.flatnonzero(cells.any(axis=1)).tolist()
-        return sites[-1:] if len(clients) == 2 else sites * (len(sites) <= min(_FEW_SITES, len(clients) / 2))
+        if len(clients) == 2:
+            return sites[-1:]
+        return sites if len(sites) <= min(_FEW_SITES, len(clients) / 2) else []
 
     # The products are how many subjects would have a label by chance: at the other sites, and at this one.
-    unseen = evidence.withheld.fewest - 1 if evidence.withheld else 0 * rows
+    unseen = evidence.withheld.fewest - 1 if evidence.withheld else np.zeros_like(rows)
     elsewhere = np.outer((1 - rows / rows.sum()) * subjects / rows, totals)
     own = (counts == totals) & (pdtr((unseen.sum() - unseen)[:, None], elsewhere) < unlikely)
     for k in (owners := few(own)):
@@ -186,13 +180,15 @@ def label_faults(evidence: Evidence, clients: Sequence[Any]) -> Iterator[LabelFa
         yield AbsentLabels(clients[k], [names[c] for c in np.flatnonzero(absent[k]).tolist()])
 
 
-def label_shares(evidence: Evidence, clients: Sequence[Any], sites: Sequence[int]) -> Iterator[LabelShare]:
+def _label_shares(evidence: Evidence, clients: Sequence[Any], sites: Sequence[int]) -> Iterator[LabelShare]:
     """The most surprising label of the first of these sites, or of any; for a number, its mean."""
     counts, label = evidence.strata, evidence.profiles.label
     sizes = counts.sum(axis=1)
     expected = np.outer(sizes, counts.sum(axis=0)) / sizes.sum()
     surprise = np.abs(counts - expected) / np.sqrt(expected + 1)
-    for k in [1] if len(clients) == 2 else sites[:_MOST_SHARES] or [int(surprise.max(axis=1).argmax())]:
+    if len(clients) == 2:
+        sites = [1]
+    for k in sites[:_MOST_SHARES] or [int(surprise.max(axis=1).argmax())]:
         if isinstance(label, Numbers):
             yield LabelShare(None, clients[k], *_here_and_elsewhere(label.means[:, 0] * sizes, sizes, k))
         else:
@@ -209,7 +205,7 @@ def _here_and_elsewhere(sums: Counts, sizes: Counts, k: int) -> tuple[float, flo
 _FIRST_FAULTS = 4
 
 
-def label_names(evidence: Evidence) -> list[Any]:
+def _label_names(evidence: Evidence) -> list[Any]:
     """The classes, or the ranges of a number."""
     if not isinstance(evidence.labels, NumberMap):
         return list(evidence.layout.classes or ())
@@ -217,7 +213,7 @@ def label_names(evidence: Evidence) -> list[Any]:
     return [f"up to {edge}" for edge in edges] + [f"over {edges[-1]}" if edges else "all"]
 
 
-def what_stands_out(
+def _what_stands_out(
     evidence: Evidence,
     concept: Concept | None,
     clients: Sequence[Any],
@@ -226,7 +222,7 @@ def what_stands_out(
     labels_differ: bool,
 ) -> Standouts:
     """Look only into causes: what one moves as a side effect is left out."""
-    found, labels = Standouts(), label_names(evidence)
+    found, labels = Standouts(), _label_names(evidence)
     if concept and "labelling" in causes:
         _labelling(found, concept, clients, causes["labelling"])
     by_column = sorted((finding for column in columns for finding in column.findings), key=urgency)
@@ -257,18 +253,19 @@ def what_stands_out(
 def _labels(
     found: Standouts, evidence: Evidence, clients: Sequence[Any], causes: Mapping[CauseName, Odd]
 ) -> None:
-    faults = list(label_faults(evidence, clients))
+    faults = list(_label_faults(evidence, clients))
     found.findings += faults
     found.labels += [label for fault in faults if not isinstance(fault, LabelUnit) for label in fault.labels]
     if odd := causes.get("label-mix") or causes.get("labelling"):
-        for share in label_shares(evidence, clients, odd.sites):
+        for share in _label_shares(evidence, clients, odd.sites):
             if all(share.client != fault.client for fault in faults):
                 found.findings.append(share)
-                found.labels += [] if share.label is None else [share.label]
+                if share.label is not None:
+                    found.labels.append(share.label)
 
 
 def _labelling(found: Standouts, concept: Concept, clients: Sequence[Any], odd: Odd) -> None:
-    labels, left = label_names(concept.evidence), list(odd.sites)
+    labels, left = _label_names(concept.evidence), list(odd.sites)
     for swap in concept.swaps:
         a, b = (labels[c] for c in swap.labels)
         found.swaps.append((a, b))

@@ -80,11 +80,9 @@ class Evidence:
         """The columns' sums for "P(x)" or "P(x|y)"."""
         tables = np.stack([each.aspects[question] for each in self.deviations], axis=1)
         statistics, (known, totals) = self.features.aspects, tables[:2]
-        hidden = (
-            self.withheld.statistic_sums(statistics, totals / np.maximum(known, 1))
-            if self.withheld
-            else 0 * known
-        )
+        hidden = np.zeros_like(known)
+        if self.withheld:
+            hidden = self.withheld.statistic_sums(statistics, totals / np.maximum(known, 1))
         return StatisticTests(
             np.concatenate([tables, [hidden]], dtype=tables.dtype), statistics.field, statistics.aspect
         )

@@ -200,10 +200,8 @@ def map_features(
     is_level, share = statistics.aspect[modelled] == Statistic.LEVEL, centre[modelled]
     is_spread = statistics.aspect[modelled] == Statistic.SPREAD
     # An indicator weighs as much as a number, and so does a block's first component.
-    weights, variances = (
-        [np.select([is_level, is_spread], [1, 0.5], np.sqrt(2))],
-        [np.select([is_level, is_spread], [1, 1 - 2 / np.pi], share * (1 - share) + 0.01)],
-    )
+    weights = [np.select([is_level, is_spread], [1, 0.5], np.sqrt(2))]
+    variances = [np.select([is_level, is_spread], [1, 1 - 2 / np.pi], share * (1 - share) + 0.01)]
     components, differences = [], [apart[:, modelled]]
     for sketch, sketched_along, means in zip(
         profiles.sketches, directions, profiles.block_means, strict=True
@@ -220,9 +218,8 @@ def map_features(
         linear = whole @ rng.standard_normal((len(linear), most))
     spare = min(max(room - linear.shape[1], 0), max(rows // 8, 16)) if len(linear) else 0
     levels = np.flatnonzero(statistics.aspect == Statistic.LEVEL)
-    shift = np.square(apart[:, levels]).sum(axis=0) + 3 * np.square(apart[:, levels + len(levels)]).sum(
-        axis=0
-    )
+    in_level, in_spread = (np.square(apart[:, at]).sum(axis=0) for at in (levels, levels + len(levels)))
+    shift = in_level + 3 * in_spread
     varied = in_model[levels] & (np.ptp(statistics.knots, axis=0) > 0) & (profiles.numbers.deviation > 0)
     curved = np.flatnonzero(varied)[np.argsort(-shift[varied], kind="stable")][: min(12, spare // 16)]
     site_axes, shares = _site_directions(np.hstack(differences), weight, variance, min(3, -(-spare // 48)))

@@ -280,10 +280,8 @@ def contradicting(sites: Sites, group: Codes, pools: Sequence[Ridge], width: int
     merged = sites.merged([group == g for g in range(len(pools))])
     fits, odd = [solve(pool.moments, pool.penalty) for pool in pools], np.zeros(len(pools), bool)
     for g, h in combinations(np.argsort(-np.bincount(group), kind="stable"), 2):
-        pair, (a, b) = (
-            merged.merged([np.arange(len(pools)) == each for each in (g, h)]),
-            (pools[g].moments, pools[h].moments),
-        )
+        pair = merged.merged([np.arange(len(pools)) == each for each in (g, h)])
+        a, b = pools[g].moments, pools[h].moments
         both = solve(Moments(a.gram + b.gram, a.cross + b.cross, a.squares + b.squares), pools[g].penalty)
         apart, freedom = fits[g].squares + fits[h].squares, fits[g].freedom + fits[h].freedom - both.freedom
         saved = both.squares - apart * (1 + 2 * freedom / pair.subjects.sum())
@@ -332,9 +330,8 @@ def squared_distances(sites: Sites, width: int) -> Array:
     means = sites.gram[:, 0, at] / rows[:, None]
     apart = (means - sites.mean[at]) * (rows.sum() / (rows.sum() - rows))[:, None]
     dimensions = float(np.vdot(precision, within))
-    own = np.einsum("kij,ij->k", sites.gram[:, at, at], precision) / rows - np.sum(
-        means @ precision * means, 1
-    )
+    own = np.einsum("kij,ij->k", sites.gram[:, at, at], precision) / rows
+    own -= np.sum(means @ precision * means, 1)
     own = np.maximum(own * rows / np.maximum(rows - 1, 1), dimensions)
     noise = own / subjects + dimensions / (subjects.sum() - subjects)
     # An inverse from few rows is too large.

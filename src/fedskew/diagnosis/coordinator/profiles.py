@@ -118,6 +118,9 @@ def gather(profiles: Iterable[Profile], directions: Sequence[Array]) -> Profiles
     rows, block_means = np.array([p.rows for p in kept]), [np.array(block) for block in means]
     labels = [p.label for p in kept if p.label is not None]
     runs = [label for label in labels if isinstance(label, Runs)]
+    label: Numbers | Counts | None = None
+    if labels:
+        label = Numbers(runs) if runs else np.array(labels)
     return Profiles(
         rows,
         np.array([p.subjects for p in kept]),
@@ -125,7 +128,7 @@ def gather(profiles: Iterable[Profile], directions: Sequence[Array]) -> Profiles
         list(zip(*(p.categories for p in kept), strict=True)),
         [recentred(*each, rows) for each in zip(totals, block_means, directions, strict=True)],
         block_means,
-        Numbers(runs) if runs else np.array(labels) if labels else None,
+        label,
     )
 
 

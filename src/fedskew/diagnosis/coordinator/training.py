@@ -95,7 +95,7 @@ def outlook(board: Scoreboard, group: Codes, clients: Sequence[Any]) -> Outlook:
         way for way, loss in losses.items() if loss.value <= NEGLIGIBLE or (way != "alone" and not loss.clear)
     )
     if advice != "groups" and not board.gain("groups", "own-bias").clear:
-        group = group * 0
+        group = np.zeros_like(group)
     joining = board.gain(board.best(set(ways) - {"alone"}) if advice == "alone" else advice, "alone")
     sure = -ndtri(0.025 / len(clients))
 

@@ -29,10 +29,8 @@ def find_causes(
 
     if concept and _labelling_differs(concept, differs):
         odd = _mislabelling(concept)
-        causes["labelling"], reliable = (
-            (concept.relation_effect, odd),
-            _reliable(odd, concept.models.group),
-        )
+        causes["labelling"] = concept.relation_effect, odd
+        reliable = _reliable(odd, concept.models.group)
     relabelled = "labelling" in causes
     if "P(y)" not in differs:
         if "P(x)" in differs:
@@ -157,12 +155,14 @@ def comparisons(evidence: Evidence, concept: Concept | None) -> dict[str, Compar
     if concept is not None:
         base, relation = concept.base_rates(everyone), concept.relation(everyone)
         # Where P(x) differs, slopes that differ may be the model's errors, until a test says otherwise.
-        counts = not evidence.shifted or relation.p_value <= NAMING_LEVEL
+        effect, error, headroom = concept.relation_effect, relation.error, 0.0
+        if evidence.shifted and relation.p_value > NAMING_LEVEL:
+            effect, error, headroom = 0, 0, effect
         found["P(y|x)"] = replace(
             any_of([lambda _: base, lambda _: relation])(everyone),
-            effect=min(base.effect + counts * concept.relation_effect, 1),
-            error=float(np.hypot(base.error, counts * relation.error)),
-            headroom=0 if counts else concept.relation_effect,
+            effect=min(base.effect + effect, 1),
+            error=float(np.hypot(base.error, error)),
+            headroom=headroom,
         )
     elif "P(x|y)" in found and "linear" not in evidence.features.blind:
         found["P(y|x)"] = found["P(y)"]

@@ -73,7 +73,7 @@ class Withheld:
             repeated = numbers.ends[:, :, column][~np.isnan(numbers.ends[:, :, column])]
             values = np.unique([repeated.min(), repeated.max()]) if len(repeated) else repeated
         table = np.array([r.counts[:, column] @ (r.means[:, column, None] == values) for r in numbers.runs])
-        return self._hidden(values, table, 0 * self.fewest)
+        return self._hidden(values, table, np.zeros_like(self.fewest))
 
     def _of_categories(self, column: int, named: int) -> Hidden:
         tallies = self.profiles.categories[column]
@@ -97,7 +97,7 @@ class Withheld:
                 values = self._of_categories(j, field.named)
                 known = np.array([rows.sum() for _, rows in categories[j]])
             missing = np.column_stack([self.profiles.rows - known, known])
-            found.append((values, self._hidden(np.array([1, 0]), missing, 0 * known)))
+            found.append((values, self._hidden(np.array([1, 0]), missing, np.zeros_like(known))))
         return found
 
     @cached_property
@@ -117,7 +117,7 @@ class Withheld:
     def _feature_slack(self) -> Array:
         fields = zip(self.layout.fields, self._fields, strict=True)
         slacks = [values.slack + missing.slack for field, (values, missing) in fields if field.modelled]
-        return np.asarray(np.sum([0 * self.fewest, *slacks], axis=0))
+        return np.asarray(np.sum([np.zeros_like(self.fewest), *slacks], axis=0))
 
     @property
     def thins_classes(self) -> bool:
@@ -132,11 +132,13 @@ class Withheld:
     def slack(self, question: str, name: str) -> Array:
         """What withholding can add to each site's statistic in one of `Deviations.cells`."""
         classes = self.layout.classes is not None
-        if question == "P(y)":
-            # A number's first cell is its level, which coarse values keep.
-            return np.asarray(self.label_slack * (classes or name != "0"))
-        by_features = self._feature_slack * (question != "P(y|x)" and not name.startswith("rest"))
-        return np.asarray(by_features + self.label_slack * (question == "P(x)" and classes))
+        slack = np.zeros(len(self.fewest))
+        if question in ("P(x)", "P(x|y)") and not name.startswith("rest"):
+            slack += self._feature_slack
+        # A number's first cell is its level, which coarse values keep.
+        if (question == "P(x)" and classes) or (question == "P(y)" and (classes or name != "0")):
+            slack += self.label_slack
+        return slack
 
     def statistic_sums(self, statistics: ColumnStatistics, means: Array) -> Array:
         """Sites x statistics: what the hidden rows would add to the sums, in place of rows at the `means`."""
@@ -156,9 +158,8 @@ class Withheld:
             elif kind == Statistic.VALUE:
                 yield values, values.values == statistics.value[j]
             else:
-                scores = to_scores(
-                    values.values[:, None], statistics.knots[:, [j % statistics.knots.shape[1]]]
-                )[:, 0]
+                knots = statistics.knots[:, [j % statistics.knots.shape[1]]]
+                scores = to_scores(values.values[:, None], knots)[:, 0]
                 yield values, scores if kind == Statistic.LEVEL else np.abs(scores)
 
 

@@ -178,10 +178,8 @@ def _site_rows(view: View, maps: Maps) -> SiteRows:
             values.append(_values(column, wanted, rows))
             continue
         column = wide[0] if wanted.any_name and len(wide) == 1 else column
-        if not isinstance(column, Wide) or (column.kind, column.matrix.shape[1]) != (
-            wanted.kind,
-            wanted.width,
-        ):
+        form = wanted.kind, wanted.width
+        if not isinstance(column, Wide) or (column.kind, column.matrix.shape[1]) != form:
             column = None
         if wanted.as_fields:
             entries = [_spread(each, view, j) for j, each in enumerate(column.entries)] if column else []
@@ -219,9 +217,8 @@ def _values(column: Levels | Categories | Wide | None, wanted: AgreedColumn, row
     if wanted.kind == "category":
         code_of = {spelling: code for code, spellings in enumerate(wanted.values) for spelling in spellings}
         if isinstance(column, Categories) or all(name in code_of for name in names):
-            converted[known] = np.array(
-                [*(code_of.get(n, len(wanted.values)) for n in names), len(wanted.values)]
-            )[codes]
+            other = len(wanted.values)
+            converted[known] = np.array([*(code_of.get(name, other) for name in names), other])[codes]
     elif wanted.kind == "number" and (numbers := as_numbers(names)) is not None:
         converted[known] = np.append(numbers, np.nan)[codes]
     return converted

@@ -309,7 +309,8 @@ def _of_summary(answer: Reply) -> Iterator[str]:
         if fewest > 1
         else "Withheld: next to nothing. With min_rows at 1, single values and small counts are sent."
     )
-    yield from _of_census(body) if isinstance(body, Census) else ()
+    if isinstance(body, Census):
+        yield from _of_census(body)
     if isinstance(body, Totals):
         gram = body.sums.moments.gram
         yield (
@@ -322,7 +323,7 @@ def _of_summary(answer: Reply) -> Iterator[str]:
 
 
 def _of_census(census: Census) -> Iterator[str]:
-    facts = [f"{plural(census.dropped, 'row')} with a rare label"] * bool(census.dropped)
+    facts = [f"{plural(census.dropped, 'row')} with a rare label"] if census.dropped else []
     facts += [
         f"the category of {plural(tally.unnamed, 'row')} in {name!r}"
         for name, tally in census.categories.items()

@@ -328,7 +328,8 @@ def _second(first: Question, answers: Sequence[Reply], sketches: Sketches) -> Qu
         any(isinstance(h.content, Matrix) and h.content.sparse for h in each.values()) for _, each in blocks
     )
     reduced = [
-        replace(each, rest=each.rest * (not s)) for each, s in zip(features.components, sparse, strict=True)
+        replace(each, rest=0.0) if cut else each
+        for each, cut in zip(features.components, sparse, strict=True)
     ]
     features = replace(features, components=reduced)
     labels = map_labels(profiles, stream(settings.seed, "labels"))
@@ -346,9 +347,8 @@ def _third(rounds: Sequence[Round], staying: Sequence[Reply]) -> Question:
     covariance = within_sites(shorts, maps.features.width)
     sites, means, _ = gathered.combined(rounds[-1], maps, covariance)
     models = fit_models(sites, gathered.sizes, stream(second.settings.seed, "models"))
-    group = dict(
-        zip(gathered.members, (models.group if models else 0 * sites.subjects).tolist(), strict=True)
-    )
+    groups = models.group if models else np.zeros_like(sites.subjects)
+    group = dict(zip(gathered.members, groups.tolist(), strict=True))
     members = [replace(each, group=group[each.client]) for each in second.members if each.client in group]
     model, trial = (models.shared, models.trials[0]) if models else (None, None)
     pooled = Pooled(means, label_means(gathered.profiles, maps.labels), covariance, model, trial)

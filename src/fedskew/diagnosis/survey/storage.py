@@ -265,9 +265,10 @@ def check_shapes(record: Question | Reply | Study) -> None:
         groups = record.pooled.trial.groups if record.pooled and record.pooled.trial else ()
         _limit("groups", len(groups))
         _walk(record, _lengths(record.maps) if record.maps else {})
-        for name, place in record.maps.features.blind.items() if record.maps and record.pooled else ():
-            square = record.pooled and record.pooled.means.whitening[name].shape
-            _need(square == (place.stop - place.start,) * 2, "its weights do not fit its features")
+        if record.maps and record.pooled:
+            for name, place in record.maps.features.blind.items():
+                square = record.pooled.means.whitening[name].shape
+                _need(square == (place.stop - place.start,) * 2, "its weights do not fit its features")
     else:
         _walk(record, {})
 

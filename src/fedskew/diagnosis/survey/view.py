@@ -129,8 +129,9 @@ class View:
     def mark(self, survey: str) -> str:
         """A hash, by which a site can tell that it answers a later round from the same rows."""
         digest = hashlib.blake2b(survey.encode(), digest_size=16)
-        for name, column in [*[("", self.label)] * (self.label is not None), *self.columns.items()]:
-            assert column is not None
+        for name, column in [("", self.label), *self.columns.items()]:
+            if column is None:
+                continue
             held: Any = column.matrix if isinstance(column, Wide) else column.values
             for array in (held.data, held.indices, held.indptr) if is_sparse(held) else (held,):
                 digest.update(np.ascontiguousarray(array).data)
