@@ -1,143 +1,51 @@
-"""Diagnoses of federations whose kind is known. benchmarks/diagnosis.py measures the error rates."""
+"""diagnose() and diagnose_shift(): what they take, and what they refuse."""
 
 import json
 
 import numpy as np
 import pandas as pd
 import pytest
-from threadpoolctl import threadpool_limits
 
 import fedskew as fs
 
-FEATURES, LOOKS, CONCEPT = "feature-skew", "same-label-different-features", "same-features-different-label"
+from support.diagnosing import FEATURES, drawn, federation, statuses, visits
 
 
-def statuses(result):
-    return [result.tests[question].status for question in ("P(y)", "P(x)", "P(x|y)", "P(y|x)")]
+def test_subjects_in_a_federation_in_a_shift_and_in_the_shell(shell):
+    frame = visits(0)
+    fed = fs.partition(frame, fs.Natural("site"), label="y", test=0.2).bind(frame).train
+    assert not fs.diagnose(fed, subject="patient").kinds
+    assert not fs.diagnose(fed, subject=frame.patient, ignore="patient").kinds
+    train, test = (frame[side].drop(columns="site") for side in (frame.site > 0, frame.site == 0))
+    assert not fs.diagnose_shift((train, "y"), (test, "y"), subject="patient").kinds
+    frame.to_csv("t.csv", index=False)
+    printed = shell("diagnose", "t.csv", "--label", "y", "--client", "site", "--subject", "patient", "--json")
+    assert json.loads(printed.stdout)["kinds"] == []
 
 
-@pytest.fixture
-def some(many_x, many_y):
-    """3,000 digits in random order, and five IID clients."""
-    rng = np.random.default_rng(0)
-    rows = rng.choice(60_000, 3000, replace=False)
-    return many_x[rows], many_y[rows], rng.integers(5, size=3000)
+def test_labels_alone_and_features_alone(shell):
+    rng, x, client = federation(4)
+    pd.DataFrame({"y": drawn(rng, client - 1.5), "site": client}).to_csv("t.csv", index=False)
+    found = json.loads(shell("diagnose", "t.csv", "--label", "y", "--client", "site", "--json").stdout)
+    assert [each["status"] for each in found["tests"].values()] == ["differs", *["undetermined"] * 3]
+    assert (found["kinds"], found["advice"], found["training"]) == (["label-skew"], None, {})
+    for name, moved in {"a.csv": 0, "b.csv": 1}.items():
+        pd.DataFrame({"u": x[:, 0] + moved, "v": x[:, 1]}).to_csv(name, index=False)
+    found = json.loads(shell("diagnose", "a.csv", "--against", "b.csv", "--json").stdout)
+    assert (found["kinds"], found["columns"]) == (["covariate"], ["u"])
+    assert "prior" in found["also_fits"]
 
 
-def test_nothing_is_not_detected_rather_than_proved(some):
-    result = fs.diagnose(*some)
-    assert result.kinds == frozenset()
-    assert statuses(result) == ["same"] * 4
-    assert "not detected" in str(result)
-    assert "IID" not in str(result)
-    assert not result.findings
-
-
-def test_label_skew_is_not_called_feature_skew(some):
-    x, y, client = some
-    result = fs.diagnose(x, y, np.where(np.arange(3000) % 2, y // 2, client))
-    assert result.kinds == {"label-skew"}
-    assert statuses(result)[:3] == ["differs", "differs", "same"]
-    assert result.causes == {"label-mix"}
-
-
-def test_selection_on_x_is_not_called_a_concept_shift(some):
-    x, y, _ = some
-    rank = np.argsort(np.argsort(x.mean(axis=(1, 2)) + np.random.default_rng(0).normal(0, 5, 3000)))
-    assert fs.diagnose(x, y, rank // 600).kinds == {FEATURES}
-
-
-def test_a_new_style_fits_two_kinds_and_names_its_client_and_labels(some):
-    x, y, client = some
-    hit = (client == 3) & np.isin(y, [2, 7])
-    x[hit] = x[hit].transpose(0, 2, 1)
-    result = fs.diagnose(x, y, client)
-    assert result.kinds == {FEATURES, LOOKS}
-    assert (result.clients, set(result.labels)) == ((3,), {2, 7})
-
-
-@pytest.mark.parametrize("swappers", [[4], [0, 3]])
-def test_a_swap_names_its_labels_and_clients(some, swappers):
-    x, y, client = some
-    result = fs.diagnose(x, np.where(np.isin(client, swappers) & np.isin(y, [3, 8]), 11 - y, y), client)
-    assert (result.kinds, result.swaps) == ({CONCEPT}, ((3, 8),))
-    assert result.clients[: len(swappers)] == tuple(swappers)
-
-
-def test_sub_populations_are_no_swap(some):
-    x, y, _ = some
-    result = fs.diagnose(fs.partition(y % 2, clients=10, within=fs.Subclasses(y)).bind(x, y % 2))
-    assert result.kinds - {FEATURES} == {LOOKS}
-    assert not result.swaps
-
-
-def test_label_noise_is_no_swap(some):
-    x, y, client = some
-    rng = np.random.default_rng(1)
-    result = fs.diagnose(x, np.where(rng.random(3000) < client / 8, rng.permutation(y), y), client)
-    assert (result.kinds, result.swaps) == ({CONCEPT}, ())
-
-
-def test_label_skew_with_a_swap_is_mixed(some):
-    x, y, client = some
-    client = np.where(np.arange(3000) % 3, client, y // 2)
-    assert fs.diagnose(x, np.where((client < 2) & np.isin(y, [3, 8]), 11 - y, y), client).kinds == {"mixed"}
-
-
-def test_clients_with_one_label_each_leave_questions_open(some):
-    x, y, _ = some
-    result = fs.diagnose(x, y, y)
-    assert result.kinds == {"label-skew"}
-    assert result.tests["P(x|y)"].status == "undetermined"
-    assert "overlap" in result.tests["P(x|y)"].reason
-
-
-@pytest.mark.parametrize("rows", [3, 12, 30])
-def test_too_few_rows(some, rows):
-    result = fs.diagnose(some[0][:rows], some[1][:rows], np.arange(rows) % 2)
-    assert statuses(result) == ["undetermined"] * 4
-    assert all("too few rows" in answer.reason for answer in result.tests.values())
-
-
-@pytest.mark.parametrize(
-    ("sizes", "matters"),
-    [
-        ([14, 26, 19, 22, 17], False),
-        ([2000, 2400, 2200], False),
-        ([300] * 9 + [30], True),
-        ([100, 300], True),
-    ],
-)
-def test_quantity_skew_must_matter(sizes, matters):
-    client, rng = np.repeat(np.arange(len(sizes)), sizes), np.random.default_rng(0)
-    result = fs.diagnose(rng.normal(size=(len(client), 2)), rng.integers(2, size=len(client)), client)
-    assert result.kinds == ({"quantity-skew"} if matters else set())
-
-
-def test_false_alarms_are_rare_and_p_values_are_not_too_small():
-    results = []
-    for seed in range(100):
-        rng = np.random.default_rng(seed)
-        x = rng.standard_t(3, size=(160, 4))
-        results.append(fs.diagnose(x, x[:, 0] + rng.normal(size=160) > 1, np.arange(160) % 8, seed))
-    assert sum(bool(result.kinds) for result in results) <= 3
-    assert np.mean([answer.p_value <= 0.1 for result in results for answer in result.tests.values()]) < 0.14
-
-
-def regression(kind):
-    rng = np.random.default_rng(0)
-    x, client = rng.normal(size=(3000, 5)), rng.integers(4, size=3000)
-    y = x[:, 0] + np.sin(2 * x[:, 1]) + 0.5 * rng.normal(size=3000)
-    if kind in ("label-skew", FEATURES):
-        client = (
-            np.argsort(np.argsort((y if kind == "label-skew" else x[:, 0]) + rng.normal(size=3000))) // 750
-        )
-    return x, y - 2 * x[:, 0] * (client == 2) * (kind == CONCEPT), client
-
-
-@pytest.mark.parametrize("kind", [None, "label-skew", FEATURES, CONCEPT])
-def test_numeric_targets(kind):
-    assert fs.diagnose(*regression(kind)).kinds == {kind} - {None}
+def test_one_sites_decimal_commas_are_read_as_the_others_points(shell, tmp_path):
+    rng, x, client = federation(3, 100)
+    frame = pd.DataFrame({"u": x[:, 0].round(2), "y": (x[:, 0] + rng.normal(size=300)).round(2)})
+    for folder, odd in {"clean": {}, "mixed": {"sep": ";", "decimal": ","}}.items():
+        (tmp_path / folder).mkdir()
+        for k in range(3):
+            frame[client == k].to_csv(f"{folder}/{k}.csv", index=False, **(odd if k == 1 else {}))
+    clean, mixed = (shell("diagnose", folder, "--label", "y", "--json") for folder in ("clean", "mixed"))
+    assert json.loads(mixed.stdout)["training"] == json.loads(clean.stdout)["training"]
+    assert "decimal points and commas" in mixed.stderr
 
 
 def test_heart(heart):
@@ -151,33 +59,6 @@ def test_heart(heart):
         result = fs.diagnose(shuffled, "num", "hospital", ignore="id")
         assert statuses(result) == ["same"] * 4
         assert not result.columns
-
-
-def test_a_messy_table_names_its_constant_and_missing_columns(clinics):
-    result = fs.diagnose(clinics, "grade", "site", ignore=["id"])
-    assert result.tests["P(y)"].status == result.tests["P(x|y)"].status == "differs"
-    assert result.columns[:2] == ("chol", "scan")
-    assert "'chol' is constant, always 0, at south" in result.findings[0]
-    assert "'scan' is missing" in result.findings[1]
-    assert json.loads(json.dumps(result.to_dict()))["tests"]["P(y)"]["p_value"] == 0.001
-    with threadpool_limits(1):
-        assert (
-            fs.diagnose(clinics.drop(columns=["id", "grade", "site"]), clinics.grade, clinics.site).tests
-            == result.tests
-        )
-
-
-@pytest.mark.parametrize("seed", range(3))
-def test_a_messy_table_with_sites_shuffled(clinics, seed):
-    clinics["site"] = np.random.default_rng(seed).permutation(clinics.site)
-    result = fs.diagnose(clinics, "grade", "site", ignore="id")
-    assert statuses(result) == ["same"] * 4
-    assert not result.columns
-
-
-def test_a_row_id_is_pointed_out(clinics):
-    with pytest.warns(fs.FedSkewWarning, match="'id' looks like a row id"):
-        assert "row id" in fs.diagnose(clinics, "grade", "site").notes[0]
 
 
 @pytest.mark.parametrize(
@@ -218,15 +99,6 @@ def test_degenerate_features_and_labels():
         assert not fs.diagnose(x, np.arange(200) // 2 % 3, client).kinds
 
 
-def test_large_federations_are_subsampled_and_say_so(capsys):
-    rng = np.random.default_rng(0)
-    result = fs.diagnose(
-        rng.normal(size=(200_000, 2)), rng.integers(2, size=200_000), np.arange(200_000) % 8, progress=True
-    )
-    assert "80,000 of the 200,000 rows" in result.notes[0]
-    assert "100%" in capsys.readouterr().err
-
-
 @pytest.mark.parametrize("kind", ["covariate", "prior", "concept", "concept-features"])
 def test_dataset_shift(some, kind):
     kinds = fs.diagnose_shift(*fs.shift_split(*some[:2], kind, strength=0.6)).kinds
@@ -265,3 +137,23 @@ def test_the_order_of_the_columns_changes_nothing(clinics):
         for names in (clinics.columns, clinics.columns[::-1])
     )
     assert a.to_dict() == b.to_dict()
+
+
+def test_a_dictionary_of_tables_is_diagnosed_as_the_pooled_table(clinics):
+    sites = {name: rows.drop(columns="site") for name, rows in clinics.groupby("site")}
+    sites["east"] = sites["east"].iloc[:, ::-1]
+    pooled, apart = (fs.diagnose(x, "grade", c, ignore=["id"]) for x, c in ((clinics, "site"), (sites, None)))
+    assert (apart.causes, apart.kinds, list(apart.clients)) == (
+        pooled.causes,
+        pooled.kinds,
+        list(pooled.clients),
+    )
+    want = fs.measure(fs.partition(clinics, fs.Natural("site"), label="grade")).hellinger
+    assert fs.measure(sites, label="grade").hellinger == pytest.approx(want)
+    with pytest.raises(fs.FedSkewError, match=r"client south.*'age'"):
+        fs.diagnose(sites | {"south": sites["south"].drop(columns="age")}, "grade")
+
+
+def test_a_list_of_pairs_is_diagnosed_as_its_federation(digits):
+    fed = fs.partition(digits[1], clients=4, shifts=[fs.SwapLabels([(3, 8)])]).bind(*digits)
+    assert fs.diagnose(list(fed.values())).swaps == ((3, 8),)

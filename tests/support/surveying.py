@@ -1,5 +1,8 @@
 """Sites for the tests of a survey, and a way to run one."""
 
+import json
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 
@@ -54,3 +57,14 @@ def surveyed(sites, label="ill", **settings):
 
 def said(result):
     return " ".join([*result.findings, *result.notes])
+
+
+def opened(message, path):
+    message.save(path, overwrite=True)
+    with np.load(path, allow_pickle=False) as saved:
+        arrays = dict(saved)
+    return json.loads(arrays.pop("meta").item()), arrays
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in Path(folder).iterdir()}

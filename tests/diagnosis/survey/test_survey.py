@@ -1,4 +1,4 @@
-"""A survey finds what a pooled diagnosis finds, also where sites are small or untidy."""
+"""A survey finds what a pooled diagnosis finds, also where sites are small."""
 
 import numpy as np
 import pandas as pd
@@ -7,7 +7,7 @@ from scipy import sparse
 
 import fedskew as fs
 
-from support.surveying import answers, equal_sites, inverted, patients, rounds, said, surveyed
+from support.surveying import equal_sites, inverted, patients, rounds, said, surveyed
 
 
 def split_up(fed):
@@ -143,141 +143,6 @@ def test_a_large_site_is_subsampled_and_says_so():
     assert "subsample of 10,400 of the 25,400 rows" in result.notes[0]
 
 
-def test_order_case_and_spelling_make_no_difference():
-    tidy = equal_sites()
-    tidy["west"] = inverted(tidy["west"])
-    east, south = tidy["east"], tidy["south"]
-    untidy = {
-        "west": tidy["west"].assign(age=tidy["west"].age.astype(str), smokes=1 * tidy["west"].smokes),
-        "south": south.assign(ward=south.ward.str.upper() + " ", ill=south.ill.str.title()).iloc[:, ::-1],
-        "east": east.rename(columns=lambda name: name.upper().replace(" ", "_")),
-        "north": tidy["north"],
-    }
-    expected, found = surveyed(tidy), surveyed(untidy)
-    assert (found.causes, found.by_cause.keys(), found.clients) == (expected.causes, {"labelling"}, ("west",))
-    assert found.training["groups"].score == pytest.approx(expected.training["groups"].score, abs=0.01)
-    assert "In the label, the sites' spellings were matched: 'no' with 'No'" in said(found)
-
-
-def test_dates_are_compared_whatever_their_type():
-    sites = equal_sites()
-    days = {name: pd.Timestamp("2020-01-01") + pd.to_timedelta(x.age * 9, "D") for name, x in sites.items()}
-    days |= {"east": days["east"].dt.date, "south": days["south"].dt.strftime("%d.%m.%Y")}
-    assert surveyed({name: x.assign(age=days[name]) for name, x in sites.items()}).causes == set()
-
-
-def test_letters_in_both_cases_stay_apart():
-    sites = {name: x.assign(ill=x.ill.map({"yes": "a", "no": "A"})) for name, x in equal_sites().items()}
-    assert "read as 2 classes" in said(surveyed(sites))
-
-
-@pytest.mark.parametrize(
-    ("change", "finding"),
-    [
-        (lambda x: x.drop(columns="dose"), "'dose' is absent at east"),
-        (lambda x: x.assign(room=x.age % 3), "'room' is only at east, and is left out"),
-        (
-            lambda x: x.assign(age=np.where(x.age > 50, "old", "young")),
-            "'age' holds categories at east but numbers",
-        ),
-        (lambda x: x.assign(ward=x.dose), "'ward' holds numbers at east but categories"),
-        (
-            lambda x: x.assign(ill=x.ill.replace("yes", "sick")),
-            "Only east has more than a few rows of the label sick",
-        ),
-        (lambda x: x.assign(ward=x.ward.replace("day", "Tag")), "'ward' is Tag almost only at east"),
-    ],
-)
-def test_what_does_not_match_is_a_finding(change, finding):
-    sites = equal_sites()
-    assert finding in said(surveyed({**sites, "east": change(sites["east"])}))
-
-
-def test_a_column_that_names_the_site_is_no_skew():
-    result = surveyed({name: x.assign(hospital=name.title()) for name, x in equal_sites().items()})
-    assert result.causes == set()
-    assert "'hospital' has one value at each site" in said(result)
-
-
-@pytest.mark.parametrize(
-    ("change", "why"),
-    [
-        (lambda x: x[:9], "too few rows"),
-        (lambda x: x.assign(ill=x.dose), "no label of the kind"),
-        (lambda x: x[["dose", "ill"]].rename(columns={"dose": "Dosis"}), "none of the columns"),
-    ],
-)
-def test_a_site_that_cannot_take_part_is_named(change, why):
-    sites = equal_sites()
-    with pytest.warns(fs.FedSkewWarning, match="east"):
-        result = surveyed({**sites, "east": change(sites["east"])})
-    assert f"leaves out east: {why}" in result.findings[0]
-    assert [row["client"] for row in result.by_client] == ["north", "south", "west"]
-
-
-@pytest.mark.parametrize("last", [1, 2])
-@pytest.mark.parametrize("leaver", ["east", "west"])
-def test_a_site_that_drops_out_is_named_and_left_out(last, leaver):
-    survey, sites = fs.Survey("ill"), equal_sites()
-    sites["west"] = inverted(sites["west"])
-    for _ in range(last):
-        survey = survey.receive(answers(survey, sites))
-    del sites[leaver]
-    with pytest.warns(fs.FedSkewWarning, match=f"leaves out {leaver}: no summary in round {last + 1}"):
-        result = rounds(survey, sites)[0].result
-    assert [row["client"] for row in result.by_client] == sorted(sites)
-    assert result.clients == (("west",) if "west" in sites else ())
-    assert leaver in result.findings[0]
-
-
-def test_sites_that_read_the_label_differently_are_told():
-    sites = {name: x.assign(ill=x.age % 4) for name, x in equal_sites().items()}
-    sites["east"] = sites["east"].assign(ill=sites["east"].dose)
-    with pytest.raises(fs.FedSkewError, match="looks like a number at east"):
-        surveyed(sites)
-    assert "read as a number" in said(surveyed(sites, numeric=True))
-
-
-def test_a_wrong_summary_is_refused_and_nothing_is_lost():
-    sites, first = equal_sites(), fs.Survey("ill")
-    good = answers(first, sites)
-    second = first.receive(good)
-    wrong = {
-        "another survey": [*good[:3], *answers(fs.Survey("ill"), {"west": sites["west"]})],
-        "Two summaries are from north": [*good, good[0]],
-        "have summarised the same rows": [*good, *answers(first, {"copy": sites["west"]})],
-        "is of round 2, but the survey is waiting for round 1": answers(second, sites),
-        "only north": good[:1],
-        "what summarize or Summary.load gives": ["north-1.npz"],
-    }
-    for message, summaries in wrong.items():
-        with pytest.raises(fs.FedSkewError, match=message):
-            first.receive(summaries)
-    with pytest.raises(fs.FedSkewError, match="has since been replaced"):
-        first.receive(good).receive(answers(second, sites))
-    assert (
-        rounds(first.receive(good[::-1]), sites)[0].result.to_dict()
-        == rounds(second, sites)[0].result.to_dict()
-    )
-
-
-def test_a_site_refuses_to_answer_from_other_data():
-    sites, survey = equal_sites(), fs.Survey("ill")
-    request, north = survey.receive(answers(survey, sites)).request, sites["north"]
-    for changed in (
-        north[1:],
-        north.assign(ill=north.ill.to_numpy()[::-1]),
-        north.drop(columns="age"),
-        north.rename(columns={"age": "ag"}),
-    ):
-        with pytest.raises(fs.FedSkewError, match="not the same as in round 1"):
-            fs.summarize(request, changed, client="north")
-    with pytest.raises(fs.FedSkewError, match="min_rows=5"):
-        fs.summarize(request, north, client="north", min_rows=3)
-    with pytest.raises(fs.FedSkewError, match="North is not among the sites"):
-        fs.summarize(request, north, client="North")
-
-
 def test_mistakes_in_the_calls():
     with pytest.raises(fs.FedSkewError, match="Did you mean 'ill'"):
         surveyed(equal_sites(), "il")
@@ -289,12 +154,6 @@ def test_mistakes_in_the_calls():
         fs.Survey(subject=[1, 2])
 
 
-def test_a_site_can_have_its_own_name_for_the_label():
-    sites = equal_sites()
-    renamed = {**sites, "east": (sites["east"].rename(columns={"ill": "krank"}), "krank")}
-    assert surveyed(renamed).to_dict() == surveyed(sites).to_dict()
-
-
 @pytest.mark.parametrize("fewest", [10, 20])
 def test_a_higher_limit_invents_no_skew(fewest):
     for seed in range(4):
@@ -302,36 +161,3 @@ def test_a_higher_limit_invents_no_skew(fewest):
         x = rng.normal(size=(4, 200, 3))
         sites = {k: (np.exp(x[k]), x[k, :, 0] > rng.normal(size=200)) for k in range(4)}
         assert rounds(fs.Survey(), sites, min_rows=fewest)[0].result.causes == set()
-
-
-def test_the_last_round_is_repeated_only_if_a_site_that_left_has_shaped_the_models():
-    for change, again in ((inverted, True), (lambda x: x, False)):
-        survey, sites = fs.Survey("ill"), equal_sites()
-        sites["west"] = change(sites["west"])
-        for _ in range(2):
-            survey = survey.receive(answers(survey, sites))
-        del sites["west"]
-        with pytest.warns(fs.FedSkewWarning, match="no summary in round 3" + ".*again" * again):
-            survey = survey.receive(answers(survey, sites))
-        assert survey.done != again
-        result = rounds(survey, sites)[0].result
-        assert result.advice == "shared"
-        assert result.training["shared"].score == pytest.approx(
-            surveyed(sites).training["shared"].score, abs=0.02
-        )
-
-
-def test_yes_and_no_match_ones_and_zeros():
-    sites = {name: x.assign(smokes=1 * x.smokes) for name, x in equal_sites().items()}
-    sites["east"] = sites["east"].assign(smokes=np.where(sites["east"].smokes, "yes", "no"))
-    assert surveyed(sites).causes == set()
-
-
-def test_lone_vectors_under_other_names_are_compared_with_a_finding():
-    rng = np.random.default_rng(0)
-    sites = {
-        k: pd.DataFrame({n: list(rng.normal(size=(200, 80)))}) for k, n in enumerate(["clip", "clip", "vec"])
-    }
-    result = surveyed(sites, None)
-    assert result.causes == set()
-    assert "'clip' is compared with 'vec' at client 2" in said(result)
