@@ -27,6 +27,7 @@ MADE_BY_FEDSKEW = {
     "fedskew.Request",
     "fedskew.Setting",
     "fedskew.Source",
+    "fedskew.SplitRequest",
     "fedskew.Summary",
     "fedskew.integrations.torch.ClientDataset",
 }
@@ -45,7 +46,9 @@ def public_members(classes):
     for base in {base for cls in classes for base in cls.__mro__ if base.__module__.startswith("fedskew.")}:
         for name, member in vars(base).items():
             is_code = inspect.isroutine(member) or is_property(member)
-            if is_code and not name.startswith("_"):
+            # An override that adds nothing to the base class's account has no docstring of its own.
+            is_override = is_code and not member.__doc__ and any(name in vars(up) for up in base.__mro__[1:])
+            if is_code and not name.startswith("_") and not is_override:
                 yield f"{base.__name__}.{name}", getattr(base, name)
 
 

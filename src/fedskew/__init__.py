@@ -13,7 +13,7 @@ from fedskew.metrics.measure import Measures, measure
 from fedskew.metrics.plots import plot_bars, plot_compare, plot_heatmap, plot_samples
 from fedskew.splitting.partition import load, partition
 from fedskew.splitting.recipe import Recipe
-from fedskew.splitting.schemes.base import Scheme
+from fedskew.splitting.schemes.base import Plan, Scheme, SchemeTraits, SplitRequest
 from fedskew.splitting.schemes.by_column import Natural, Sorted
 from fedskew.splitting.schemes.dirichlet import Dirichlet
 from fedskew.splitting.schemes.few_labels import ClassesPerClient, LabelGroups, Shards
@@ -55,6 +55,7 @@ __all__ = [
     "Noise",
     "Partition",
     "PermuteLabels",
+    "Plan",
     "PowerLaw",
     "RarestLabel",
     "Recipe",
@@ -62,6 +63,7 @@ __all__ = [
     "Rescale",
     "Rotate",
     "Scheme",
+    "SchemeTraits",
     "Setting",
     "Shards",
     "Shift",
@@ -69,6 +71,7 @@ __all__ = [
     "SizeLaw",
     "Sorted",
     "Source",
+    "SplitRequest",
     "Subclasses",
     "Summary",
     "Survey",

@@ -3,8 +3,6 @@
 import hashlib
 import inspect
 import json
-import os
-import tempfile
 
 import numpy as np
 import pandas as pd
@@ -100,9 +98,3 @@ def names_and_flags(*modules):
     for name, command in typer.main.get_command(app).commands.items():
         lines += [f"fedskew {name} {flag}" for p in command.params for flag in (*p.opts, *p.secondary_opts)]
     return lines
-
-
-def in_a_new_folder(call):
-    with tempfile.TemporaryDirectory() as folder:
-        os.chdir(folder)
-        return call()

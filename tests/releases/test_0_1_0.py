@@ -1,11 +1,9 @@
 """What release 0.1.0 gave: its rows, parts and shifted values by every route, and its public surface.
 
-samples/release-0.1.0 was recorded by running this module against that release, and is never written again.
+samples/release-0.1.0 was recorded with that release, and is never written again.
 """
 
 import json
-import sys
-import warnings
 from functools import partial
 from pathlib import Path
 
@@ -31,7 +29,6 @@ from releases.pins import (
     VECTORS,
     Y,
     digest,
-    in_a_new_folder,
     keys,
     names_and_flags,
     rows_of,
@@ -49,8 +46,8 @@ SCHEMES = [
     fs.Shards(2),
     *(fs.Dirichlet(0.5, variant) for variant in ("per-class", "capped", "per-client", "prior")),
     fs.Dirichlet(hellinger=0.3, variant="per-client"),
-    fs.ClassesPerClient(2),
-    fs.ClassesPerClient(3, alpha=0.5),
+    fs.ClassesPerClient(2, mixed=False),
+    fs.ClassesPerClient(3, alpha=0.5, mixed=False),
     fs.Weights(1 + 5 * np.eye(5, 4)),
     fs.Natural("zip"),
     fs.Sorted("age", 0.7),
@@ -85,7 +82,9 @@ VECTOR_SHIFTS = [fs.Noise(1, columns=[0, "x7"]), fs.Rescale(), fs.Rotate([90], s
 
 
 def split(scheme, slots):
-    part = fs.partition(TABLE, scheme, label="y", clients=5, **slots)
+    # These schemes missed counts that left rows over.
+    legacy = isinstance(scheme, fs.LabelGroups | fs.Natural) and isinstance(slots.get("sizes"), list)
+    part = fs.partition(TABLE, scheme, label="y", clients=5, legacy=legacy, **slots)
     return digest(rows_of(part), None if "over" in slots else rows_of(part.like(TABLE[::2])))
 
 
@@ -227,8 +226,16 @@ def saved(name):
     return fs.load(RECORDED / f"{name.replace(' ', '-')}.npz")
 
 
+def as_released(scheme):
+    return str(scheme).replace(", mixed=False", "")
+
+
 def cases():
-    found = {f"{scheme} {slots}": partial(split, scheme, slots) for scheme in SCHEMES for slots in SLOTS}
+    found = {
+        f"{as_released(scheme)} {slots}": partial(split, scheme, slots)
+        for scheme in SCHEMES
+        for slots in SLOTS
+    }
     for number, over in enumerate(OVER):
         for scheme in SCHEMES[1:9]:
             found[f"{scheme} over {number}"] = partial(split, scheme, {"over": over, "test": 0.2})
@@ -302,14 +309,3 @@ def test_no_recorded_case_has_gone(recorded):
 def test_names_arguments_flags_and_keys_stay(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert not set((RECORDED / "surface.txt").read_text().splitlines()) - set(surface())
-
-
-if __name__ == "__main__":
-    warnings.simplefilter("ignore")
-    RECORDED = Path(sys.argv[1]).absolute()
-    RECORDED.mkdir()
-    for sample, make in SAVED.items():
-        make().save(RECORDED / f"{sample.replace(' ', '-')}.npz")
-    results = {name: in_a_new_folder(call) for name, call in CASES.items()}
-    (RECORDED / "results.json").write_text(json.dumps(results, indent=0) + "\n")
-    (RECORDED / "surface.txt").write_text("\n".join(in_a_new_folder(surface)) + "\n")

@@ -1,12 +1,10 @@
 """What release 0.2.0 gave: its rows for every scheme, shift and part, its files, and its public surface.
 
-samples/release-0.2.0 was recorded by running this module against that release, and is never written again.
+samples/release-0.2.0 was recorded with that release, and is never written again.
 """
 
 import json
 import shutil
-import sys
-import warnings
 from functools import partial
 from pathlib import Path
 
@@ -18,7 +16,7 @@ from fedskew.integrations import flower, flower_survey, huggingface
 from fedskew.integrations import torch as pytorch
 
 from releases import pins
-from releases.pins import IMAGES, Y, digest, in_a_new_folder, keys, names_and_flags, shell
+from releases.pins import IMAGES, Y, digest, keys, names_and_flags, shell
 from support.paths import SAMPLES
 
 RECORDED = SAMPLES / "release-0.2.0"
@@ -45,14 +43,14 @@ SCHEMES = {
     "sampled per-class": fs.Dirichlet(0.5, sampled=True),
     "sampled prior": fs.Dirichlet(2, "prior", sampled=True),
     "aimed": fs.Dirichlet(hellinger=0.3),
-    "two classes": fs.ClassesPerClient(2),
-    "three classes": fs.ClassesPerClient(3, alpha=0.5),
+    "two classes": fs.ClassesPerClient(2, mixed=False),
+    "three classes": fs.ClassesPerClient(3, alpha=0.5, mixed=False),
     "weights": fs.Weights(1 + 5 * np.eye(6, 4)),
     "natural": fs.Natural("zip"),
     "packed": fs.Natural("patient"),
     "sorted": fs.Sorted("age", 0.7),
     "nested": fs.Nested("site", fs.Dirichlet(1), each=2),
-    "nested classes": fs.Nested("site", fs.ClassesPerClient(2), each=2),
+    "nested classes": fs.Nested("site", fs.ClassesPerClient(2, mixed=False), each=2),
 }
 ARGUMENTS = {
     "plain": {},
@@ -89,7 +87,7 @@ PAST_THE_TABLE = {
     "iid": fs.IID(),
     "stratified": fs.IID(stratified=True),
     "shards": fs.Shards(2),
-    "three classes": fs.ClassesPerClient(3),
+    "three classes": fs.ClassesPerClient(3, mixed=False),
     **{name: fs.Dirichlet(1e-3, name, sampled=True) for name in ("per-class", "capped", "prior")},
 }
 
@@ -99,12 +97,12 @@ def rows_of(part):
     return digest(part.owner, part.val.owner, part.test.owner, part.public, part.unseen, part.names, truth)
 
 
-def split(scheme, arguments="plain"):
+def split(scheme, arguments="plain", **more):
     clients = None if scheme == "natural" else 6
     options = ARGUMENTS[arguments]
     if arguments == "counts":
         options = {"sizes": options["sizes"][: clients or 5]}
-    return fs.partition(TABLE, SCHEMES[scheme], label="y", x=FEATURES, clients=clients, **options)
+    return fs.partition(TABLE, SCHEMES[scheme], label="y", x=FEATURES, clients=clients, **options, **more)
 
 
 def shifted(shifts, data=TABLE):
@@ -163,7 +161,7 @@ OTHERS = {
 SAVED = {
     "protocol": lambda: fs.partition(
         TABLE,
-        fs.Nested("site", fs.ClassesPerClient(3), each=2),
+        fs.Nested("site", fs.ClassesPerClient(3, mixed=False), each=2),
         label="y",
         x=FEATURES,
         shifts=TABLE_SHIFTS["gradual"] + TABLE_SHIFTS["noise"],
@@ -221,46 +219,22 @@ def surface():
     return sorted({*lines, *(key for key in keys(outputs) if "array_" not in key)})
 
 
-def recorded():
-    """Without the requests that the release refused."""
-    return json.loads((RECORDED / "results.json").read_text())
-
-
-def record():
-    results = {"splits": {}, "others": {}, "saved": {}}
-    for name, call in (SPLITS | OTHERS).items():
-        try:
-            made = call()
-        except fs.FedSkewError:
-            continue
-        if name in SPLITS:
-            results["splits"][name] = [rows_of(made), json.dumps(json.loads(made.recipe.to_json()))]
-        else:
-            results["others"][name] = made
-    for name, make in SAVED.items():
-        make().save(RECORDED / f"{name}.npz")
-        results["saved"][name] = contents(fs.load(RECORDED / f"{name}.npz"))
-    results["survey"] = run_survey()
-    for folder in ("study", "unfinished"):
-        shutil.copytree(folder, RECORDED / folder)
-    for summary in Path().glob("*-3.npz"):
-        shutil.copy(summary, RECORDED)
-    (RECORDED / "results.json").write_text(json.dumps(results, indent=0) + "\n")
-
-
-if __name__ == "__main__":
-    warnings.simplefilter("ignore")
-    RECORDED = Path(sys.argv[1]).absolute()
-    RECORDED.mkdir()
-    in_a_new_folder(record)
-    (RECORDED / "surface.txt").write_text("\n".join(in_a_new_folder(surface)) + "\n")
-
-RESULTS = recorded()
+# Without the requests that the release refused.
+RESULTS = json.loads((RECORDED / "results.json").read_text())
+# The upgrading page lists what was wrong in these. For a split, legacy=True gives the released rows.
+CORRECTED = {
+    *(f"{scheme}; order, public, val" for scheme in SCHEMES),
+    *(f"{scheme}; counts" for scheme in ("groups", "natural", "nested classes")),
+    *(f"{scheme}; subject, test" for scheme in ("iid", "stratified", "per-class", "per-client", "weights")),
+    *(f"{scheme}; subject, test" for scheme in ("sampled prior", "two classes", "sorted", "nested")),
+    *(f"like packed{how}" for how in ("", ", subject", ", exact", ", sparse")),
+    "like natural, exact",
+}
 
 
 @pytest.mark.parametrize("name", RESULTS["splits"])
 def test_a_call_gives_the_same_rows(name):
-    assert rows_of(SPLITS[name]()) == RESULTS["splits"][name][0]
+    assert rows_of(SPLITS[name](legacy=name in CORRECTED)) == RESULTS["splits"][name][0]
 
 
 @pytest.mark.parametrize("name", RESULTS["splits"])
@@ -271,7 +245,7 @@ def test_a_saved_recipe_gives_the_same_rows(name):
     assert fs.Recipe.from_json(recipe.to_json()) == recipe
 
 
-@pytest.mark.parametrize("name", RESULTS["others"])
+@pytest.mark.parametrize("name", [name for name in RESULTS["others"] if name not in CORRECTED])
 def test_shifted_values_stages_and_spread_rows_stay(name):
     assert OTHERS[name]() == RESULTS["others"][name]
 

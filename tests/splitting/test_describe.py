@@ -18,7 +18,9 @@ def test_every_scheme_law_and_shift_has_words(name):
 
 
 def test_the_description_spells_out_defaults_and_cites(shell):
-    part = fs.partition(np.arange(5000) % 10, fs.Dirichlet(0.3), clients=10, test=0.2, keep=fs.LongTail(10))
+    part = fs.partition(
+        np.arange(5000) % 10, fs.Dirichlet(0.3, "capped"), clients=10, test=0.2, keep=fs.LongTail(10)
+    )
     part.save("split.npz")
     paragraph, references = shell("show", "split.npz", "--describe").stdout.split("\n\n")
     wanted = (
@@ -30,7 +32,7 @@ def test_the_description_spells_out_defaults_and_cites(shell):
         f"{fs.measure(part).hellinger:.2f}",
     )
     assert all(words in paragraph for words in wanted)
-    assert [line.split()[0] for line in references.splitlines()] == ["Cui", "Yurochkin"]
+    assert [line.split()[0] for line in references.splitlines()] == ["Cui", "Li", "Yurochkin"]
 
 
 @pytest.mark.filterwarnings("ignore::fedskew.FedSkewWarning")

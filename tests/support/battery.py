@@ -6,6 +6,28 @@ import numpy as np
 
 import fedskew as fs
 
+
+@dataclass(frozen=True)
+class Staircase(fs.Scheme):
+    """A scheme from outside the package, on the interface that the built-in ones have."""
+
+    height: float
+
+    def plan(self, request, rng):
+        classes = len(request.strata.values)
+        favourite = rng.integers(classes, size=request.clients)
+        weights = self.height * (favourite[:, None] == np.arange(classes))
+        return fs.Plan(log_weights=weights, truth={"favourite": favourite})
+
+    def describe(self):
+        return f"each client favoured one class by a log odds of {self.height}"
+
+
+def enough(classes, clients):
+    """Labels a client, so that every class has a holder."""
+    return max(-(-classes // clients), min(classes, 2))
+
+
 # Each makes a scheme from (rows, classes, clients).
 SCHEMES = {
     "iid": lambda n, c, k: fs.IID(),
@@ -19,14 +41,16 @@ SCHEMES = {
     "sampled": lambda n, c, k: fs.Dirichlet(0.3, sampled=True),
     "sampled-per-client": lambda n, c, k: fs.Dirichlet(0.3, "per-client", sampled=True),
     "prior": lambda n, c, k: fs.Dirichlet(0.01, "prior"),
-    "classes-per-client": lambda n, c, k: fs.ClassesPerClient(max(-(-c // k), min(c, 2))),
-    "classes-per-client-alpha": lambda n, c, k: fs.ClassesPerClient(max(-(-c // k), min(c, 2)), alpha=0.1),
+    "classes-per-client": lambda n, c, k: fs.ClassesPerClient(enough(c, k), mixed=False),
+    "classes-per-client-alpha": lambda n, c, k: fs.ClassesPerClient(enough(c, k), alpha=0.1, mixed=False),
+    "classes-per-client-mixed": lambda n, c, k: fs.ClassesPerClient(enough(c, k)),
+    "outside": lambda n, c, k: Staircase(4),
     "weights": lambda n, c, k: fs.Weights(1 + 9 * np.eye(k, c)),
     "natural": lambda n, c, k: fs.Natural(np.arange(n) % (3 * k)),
     "sorted": lambda n, c, k: fs.Sorted(np.arange(n) % 17, 0.7),
     "nested": lambda n, c, k: fs.Nested(np.arange(n) % (2 - k % 2), fs.Dirichlet(0.3), k // (2 - k % 2)),
 }
-PINNED = ("label-groups", "classes-per-client", "classes-per-client-alpha", "natural", "nested")
+PINNED = ("label-groups", "natural", "nested", *(name for name in SCHEMES if name.startswith("classes")))
 LAWS = [None, fs.Equal(), fs.DirichletSizes(0.3), fs.LogNormal(1.5), fs.PowerLaw(1.2)]
 
 

@@ -1,8 +1,8 @@
 """fedskew split."""
 
 import itertools
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -14,7 +14,6 @@ from fedskew.cli.source import SourceFlags, flag
 from fedskew.cli.spec import parse_clients, parse_keep, parse_sizes, parse_strata, parse_value
 from fedskew.cli.summary import say
 from fedskew.core.arrays import Rows
-from fedskew.core.checks import check_whole
 from fedskew.core.errors import LOG, FedSkewError
 from fedskew.core.files import check_not_input, check_target
 from fedskew.data.arguments import with_label
@@ -26,7 +25,26 @@ from fedskew.splitting.schemes.base import Scheme
 from fedskew.splitting.schemes.strata import Subclasses
 from fedskew.splitting.shifts.base import Shift
 from fedskew.splitting.state import State
+from fedskew.splitting.subsets import check_stages
 from fedskew.splitting.views import state_of
+
+# How to read the flags that Typer does not read for us.
+_PARSERS: dict[str, Callable[[Any], Any]] = {
+    "scheme": lambda text: parse_value(text, Scheme, "--scheme"),
+    "sizes": parse_sizes,
+    "over": parse_strata,
+    "within": lambda text: parse_value(text, Subclasses, "--within"),
+    "shifts": lambda texts: [parse_value(text, Shift, "--shift") for text in texts],
+    "keep": parse_keep,
+    "public": lambda number: int(number) if number.is_integer() else number,
+    "unseen": parse_clients,
+}
+
+
+def _recipe_arguments(typed: Mapping[str, Any]) -> dict[str, Any]:
+    """Each field of a recipe whose flag was given."""
+    given = {entry.name: typed[entry.name] for entry in fields(Recipe) if typed[entry.name] is not None}
+    return {name: _PARSERS[name](item) if name in _PARSERS else item for name, item in given.items()}
 
 
 def _spec(text: str) -> Any:
@@ -70,6 +88,9 @@ def split(
     ] = None,
     stage_scheme: Annotated[str | None, _spec("How the stages are cut. By default iid.")] = None,
     seed: Annotated[int | None, typer.Option(metavar="N", help="Decides every draw. By default 0.")] = None,
+    legacy: Annotated[
+        bool | None, typer.Option("--legacy", help="Give the rows of release 0.2 where they were corrected.")
+    ] = None,
     recipe: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Start from a recipe's JSON, or a saved split.")
     ] = None,
@@ -106,37 +127,17 @@ def split(
       --keep    long-tail:ratio=100   COL   0,5,7
       --unseen  0.2   3,7   sketch
     """
+    typed = {**locals(), "shifts": shift or None, "label": flags.label, "x": None}
     if output.suffix.lower() not in (".npz", ".json"):
         raise FedSkewError(f"The output's name must end in .npz or .json, unlike {output}.")
     if stage_scheme is not None and stages is None:
         raise FedSkewError("--stage-scheme needs the number of --stages.")
-    count = 0 if stages is None else check_whole("--stages", stages)
+    count = 0 if stages is None else check_stages("--stages", stages)
     files = list(itertools.islice(_stage_files(output), count))
     stale = list(itertools.takewhile(Path.exists, _stage_files(output, first=count)))
     for file in (output, *files, *stale):
         check_target(file, force)
-    given: dict[str, Any] = {
-        "scheme": scheme and parse_value(scheme, Scheme, "--scheme"),
-        "sizes": sizes and parse_sizes(sizes),
-        "over": over and parse_strata(over),
-        "within": within and parse_value(within, Subclasses, "--within"),
-        "shifts": [parse_value(text, Shift, "--shift") for text in shift] if shift else None,
-        "clients": clients,
-        "label": flags.label,
-        "min_size": min_size,
-        "iid_share": iid_share,
-        "test": test,
-        "seed": seed,
-        "val": val,
-        "min_train": min_train,
-        "order": order,
-        "parts": parts,
-        "subject": subject,
-        "keep": keep and parse_keep(keep),
-        "public": int(public) if public and public.is_integer() else public,
-        "unseen": unseen and parse_clients(unseen),
-    }
-    chosen = replace(_read_recipe(recipe), **{name: item for name, item in given.items() if item is not None})
+    chosen = replace(_read_recipe(recipe), **_recipe_arguments(typed))
     data = flags.open(source)
     for file in (output, *files, *stale):
         check_not_input(file, [recipe, *data.origin.stamps])

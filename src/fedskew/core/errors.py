@@ -3,7 +3,8 @@
 import logging
 import sys
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 
 
 class FedSkewError(ValueError):
@@ -20,6 +21,10 @@ class FedSkewError(ValueError):
     ...     print(error)
     5 clients with at least 1 row each need 5 rows, but there are 3. Use fewer clients.
     """
+
+
+class MinSizeError(FedSkewError):
+    """The clients cannot all have their fewest rows."""
 
 
 class FedSkewWarning(UserWarning):
@@ -61,28 +66,59 @@ def missing_extra(extra: str, library: str) -> ImportError:
 LOG = logging.getLogger("fedskew")
 
 
+@dataclass(frozen=True)
+class Note:
+    """Something that a result's user should know.
+
+    Attributes
+    ----------
+    text
+        The sentences for the user, with any advice.
+    about
+        The argument that it concerns, if any.
+    methods
+        The same fact as a clause for a paper's methods, if it belongs there.
+    warning
+        Whether it is grave enough for a `FedSkewWarning`.
+    """
+
+    text: str
+    about: str = ""
+    methods: str = ""
+    warning: bool = False
+
+
 class Notes:
-    """Sentences for the user, in the order in which they came up."""
+    """Notes in the order in which they came up, each once. Iterating gives their texts."""
 
     def __init__(self, earlier: Iterable[str] = ()) -> None:
-        self._said = dict.fromkeys(earlier)
+        self._said = {text: Note(text) for text in earlier}
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._said)
 
+    @property
+    def all(self) -> tuple[Note, ...]:
+        """The notes themselves."""
+        return tuple(self._said.values())
+
+    def add(self, note: Note) -> None:
+        """Keep a note for the result to show, and raise it if it is a warning."""
+        if note.text not in self._said:
+            self._said[note.text] = note
+            if note.warning:
+                warn(note.text)
+
     def keep(self, sentence: str) -> None:
         """Keep a sentence for the result to show."""
-        self._said[sentence] = None
+        self.add(Note(sentence))
 
     def tell(self, sentence: str) -> None:
         """Keep a sentence and log it. The command line prints the log."""
-        self._say_once(sentence, LOG.info)
+        if sentence not in self._said:
+            LOG.info(sentence)
+        self.keep(sentence)
 
     def warn(self, sentence: str) -> None:
         """Keep a sentence, and raise it as a `FedSkewWarning`."""
-        self._say_once(sentence, warn)
-
-    def _say_once(self, sentence: str, say: Callable[[str], None]) -> None:
-        if sentence not in self._said:
-            self.keep(sentence)
-            say(sentence)
+        self.add(Note(sentence, warning=True))

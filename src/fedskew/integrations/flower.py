@@ -52,6 +52,7 @@ class _Options(TypedDict, total=False):
     keep: LongTail | str | ArrayLike | None
     public: float
     unseen: float | Sequence[int | str]
+    legacy: bool
 
 
 class Partitioner(FlowerPartitioner):  # type: ignore[misc]

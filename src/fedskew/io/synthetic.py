@@ -8,7 +8,7 @@ import numpy as np
 
 from fedskew.core.arrays import Array, pieces
 from fedskew.core.checks import check_number, check_whole
-from fedskew.core.errors import FedSkewError
+from fedskew.core.errors import FedSkewError, Note
 from fedskew.core.streams import stream
 from fedskew.splitting.partition import partition
 from fedskew.splitting.schemes.by_column import Natural
@@ -117,11 +117,11 @@ def synthetic(alpha: float, beta: float, clients: int = 30, seed: int = 0, **opt
     >>> len(fed), x.shape[1]
     (5, 60)
     """
-    from fedskew.io.synthetic import ALPHA_NOTE, draw
-
     drawn = draw(alpha, beta, clients, seed)
     state = state_of(partition(drawn.y, Natural(drawn.client), x=drawn.x, seed=seed, **options))
     own = state.client_names
     truth = {**state.truth, "synthetic": {name: each[own] for name, each in drawn.truth.items()}}
-    notes = (f"Synthetic(alpha={alpha:g}, beta={beta:g}). {ALPHA_NOTE}", *state.notes)
+    name = f"Synthetic(alpha={alpha:g}, beta={beta:g})"
+    origin = Note(f"{name}. {ALPHA_NOTE}", about="data", methods=f"the data is {name} (Li et al., 2020)")
+    notes = (origin, *state.notes)
     return Partition(replace(state, truth=truth, notes=notes)).bind(drawn.x, drawn.y)

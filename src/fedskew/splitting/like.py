@@ -1,6 +1,6 @@
 """Spread other rows over the clients of a partition."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -10,23 +10,25 @@ import numpy as np
 from fedskew.core.arrays import Array, Codes, Counts, Owner, Rng, Rows, crosstab, places_within, tally
 from fedskew.core.checks import fits_table
 from fedskew.core.encode import Coded, encode
-from fedskew.core.errors import FedSkewError, Notes
+from fedskew.core.errors import FedSkewError, Note, Notes
 from fedskew.core.streams import key, stream
 from fedskew.core.text import listed, plural
 from fedskew.data.arguments import open_data
-from fedskew.data.columns import values_in
 from fedskew.data.data import Data
-from fedskew.splitting.allocation.counts import total_variation
+from fedskew.splitting.allocation.counts import Occupied, total_variation
 from fedskew.splitting.allocation.deal import deal, deal_listed, draw_quota
 from fedskew.splitting.allocation.fit import fit
-from fedskew.splitting.allocation.subjects import whole_subjects
-from fedskew.splitting.by_subject import joint, read_subjects
+from fedskew.splitting.allocation.subjects import joint, whole_subjects
+from fedskew.splitting.inputs import read_column
 from fedskew.splitting.matching import as_split
-from fedskew.splitting.schemes.base import Scheme
-from fedskew.splitting.state import State
+from fedskew.splitting.outcome import ROUNDING
+from fedskew.splitting.schemes.base import SchemeTraits, traits_of
+from fedskew.splitting.state import Provenance, State
 from fedskew.splitting.target import Target
 
 _LIFTS = 8
+# Mixes whose total variation is within this of what chance gives count as the same.
+_ALIKE = 0.1
 
 
 class Kinds(NamedTuple):
@@ -87,45 +89,34 @@ def _lift(owners: Owner, totals: Counts, owner: Owner, old: Codes, clients: int,
         rows = rng.permutation(rows[sizes[owner[rows]] == 0])
 
 
-# Mixes whose total variation is within this of what chance gives count as the same.
-_ALIKE = 0.1
+class Followed(NamedTuple):
+    """A column by which the split placed its `old` rows, and that the `new` ones have too.
+
+    With `ties`, a value belongs to certain clients, as a group or an id does.
+    """
+
+    name: str
+    old: Coded
+    new: Coded
+    ties: bool
 
 
 def like_state(state: State, other: Any, exact: bool, sparse: bool) -> State:
     """The partition of `other` that follows this one."""
     data, notes = as_split(state, open_data(other)), Notes()
-    target, recipe = state.target.for_other(data.labels()), state.recipe
-    scheme = recipe.scheme if recipe and isinstance(recipe.scheme, Scheme) else Scheme()
-    groups, strata = scheme._group_column(), None
-    ids, over = scheme._id_column(), groups if groups is not None else recipe.over if recipe else None
-    state = state if groups is None else replace(state, strata=state.groups)
-    if ids is not None and groups is None and data.table.named and state.names is not None:
-        owner, read = _by_ids(state, state.names, data, ids), [ids]
-        notes.keep(f"Spread like another split, by the ids in {ids!r}.")
+    target = state.target.for_other(data.labels())
+    traits = traits_of(state.recipe.scheme) if state.recipe else SchemeTraits()
+    columns, subjects = _followed(state, traits, data), _subjects(state, data)
+    read = [column.name for column in columns.values()]
+    if isinstance(traits.ids, str) and traits.groups is None and state.names is not None and data.table.named:
+        owner, read = _by_names(state, state.names, data, traits.ids), [traits.ids]
+        if exact:
+            owner[~np.isin(np.arange(data.rows), _rows_to_use(state, target, exact, notes))] = -1
+        notes.keep(f"Spread like another split, by the ids in {traits.ids!r}.")
     else:
-        read = [over] if isinstance(over, str) and state.strata and data.table.lookup(over) else []
-        strata = encode(data.values(read[0], "over"), values_in(read[0], "over")) if read else None
-        rows = _rows_to_use(state, target, exact, notes)
-        if strata and state.strata:
-            rows = _with_known_strata(state, state.strata, strata, rows, read[0], notes)
-        also = f" and its mixes of {read[0]!r}" if read else ""
-        notes.keep(f"Spread like another split, by its label mixes{also}.")
-        if groups is not None and not read:
-            notes.warn("These rows do not say which group of Nested they are in, so the groups are mixed.")
-        elif recipe and ((over is not None and not read) or recipe.within or scheme._places_rows()):
-            notes.keep("Skew made by choosing rows on their features does not carry over. test= keeps it.")
-        owner = np.full(data.rows, -1, np.int32)
-        owner[rows] = _by_mixes(state, target, strata, rows, sparse)
-        if recipe and isinstance(recipe.subject, str) and data.table.lookup(recipe.subject):
-            owner[rows] = _whole(owner, rows, state, target, strata, read_subjects(data, recipe))
-            notes.keep("Each subject has one client. One that the split has too may have another there.")
-        elif recipe and recipe.subject is not None:
-            notes.warn(
-                "These rows do not name their subjects, so a subject's rows may go to several clients."
-            )
-    if empty := int((tally(owner + np.int32(1), state.clients + 1)[1:] == 0).sum()):
-        notes.keep(f"{plural(empty, 'client')} got no rows.")
-    return replace(
+        owner = _spread(state, target, list(columns.values()), subjects, exact, sparse, notes)
+        _say_what_is_lost(state, traits, columns, subjects is not None, notes)
+    like = replace(
         state,
         owner=owner,
         target=target,
@@ -133,20 +124,98 @@ def like_state(state: State, other: Any, exact: bool, sparse: bool) -> State:
         parts=("train",),
         taken_as="test",
         public=None,
-        derived=True,
+        provenance=Provenance(derived=True),
         fingerprints={data.table.find(name): data.fingerprint(data.table.find(name)) for name in read},
         feature_marks={},
         order=data.table.order,
-        strata=strata if groups is None else None,
-        groups=None if groups is None else strata,
+        strata=columns["strata"].new if "strata" in columns else None,
+        groups=columns["groups"].new if "groups" in columns else None,
+        ids=columns["ids"].new if "ids" in columns else None,
+        subjects=subjects,
         shift_seed=key(state.shift_seed, "like"),
-        notes=tuple(notes),
     )
+    if empty := int((like.sizes == 0).sum()):
+        notes.keep(f"{plural(empty, 'client')} got no rows.")
+    if exact and (astray := _astray(state.occupied, like.occupied)) >= ROUNDING:
+        notes.warn(
+            f"exact=True does not hold: these rows follow their ids, groups or subjects, and {astray:.1%} of "
+            "them would have to change for every client's mix of labels to match."
+        )
+    return like.with_notes(notes.all)
 
 
-def _by_ids(state: State, names: Array, data: Data, column: str) -> Owner:
-    """The rows of clients that were not selected are left out."""
-    ids, order = encode(data.values(column, "Natural"), values_in(column, "Natural")), np.argsort(names)
+def _followed(state: State, traits: SchemeTraits, data: Data) -> dict[str, Followed]:
+    """The columns to follow, from the coarsest to the finest, under the names of their fields in a split."""
+    over = state.recipe.over if state.recipe else None
+    found = {}
+    for field, by in (("groups", traits.groups), ("ids", traits.ids), ("strata", over)):
+        if isinstance(by, str) and (old := getattr(state, field)) is not None and data.table.lookup(by):
+            found[field] = Followed(by, old, read_column(data, by, "like"), ties=field != "strata")
+    return found
+
+
+def _subjects(state: State, data: Data) -> Codes | None:
+    by = state.recipe.subject if state.recipe else None
+    return read_column(data, by, "subject").codes if isinstance(by, str) and data.table.lookup(by) else None
+
+
+def _spread(
+    state: State,
+    target: Target,
+    columns: Sequence[Followed],
+    subjects: Codes | None,
+    exact: bool,
+    sparse: bool,
+    notes: Notes,
+) -> Owner:
+    """Each new row's client, by the clients' mixes of the labels and the columns."""
+    rows = _rows_to_use(state, target, exact, notes)
+    for column in columns:
+        rows = _with_known_values(state, column, rows, notes)
+    also = "".join(f" and its mixes of {column.name!r}" for column in columns)
+    notes.keep(f"Spread like another split, by its label mixes{also}.")
+    owner = np.full(len(target.coded.codes), -1, np.int32)
+    owner[rows] = _by_mixes(state, _kinds(state, target, columns, rows), sparse)
+    if subjects is not None:
+        cells = joint([each.codes[rows] for each in (target.coded, *(column.new for column in columns))])
+        least, rng = np.ones(state.clients), stream(state.shift_seed, "like", "subjects")
+        owner[rows] = whole_subjects(owner[rows], cells, subjects[rows], least, rng)
+    return owner
+
+
+def _say_what_is_lost(
+    state: State, traits: SchemeTraits, followed: Collection[str], has_subjects: bool, notes: Notes
+) -> None:
+    """Name what decided the split, and could not be followed."""
+    if (recipe := state.recipe) is None:
+        return
+    if traits.groups is not None and "groups" not in followed:
+        notes.warn("These rows do not say which group of Nested they are in, so the groups are mixed.")
+    if traits.ids is not None and "ids" not in followed:
+        text = (
+            "These rows' ids cannot be matched with the split's, so the ids are mixed. Name their column in "
+            "Natural, and pass a table that has it."
+        )
+        notes.add(Note(text, warning=isinstance(traits.ids, str)))
+    if (recipe.over is not None and "strata" not in followed) or recipe.within or traits.numbers is not None:
+        notes.keep("Skew made by choosing rows on their features does not carry over. test= keeps it.")
+    if has_subjects:
+        notes.keep("Each subject has one client. One that the split has too may have another there.")
+    elif recipe.subject is not None:
+        notes.warn("These rows do not name their subjects, so a subject's rows may go to several clients.")
+
+
+def _astray(old: Occupied, new: Occupied) -> float:
+    """The share of the new rows that keeps the clients' mixes from being the old ones, beyond rounding."""
+    scaled = replace(old, rows=old.rows * (new.sizes / np.maximum(old.sizes, 1))[old.line])
+    # A cell is rounded by less than a row, and so is its share of the client's size.
+    beyond = np.maximum(np.abs((new.sparse() - scaled.sparse()).data) - 2, 0)
+    return float(beyond.sum() / 2 / max(new.sizes.sum(), 1))
+
+
+def _by_names(state: State, names: Array, data: Data, column: str) -> Owner:
+    """Each row goes to the client that its id names, and is left out if that one was not selected."""
+    ids, order = read_column(data, column, "Natural"), np.argsort(names)
     if not (known := np.isin(ids.values, names)).all() and (state.numbers is None or not known.any()):
         raise FedSkewError(
             f"The split has no client for the ids {listed(ids.values[~known])}. Drop those rows."
@@ -156,28 +225,20 @@ def _by_ids(state: State, names: Array, data: Data, column: str) -> Owner:
     return client[ids.codes]
 
 
-def _with_known_strata(state: State, old: Coded, new: Coded, rows: Rows, column: str, notes: Notes) -> Rows:
-    """Without the rows of groups that the data had, and that no client of this split is in."""
+def _with_known_values(state: State, column: Followed, rows: Rows, notes: Notes) -> Rows:
+    """Without the rows of groups or ids that the data had, and that no client of this split has."""
+    name, old, new, ties = column
     if (unknown := ~np.isin(new.values, old.values)).any():
         notes.warn(
-            f"No client has {listed(new.values[unknown])} in {column!r}, so those "
+            f"No client has {listed(new.values[unknown])} in {name!r}, so those "
             f"{new.totals[unknown].sum():,} rows follow only the label mixes."
         )
-    if "nested" not in state.truth:
+    if not ties:
         return rows
     gone = old.values[tally(old.codes[state.owner >= 0], len(old.values)) == 0]
     if (out := np.isin(new.values, gone)).any():
         notes.keep(f"Left out the rows of {listed(new.values[out])}, since no client is in that group.")
     return np.asarray(rows[~out[new.codes[rows]]])
-
-
-def _whole(
-    owner: Owner, rows: Rows, state: State, target: Target, strata: Coded | None, subject: Coded | None
-) -> Owner:
-    assert subject is not None
-    cells = joint([each.codes[rows] for each in (target.coded, strata) if each])
-    least, rng = np.ones(state.clients), stream(state.shift_seed, "like", "subjects")
-    return whole_subjects(owner[rows], cells, subject.codes[rows], least, rng)
 
 
 def _rows_to_use(state: State, target: Target, exact: bool, notes: Notes) -> Rows:
@@ -210,27 +271,38 @@ def _rows_to_use(state: State, target: Target, exact: bool, notes: Notes) -> Row
     return np.arange(len(target.coded.codes))
 
 
-def _by_mixes(state: State, target: Target, strata: Coded | None, rows: Rows, sparse: bool) -> Owner:
-    """Deal each label, or each label and stratum, in proportion to what the clients have of it.
+def _kinds(state: State, target: Target, columns: Sequence[Followed], rows: Rows) -> list[Kinds]:
+    """Ways to sort the rows, from the finest to the label alone.
 
-    A cell that no client has follows its stratum, and a stratum that none has follows the label.
+    A row follows its label and all columns. If no client has that cell it follows the columns, then the label
+    and all but the last column, and so on.
     """
-    kinds = [Kinds(state.target.coded.codes, target.coded.codes[rows], len(target.coded.values))]
-    if strata is not None and state.strata is not None:
-        by_stratum = _in_common(state.strata, strata.only(rows))
-        old, new = (
-            labels.astype(np.int64) * by_stratum.size + codes.astype(np.int64)
-            for labels, codes in zip(kinds[0][:2], by_stratum[:2], strict=True)
-        )
-        cells = _in_common(encode(new, "cells"), encode(old, "cells"))
-        kinds = [Kinds(cells.new, cells.old, cells.size), by_stratum, *kinds]
+    labels = Kinds(state.target.coded.codes, target.coded.codes[rows], len(target.coded.values))
+    kinds, strata = [labels], None
+    for column in columns:
+        own = _in_common(column.old, column.new.only(rows))
+        strata = own if strata is None else _crossed(strata, own)
+        kinds = [_crossed(labels, strata), strata, *kinds]
+    return kinds
+
+
+def _crossed(first: Kinds, second: Kinds) -> Kinds:
+    """The combinations that the new rows have, with one more code for all others."""
+    old = first.old.astype(np.int64) * second.size + second.old.astype(np.int64)
+    new = first.new.astype(np.int64) * second.size + second.new.astype(np.int64)
+    cells = _in_common(encode(new, "cells"), encode(old, "cells"))
+    return Kinds(cells.new, cells.old, cells.size)
+
+
+def _by_mixes(state: State, kinds: Sequence[Kinds], sparse: bool) -> Owner:
+    """Deal each of the finest kinds in proportion to what the clients have of it."""
     rng = stream(state.shift_seed, "like")
     if sparse or not fits_table(state.clients, max(kinds[0].size, kinds[-1].size)):
         return in_proportion(state.owner, state.clients, kinds, rng)
     counts = crosstab(state.owner, state.clients, kinds[0].old, kinds[0].size)
     if len(kinds) > 1:
         counts, example = counts[:, :-1], np.empty(kinds[0].size - 1, np.int64)
-        example[kinds[0].new] = np.arange(len(rows))
+        example[kinds[0].new] = np.arange(len(kinds[0].new))
         for coarser in kinds[1:]:
             table = crosstab(state.owner, state.clients, coarser.old, coarser.size)
             counts = np.where(counts.any(axis=0), counts, table[:, coarser.new[example]])

@@ -10,7 +10,7 @@ import numpy as np
 from fedskew.core.arrays import Array, Rows, code_type
 from fedskew.core.checks import MAX_ROWS, check_size
 from fedskew.core.encode import Coded, encode
-from fedskew.core.errors import FedSkewError, Notes
+from fedskew.core.errors import FedSkewError, Note, Notes
 from fedskew.core.files import read_json
 from fedskew.core.text import listed, plural
 from fedskew.data.arguments import open_data
@@ -77,7 +77,7 @@ def state_from_indices(mapping: Mapping[Any, Any] | Sequence[Any], labels: Any, 
         parts=parts,
         names=None if numbered else names.values,
         schema=schema,
-        notes=tuple(notes),
+        notes=notes.all,
     )
 
 
@@ -164,7 +164,7 @@ def state_from_counts(table: Any, notes: tuple[str, ...] = ()) -> State:
     target = Target("classes", coded, names=None if classes is None else tuple(map(str, classes.tolist())))
     numbered = names is None or np.array_equal(names, np.arange(clients))
     owner = np.repeat(cells.row.astype(np.int32), rows)
-    return State(owner, clients, target, names=None if numbered else names, notes=notes)
+    return State(owner, clients, target, names=None if numbered else names, notes=tuple(map(Note, notes)))
 
 
 def _counts(given: Any) -> Array:

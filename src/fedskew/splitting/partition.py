@@ -68,6 +68,7 @@ def partition(
     keep: LongTail | str | ArrayLike | None = None,
     public: float = 0,
     unseen: float | Sequence[int | str] = 0,
+    legacy: bool = False,
 ) -> Partition:
     """Split the rows of a data set over clients.
 
@@ -138,6 +139,10 @@ def partition(
     unseen : float or list
         The clients to mark as kept out of training, as a share such as 0.2 or a list such as `[0, 3]`. Text
         in the list is a client's name, or a group of `Nested`.
+    legacy : bool
+        Whether to give the rows of releases 0.1 and 0.2 where those were wrong: for counts in `sizes` that
+        leave rows over, for `public` with `order` and `val`, and for `subject` with `test` or `val`. Recipes
+        that those releases saved have it set wherever it could matter. See also `ClassesPerClient`'s `mixed`.
 
     Returns
     -------
@@ -168,12 +173,11 @@ def partition(
     >>> len(part.train[0]), len(part.test[0])
     (200, 50)
     """
-    assert not isinstance(scheme, Recipe), "_from_recipe has unpacked it"
+    given = dict(locals())
     if is_a(keep, "pandas", "Index") and not np.array_equal(getattr(data, "index", []), np.arange(len(data))):
         raise FedSkewError("keep takes row numbers, and this index is not 0, 1, 2 and so on. Give a mask.")
-    names = x if names_columns(x, data) else None
-    splitting = scheme, clients, label, names, sizes, min_size, iid_share, over, within, shifts, test, seed
-    recipe = Recipe(*splitting, val, min_train, order, parts, subject, keep, public, unseen)
+    given["x"] = x if names_columns(x, data) else None
+    recipe = Recipe(**{entry.name: given[entry.name] for entry in fields(Recipe)})
     opened = open_data(data, recipe.label, x)
     if label is None and opened.known.label in opened.table.own_names:
         recipe = replace(recipe, label=opened.known.label)

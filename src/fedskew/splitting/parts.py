@@ -16,7 +16,6 @@ from fedskew.core.arrays import (
     Rng,
     Rows,
     chunks,
-    crosstab,
     group,
     group_by_counting,
     places_within,
@@ -25,7 +24,7 @@ from fedskew.core.arrays import (
 )
 from fedskew.core.checks import fits_table
 from fedskew.core.encode import Coded, encode
-from fedskew.core.errors import FedSkewError, Notes
+from fedskew.core.errors import FedSkewError
 from fedskew.core.streams import stream
 from fedskew.core.text import listed, option, plural
 from fedskew.data.columns import values_in
@@ -33,7 +32,8 @@ from fedskew.data.data import Data
 from fedskew.data.source import PARTS, part_called
 from fedskew.splitting.allocation.counts import Occupied, cell_keys
 from fedskew.splitting.allocation.deal import draw_quota
-from fedskew.splitting.allocation.subjects import divided, whole_subjects
+from fedskew.splitting.allocation.subjects import divided, spread_labels, whole_subjects
+from fedskew.splitting.inputs import Inputs, name_or_array, read_column
 from fedskew.splitting.recipe import Recipe
 
 
@@ -171,14 +171,12 @@ def least_size(recipe: Recipe) -> int:
     return max(int(sizes[short].max(initial=sizes[0])) + 1, recipe.min_size)
 
 
-def cut_into_parts(
-    owner: Owner, clients: int, labels: Coded, subject: Coded | None, data: Data, recipe: Recipe, notes: Notes
-) -> Parts:
+def cut_into_parts(owner: Owner, clients: int, inputs: Inputs, recipe: Recipe) -> Parts:
     """The parts that the recipe asks for."""
     if recipe.parts is None and not (recipe.test or recipe.val):
         return Parts()
     sizes = tally(owner + np.int32(1), clients + 1)[1:]
-    given = None if recipe.parts is None else _given(data, recipe, owner, subject)
+    given = None if recipe.parts is None else _given(inputs.data, recipe, owner, inputs.subjects)
     drawn = [name for name in ("test", "val") if getattr(recipe, name)]
     names = tuple(name for name in PARTS if name in (*drawn, *(given.names if given else ["train"])))
     parts, left, rest = Parts(names, codes := np.zeros(len(owner), np.uint8)), sizes, owner
@@ -191,19 +189,17 @@ def cut_into_parts(
     # The test part comes first, so that it is the same with and without a validation part.
     for name in drawn:
         share = Share(getattr(recipe, name), sizes, left, max(recipe.min_train, 1))
-        held = _held(rest, share, labels, subject, data, recipe, name)
+        held = _held(rest, share, inputs, recipe, name)
         codes[held] = names.index(name)
         if name != drawn[-1]:
             left, rest = left - tally(rest[held], clients), np.where(held, np.int32(-1), rest)
-    _report(parts, owner, sizes, subject is not None, recipe, notes)
     return parts
 
 
-def _held(
-    owner: Owner, share: Share, labels: Coded, subject: Coded | None, data: Data, recipe: Recipe, name: str
-) -> Mask:
+def _held(owner: Owner, share: Share, inputs: Inputs, recipe: Recipe, name: str) -> Mask:
+    labels, subject = inputs.target.coded, inputs.subjects
     if recipe.order is not None:
-        return latest(owner, share, encode(read_order(data, recipe), "times").codes, subject)
+        return latest(owner, share, encode(read_order(inputs.data, recipe), "times").codes, subject)
     held = stratified(owner, share, labels, recipe.seed, name)
     if subject is None:
         return held
@@ -214,18 +210,25 @@ def _held(
     held[rows] = whole_subjects(2 * owner[rows] + held[rows], cells, subject.codes[rows], least, rng) % 2
     # A client whose subjects cannot give both parts trains on them all.
     held[rows] &= (share.left - tally(owner[held], len(share.left)) >= share.keep)[owner[rows]]
+    if not recipe.legacy:
+        subjects = encode(subject.codes[rows], "subjects")
+        held[rows] = spread_labels(
+            held[rows], owner[rows], labels.codes[rows], subjects, share.of_left, share.keep, rng
+        )
     return held
 
 
 def read_order(data: Data, recipe: Recipe) -> Array:
     """Each row's time."""
-    return data.numbers(recipe.order if isinstance(recipe.order, str) else np.asarray(recipe.order), "order")
+    assert recipe.order is not None
+    return data.numbers(name_or_array(recipe.order), "order")
 
 
 def read_parts(data: Data, recipe: Recipe, rows: Rows) -> Parts:
     """The parts that some rows are marked with."""
-    by = recipe.parts if isinstance(recipe.parts, str) else np.asarray(recipe.parts)
-    words = encode(data.values(by, "parts"), what := values_in(by, "parts")).only(rows)
+    assert recipe.parts is not None
+    words = read_column(data, recipe.parts, "parts").only(rows)
+    what = values_in(name_or_array(recipe.parts), "parts")
     meant = [part_called(str(word)) for word in words.values[:100].tolist()]
     if None in meant or len(meant) < len(words.values):
         odd = [word for word, name in zip(words.values.tolist(), meant, strict=False) if name is None]
@@ -247,40 +250,3 @@ def _given(data: Data, recipe: Recipe, owner: Owner, subject: Coded | None) -> P
             f"{option('subject')} out."
         )
     return parts
-
-
-def _report(parts: Parts, owner: Owner, sizes: Counts, whole: bool, recipe: Recipe, notes: Notes) -> None:
-    """Count the clients that lack a part, and say how far whole subjects are from the shares."""
-    assert parts.codes is not None
-    count = len(parts.names)
-    table = dict(zip(parts.names, crosstab(owner, len(sizes), parts.codes, count).T, strict=True))
-    if short := int((table["train"] < recipe.min_train).sum()):
-        raise FedSkewError(
-            f"{option('min_train', recipe.min_train)} cannot be met with the parts as they are given: "
-            f"{plural(short, 'client')} would have fewer training rows. Raise {option('min_size')} instead."
-        )
-    for name in parts.names[::-1] if recipe.parts is not None else parts.names[:0:-1]:
-        if empty := int((table[name] == 0).sum()):
-            where = f"The {name} part is empty at {empty:,} of {plural(len(sizes), 'client')}"
-            notes.warn(where + _why_empty(name, count, whole, recipe))
-        if whole and getattr(recipe, name, None):
-            miss, share = (
-                np.abs(table[name] - getattr(recipe, name) * sizes).max(),
-                table[name].sum() / sizes.sum(),
-            )
-            notes.keep(
-                f"With whole subjects, the {name} part has {share:.1%} of the rows, and is within "
-                f"{plural(max(round(miss), 1), 'row')} of its share at every client."
-            )
-
-
-def _why_empty(name: str, count: int, whole: bool, recipe: Recipe) -> str:
-    if not getattr(recipe, name, None):
-        return ", which have no row that is marked so. Larger or fewer clients would."
-    if whole:
-        return f", which have too few subjects. Use fewer clients, or test on {option('unseen')} ones."
-    if count == 2:
-        return (
-            f", for lack of a second row. With {option('min_size', 2)} or more, every client has both parts."
-        )
-    return f", for lack of rows. With {option('min_train', 1)} or more, every client has all parts."

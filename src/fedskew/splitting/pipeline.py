@@ -1,180 +1,113 @@
-"""Run a recipe: data -> strata -> rows set aside -> plan -> fit -> deal -> subjects -> parts -> State."""
+"""Run a recipe: read the inputs, set rows aside, deal the rest, cut parts, draw shifts, and compare."""
 
-import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
-from fedskew.core.arrays import Codes, Mask, Owner, Rows
+from fedskew.core.arrays import Mask
 from fedskew.core.encode import Coded, encode
-from fedskew.core.errors import FedSkewError, Notes
+from fedskew.core.errors import FedSkewError, MinSizeError, Notes
 from fedskew.core.streams import key, stream
 from fedskew.core.text import option, plural
-from fedskew.data.arguments import with_role
 from fedskew.data.data import Data
-from fedskew.splitting.allocation.counts import by_size, from_global_mix
-from fedskew.splitting.by_subject import joint, read_subjects, regroup
 from fedskew.splitting.clients import Roster
+from fedskew.splitting.dealing import Dealt, deal_rows
+from fedskew.splitting.inputs import Inputs, deciding_columns, read_column, read_inputs
 from fedskew.splitting.matching import feature_marks
-from fedskew.splitting.misses import warn_of_misses
+from fedskew.splitting.outcome import Outcome, compare, why_min_size
 from fedskew.splitting.parts import cut_into_parts, least_size
 from fedskew.splitting.recipe import Recipe
-from fedskew.splitting.request import lift_note, make_request, target_and_strata
-from fedskew.splitting.schemes.assign import Assignment, assign
-from fedskew.splitting.schemes.base import Request, Scheme
-from fedskew.splitting.schemes.strata import Strata, find_strata, strata_columns
-from fedskew.splitting.set_aside import kept_rows, set_aside
-from fedskew.splitting.shifts.base import as_list
-from fedskew.splitting.shifts.drawing import check_reach, check_shifts, draw_shifts
+from fedskew.splitting.schemes.strata import strata_traits
+from fedskew.splitting.set_aside import Pools, set_aside
+from fedskew.splitting.shifts.drawing import check_shifts, draw_shifts
 from fedskew.splitting.state import State, described_by
 from fedskew.splitting.target import Target
-from fedskew.splitting.values import Unknown, spelling
+from fedskew.splitting.values import Unknown, inner_values, spelling
 
 
 def run_recipe(data: Data, recipe: Recipe) -> State:
     """Split the data, whose label and features are as the recipe says."""
-    for value in (recipe.scheme, recipe.within):
+    _check_runnable(recipe)
+    notes = Notes()
+    inputs = read_inputs(data, recipe, notes)
+    pools = set_aside(inputs, recipe, notes)
+    with _with_room_for_parts(recipe) as roomy:
+        dealt = deal_rows(inputs, pools.clients, roomy, notes)
+        state = _state(inputs, pools, dealt, replace(recipe, scheme=dealt.scheme))
+        state = _with_parts(state, inputs, recipe)
+        state = _with_shifts(state, inputs, recipe, notes)
+        compare(Outcome(recipe, inputs, dealt, state), notes)
+    return state.with_notes(notes.all)
+
+
+def _check_runnable(recipe: Recipe) -> None:
+    for value in inner_values(recipe):
         if isinstance(value, Unknown):
             raise value.error()
     check_shifts(recipe.shifts)
-    scheme, notes = recipe.scheme, Notes()
-    marks = (scheme._id_column(), scheme._group_column(), recipe.subject, recipe.parts, recipe.keep)
-    data = with_role(
-        data, [name for name in marks if isinstance(name, str) and data.table.lookup(name)], "id"
-    )
-    data = replace(data, kept=kept_rows(data, recipe)) if recipe.keep is not None else data
-    target, strata = target_and_strata(data, recipe, notes)
-    subject = read_subjects(data, recipe)
-    pools = set_aside(data, recipe, target, subject, notes)
-    subclasses, rng = None, stream(recipe.seed, "subclasses")
-    if recipe.within is not None:
-        subclasses = find_strata(recipe.within.by, data, rng, "Subclasses", target.coded)
-    with _at_least(recipe, notes) as lifted:
-        owner, assignment, scheme = _deal(
-            data, lifted, target, strata, subclasses, subject, pools.clients, notes
-        )
-    recipe, plan, clients = replace(recipe, scheme=scheme), assignment.plan, assignment.request.clients
-    roster = Roster(clients, plan.names, None if assignment.request.groups is None else plan.truth["group"])
-    truth = {spelling(type(scheme).__name__): plan.truth, **plan.inner_truth}
-    truth |= draw_shifts(data, recipe.shifts, recipe.seed, target, roster, notes)
-    parts = cut_into_parts(owner, clients, target.coded, subject, data, recipe, notes)
-    origins = plan.names if roster.groups is None else roster.groups
-    if (
-        recipe.unseen
-        and recipe.public
-        and origins is not None
-        and not set(as_list(recipe.unseen)) <= set(origins.astype(str))
-    ):
-        notes.keep(
-            "Public rows may have an unseen client's id or group. To prevent that, name those as text."
-        )
-    by = (recipe.over, recipe.within.by if recipe.within else None)
-    named = (name for name in (*marks, recipe.order) if isinstance(name, str))
-    deciding = map(data.table.find, [*scheme._columns(), *(n for b in by for n in strata_columns(b)), *named])
-    groups = scheme._group_column()
-    state = State(
-        owner=owner,
-        clients=clients,
-        target=target,
-        recipe=recipe,
-        part=parts.codes,
-        parts=parts.names,
-        public=pools.public,
-        unseen=_unseen(recipe, roster),
-        names=plan.names,
-        truth={name: drawn for name, drawn in truth.items() if drawn},
-        schema=described_by(data),
-        fingerprints={name: data.fingerprint(name) for name in dict.fromkeys(deciding)},
-        feature_marks=feature_marks(data)
-        if any(isinstance(b, Strata) and b._reads_features() for b in by)
-        else {},
-        order=data.table.order,
-        strata=strata if recipe.over is not None else subclasses and _with_labels(subclasses, target),
-        groups=encode(data.values(groups, "Nested"), "groups") if isinstance(groups, str) else None,
-        shift_seed=key(recipe.seed, "rows"),
-    )
-    check_reach(state, notes)
-    return replace(state, notes=tuple(notes))
 
 
 @contextmanager
-def _at_least(recipe: Recipe, notes: Notes) -> Iterator[Recipe]:
-    """The recipe with the `min_size` that `min_train` needs, which is explained wherever it comes up."""
+def _with_room_for_parts(recipe: Recipe) -> Iterator[Recipe]:
+    """The recipe with the `min_size` that `min_train` needs. An error about that size says why."""
     least = least_size(recipe)
-    why = f"{option('min_train', recipe.min_train)} needs {option('min_size', least)}."
-    if least == recipe.min_size:
-        yield recipe
-        return
-    notes.keep(why)
     try:
         yield replace(recipe, min_size=least)
-    except FedSkewError as error:
-        raise (FedSkewError(f"{why} {error}") if re.search("min.size", str(error)) else error) from None
+    except MinSizeError as error:
+        reason = f"{why_min_size(recipe.min_train, least)} " if least > recipe.min_size else ""
+        raise FedSkewError(f"{reason}{error}") from None
 
 
-def _deal(
-    data: Data,
-    recipe: Recipe,
-    target: Target,
-    strata: Coded,
-    subclasses: Coded | None,
-    subject: Coded | None,
-    pool: Rows | None,
-    notes: Notes,
-) -> tuple[Owner, Assignment, Scheme]:
-    """Each row's client, the plan behind that, and the scheme as it was run."""
-    request, used = make_request(data, recipe, target, strata, pool, notes)
-    scheme = recipe.scheme._prepared(request, partial(_skew, request, recipe), notes)
-    assignment = assign(scheme, request, recipe.iid_share, recipe.seed)
-    rows = slice(None) if used is None else used
-    owner = assignment.owner()
-    if assignment.plan.lifted:
-        notes.keep(lift_note(assignment.plan.lifted, recipe))
-    warn_of_misses(owner, request, recipe, notes)
-    cells = subclasses and _redeal_within(owner, rows, subclasses, recipe, target, request, notes)
-    if subject is not None:
-        finer = joint(cells) if cells else None
-        owner = regroup(owner, request, Coded(subject.values, subject.codes[rows]), finer, recipe, notes)
-    if used is not None:
-        owner, dealt = np.full(data.rows, -1, np.int32), owner
-        owner[used] = dealt
-    return owner, assignment, scheme
+def _state(inputs: Inputs, pools: Pools, dealt: Dealt, recipe: Recipe) -> State:
+    """The clients with their rows, and what it takes to know the data again."""
+    data, plan, traits = inputs.data, dealt.plan, dealt.scheme.traits()
+    truth = {spelling(type(dealt.scheme).__name__): plan.truth, **plan.inner_truth}
+    client_groups = None
+    if (groups := dealt.request.groups) is not None:
+        client_groups = np.repeat(groups.values, dealt.request.clients // len(groups.values))
+    roster = Roster(dealt.request.clients, plan.names, client_groups)
+    deciding = dict.fromkeys(map(data.table.find, deciding_columns(recipe)))
+    strata = (recipe.over, recipe.within.by if recipe.within else None)
+    # A client that is named by its id needs no record of which ids it has.
+    is_packed = isinstance(traits.ids, str) and (plan.names is None or groups is not None)
+    return State(
+        owner=dealt.owner_of_all(data.rows),
+        clients=roster.count,
+        target=inputs.target,
+        recipe=recipe,
+        public=pools.public,
+        unseen=_unseen(recipe, roster),
+        names=plan.names,
+        client_groups=client_groups,
+        truth={name: drawn for name, drawn in truth.items() if drawn},
+        schema=described_by(data),
+        fingerprints={name: data.fingerprint(name) for name in deciding},
+        feature_marks=feature_marks(data) if any(strata_traits(by).features for by in strata) else {},
+        order=data.table.order,
+        strata=_strata(inputs, recipe),
+        groups=read_column(data, traits.groups, "Nested") if isinstance(traits.groups, str) else None,
+        ids=inputs.strata if is_packed else None,
+        subjects=inputs.subjects.codes if inputs.subjects else None,
+        shift_seed=key(recipe.seed, "rows"),
+    )
 
 
-def _skew(request: Request, recipe: Recipe, scheme: Scheme) -> float:
-    counts = assign(scheme, request, recipe.iid_share, recipe.seed).counts()
-    return by_size(from_global_mix(counts)["hellinger"], counts.sizes)
+def _with_parts(state: State, inputs: Inputs, recipe: Recipe) -> State:
+    parts = cut_into_parts(state.owner, state.clients, inputs, recipe)
+    return replace(state, part=parts.codes, parts=parts.names)
 
 
-def _redeal_within(
-    owner: Owner,
-    rows: Rows | slice,
-    subclasses: Coded,
-    recipe: Recipe,
-    target: Target,
-    request: Request,
-    notes: Notes,
-) -> list[Codes]:
-    """Rows move only inside a label and a stratum, so that both tables of counts stay as they are.
+def _with_shifts(state: State, inputs: Inputs, recipe: Recipe, notes: Notes) -> State:
+    drawn = draw_shifts(inputs.data, recipe.shifts, recipe.seed, inputs.target, state.roster, notes)
+    return replace(state, truth={**state.truth, **{name: each for name, each in drawn.items() if each}})
 
-    Gives each row's cell and subclass, if any moved.
-    """
-    assert recipe.within is not None
-    subclass = subclasses.codes[rows]
-    groups = [] if request.groups is None else [request.groups.codes]
-    cells = encode(joint([*groups, target.coded.codes[rows], request.strata.codes]), "cells")
-    if recipe.scheme._places_rows() or not recipe.within._redeal(
-        owner, cells, subclass, stream(recipe.seed, "within")
-    ):
-        notes.warn(
-            "`within` changed nothing: it needs a label with several subclasses that several clients share, "
-            "and a scheme that does not place each row itself, as Natural and Sorted do."
-        )
-        return []
-    return [cells.codes, subclass]
+
+def _strata(inputs: Inputs, recipe: Recipe) -> Coded | None:
+    if recipe.over is not None:
+        return inputs.strata
+    return inputs.subclasses and _with_labels(inputs.subclasses, inputs.target)
 
 
 def _with_labels(subclasses: Coded, target: Target) -> Coded:

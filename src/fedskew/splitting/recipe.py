@@ -2,24 +2,26 @@
 
 import json
 from collections.abc import Sequence
+from dataclasses import replace
 from numbers import Real
 from typing import Any
 
 from numpy.typing import ArrayLike
 
-from fedskew.core.checks import check_number, check_whole
+from fedskew.core.checks import check_flag, check_number, check_whole
 from fedskew.core.errors import FedSkewError
 from fedskew.core.text import either, option
 from fedskew.data.arguments import is_text_list
 from fedskew.data.columns import name_or_values
-from fedskew.splitting.schemes.base import Scheme
+from fedskew.splitting.schemes.base import Scheme, traits_of
 from fedskew.splitting.schemes.mixes import IID
 from fedskew.splitting.schemes.sizes import LongTail, Sizes, as_sizes
 from fedskew.splitting.schemes.strata import StrataLike, Subclasses, as_strata
 from fedskew.splitting.shifts.base import Shift, as_list
 from fedskew.splitting.values import Unknown, Value, added, from_plain, to_plain, value
 
-RECIPE_VERSION = 1
+# Version 2 has the same keys. It differs in the rows that `legacy` brings back.
+RECIPE_VERSION = 2
 
 
 @value
@@ -87,6 +89,10 @@ class Recipe(Value):
     unseen : float or list
         The clients to mark as kept out of training, as a share such as 0.2 or a list such as `[0, 3]`. Text
         in the list is a client's name, or a group of `Nested`.
+    legacy : bool
+        Whether to give the rows of releases 0.1 and 0.2 where those were wrong: for counts in `sizes` that
+        leave rows over, for `public` with `order` and `val`, and for `subject` with `test` or `val`. Recipes
+        that those releases saved have it set wherever it could matter. See also `ClassesPerClient`'s `mixed`.
 
     Raises
     ------
@@ -124,6 +130,7 @@ class Recipe(Value):
     keep: LongTail | str | ArrayLike | None = added(None)
     public: float = added(0)
     unseen: float | Sequence[int | str] = added(0)
+    legacy: bool = added(False)
 
     def __post_init__(self) -> None:
         self._set("sizes", as_sizes(self.sizes))
@@ -136,7 +143,7 @@ class Recipe(Value):
         for name in ("order", "parts", "subject", "keep"):
             if (given := getattr(self, name)) is not None and not isinstance(given, LongTail):
                 if isinstance(given, Value | type | Real):
-                    also = "LongTail(ratio), " * (name == "keep")
+                    also = "LongTail(ratio), " if name == "keep" else ""
                     raise FedSkewError(f"{name} takes {also}a column's name or values, not {given!r}.")
                 self._set(name, name_or_values(sorted(given) if isinstance(given, set) else given, name))
         if not isinstance(self.unseen, Real):
@@ -154,17 +161,17 @@ class Recipe(Value):
         check_whole("min_size", self.min_size, 0)
         check_whole("seed", self.seed, 0)
         check_number("iid_share", self.iid_share, 0, 1)
+        check_flag("legacy", self.legacy)
         self._check_parts()
         if self.x is not None and not is_text_list(self.x):
             raise FedSkewError("A recipe's x names columns. Pass the features themselves to partition().")
-        if isinstance(self.scheme, Unknown):
-            return
-        if self.over is not None and self.scheme._places_rows():
+        traits = traits_of(self.scheme)
+        if self.over is not None and traits.places_rows:
             raise FedSkewError(
                 f"{type(self.scheme).__name__} places rows by its own column, so leave "
                 f"{either('`over`', '--over')} out."
             )
-        if self.sizes is not None and (rival := self.scheme._fixes_sizes()):
+        if self.sizes is not None and (rival := traits.fixes_sizes):
             raise FedSkewError(
                 f"{rival} makes shares equal, which contradicts {option('sizes')}. Leave one out."
             )
@@ -236,13 +243,23 @@ class Recipe(Value):
         """
         try:
             given = json.loads(text)
-            if given.pop("fedskew_recipe", RECIPE_VERSION) > RECIPE_VERSION:
+            if (version := given.pop("fedskew_recipe", 1)) > RECIPE_VERSION:
                 raise FedSkewError("This recipe was written by a newer fedskew. Upgrade fedskew to read it.")
-            return cls(**{name: from_plain(item) for name, item in given.items()})
+            return upgraded(cls(**{name: from_plain(item) for name, item in given.items()}), version)
         except FedSkewError:
             raise
         except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
             raise FedSkewError(f"This is not a fedskew recipe: {error}") from None
+
+
+def upgraded(recipe: Recipe, version: int) -> Recipe:
+    """A recipe that was saved in this version of the format, as one that gives the same rows today."""
+    has_counts = isinstance(recipe.sizes, tuple) and isinstance(recipe.sizes[0], int)
+    has_early_public = recipe.order is not None and recipe.public and recipe.test and recipe.val
+    has_held_subjects = recipe.subject is not None and recipe.order is None and (recipe.test or recipe.val)
+    if version == 1 and (has_counts or has_early_public or has_held_subjects):
+        return replace(recipe, legacy=True)
+    return recipe
 
 
 def _need(slot: str, given: Any, kind: type, example: str) -> None:

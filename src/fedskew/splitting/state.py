@@ -22,7 +22,9 @@ from fedskew.core.arrays import (
 )
 from fedskew.core.checks import check_table, check_whole
 from fedskew.core.encode import Coded
+from fedskew.core.errors import Note
 from fedskew.core.text import plural
+from fedskew.core.version import __version__
 from fedskew.data.data import Data
 from fedskew.data.schema import Schema
 from fedskew.splitting.allocation.counts import Occupied
@@ -30,6 +32,23 @@ from fedskew.splitting.clients import Roster
 from fedskew.splitting.recipe import Recipe
 from fedskew.splitting.shifts.shifter import Shifter, drift_shares, goes_by_part
 from fedskew.splitting.target import Target
+
+
+@dataclass(frozen=True)
+class Provenance:
+    """Where a split came from.
+
+    Attributes
+    ----------
+    version
+        The release of fedskew that chose the rows.
+    derived
+        Whether it is a part, a selection or a stage of another split, or was made like one. Its recipe is
+        then that of the other.
+    """
+
+    version: str = __version__
+    derived: bool = False
 
 
 @dataclass(frozen=True)
@@ -46,8 +65,6 @@ class State:
         The server's rows, and a mask of the clients that do not train, if there are any.
     numbers
         The numbers that selected clients had when they were split, on which their random values rest.
-    derived
-        Whether it was made from another split, so that its recipe does not tell all.
     round
         When the rows are read.
     schema
@@ -60,6 +77,12 @@ class State:
         A mark of the rows' order, if they were a shuffled or filtered view of other data.
     strata, groups
         What `over` gave, or else the subclasses of `within`; and the groups of `Nested`.
+    client_groups
+        Each client's group, if the scheme has groups.
+    ids
+        The ids that the scheme kept whole, if they come from a column and are not the clients' names.
+    subjects
+        A number for each row's subject.
     """
 
     owner: Owner
@@ -75,7 +98,7 @@ class State:
     order: str | None = None
     strata: Coded | None = None
     shift_seed: int = 0
-    notes: tuple[str, ...] = ()
+    notes: tuple[Note, ...] = ()
     parts: tuple[str, ...] = ("train",)
     taken_as: str = "train"
     public: Rows | None = None
@@ -83,15 +106,24 @@ class State:
     numbers: Array | None = None
     round: int = 0
     groups: Coded | None = None
-    derived: bool = False
+    client_groups: Array | None = None
+    ids: Coded | None = None
+    subjects: Codes | None = None
+    provenance: Provenance = Provenance()
 
     def __getstate__(self) -> dict[str, Any]:
         # What is cached would come back as arrays that can be written to.
         return {entry.name: getattr(self, entry.name) for entry in fields(self)}
 
-    def __setstate__(self, given: dict[str, Any]) -> None:
-        # Before there were validation parts, the parts had no names.
-        vars(self).update({} if given.get("part") is None else {"parts": ("train", "test")}, **given)
+    def with_notes(self, notes: tuple[Note, ...]) -> "State":
+        """The same split with other notes. What has been worked out is kept."""
+        noted = replace(self, notes=notes)
+        vars(noted).update(vars(self), notes=notes)
+        return noted
+
+    def derive(self, **changes: Any) -> "State":
+        """Another split that is made from this one."""
+        return replace(self, provenance=replace(self.provenance, derived=True), **changes)
 
     @cached_property
     def shifter(self) -> Shifter:
@@ -127,7 +159,7 @@ class State:
     @property
     def roster(self) -> Roster:
         """The clients, as users may name them."""
-        return Roster(self.clients, self.names, self.truth.get("nested", {}).get("group"))
+        return Roster(self.clients, self.names, self.client_groups)
 
     @cached_property
     def sizes(self) -> Counts:
@@ -188,9 +220,10 @@ class State:
         """The same clients with the rows of one part."""
         mine = part in self.parts and (self.part is None or self.part == self.parts.index(part))
         taken_as = self.taken_as if self.part is None else part
-        derived = self.derived or self.part is not None or part != "train"
+        if self.part is None and part == "train":
+            return self
         owner = np.where(mine, self.owner, np.int32(-1))
-        return replace(self, owner=owner, part=None, parts=("train",), taken_as=taken_as, derived=derived)
+        return self.derive(owner=owner, part=None, parts=("train",), taken_as=taken_as)
 
     def at(self, number: int | None) -> "State":
         """The same split, read in a round. None leaves the round as it is."""
@@ -206,7 +239,9 @@ class State:
             counted.append(f"{plural(rows - int(self.occupied.rows.sum()), 'row')} unlabelled")
         if self.public is not None:
             counted.append(f"{plural(len(self.public), 'row')} public")
-        return ", ".join(counted + ([f"{plural(self.left_out, 'row')} left out"] if self.left_out else []))
+        if self.left_out:
+            counted.append(f"{plural(self.left_out, 'row')} left out")
+        return ", ".join(counted)
 
 
 def described_by(data: Data) -> Schema:

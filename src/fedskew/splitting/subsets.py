@@ -1,21 +1,29 @@
 """Splits made of a split: some of its clients, or each client's rows cut into stages."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from fedskew.core.arrays import Owner, tally
-from fedskew.core.encode import Coded
-from fedskew.core.errors import FedSkewError, Notes
-from fedskew.core.streams import key
+from fedskew.core.arrays import Codes, Owner, Rows, tally
+from fedskew.core.checks import check_size, check_whole
+from fedskew.core.encode import Coded, encode
+from fedskew.core.errors import FedSkewError, Note, Notes
+from fedskew.core.streams import key, stream
 from fedskew.core.text import either, plural
 from fedskew.data.adapters.arrays import ArrayTable
 from fedskew.data.data import Data
+from fedskew.splitting.allocation.subjects import divided, joint, whole_subjects
+from fedskew.splitting.inputs import own_strata, read_column
+from fedskew.splitting.outcome import LARGE_MISS, Departure
 from fedskew.splitting.schemes.assign import assign, check_inner, inside_each
-from fedskew.splitting.schemes.base import Request, Scheme
+from fedskew.splitting.schemes.base import Scheme, SplitRequest, for_rows
 from fedskew.splitting.state import State
+
+MAX_STAGES = 10_000
+# Each stage has a number for every row of the data.
+_MOST_STAGE_ROWS = 10_000_000_000
 
 
 def selected(state: State, clients: Sequence[Any]) -> State:
@@ -25,68 +33,131 @@ def selected(state: State, clients: Sequence[Any]) -> State:
     chosen = state.roster.find(clients, "select", sure=sure)
     renumbered = np.full(state.clients + 1, -1, np.int32)
     renumbered[chosen] = np.arange(len(chosen))
-    return replace(
-        state,
+    return state.derive(
         owner=renumbered[state.owner],
         clients=len(chosen),
-        derived=True,
+        client_groups=None if state.client_groups is None else state.client_groups[chosen],
         names=None if state.names is None else state.names[chosen],
         numbers=chosen if state.numbers is None else state.numbers[chosen],
         unseen=None if state.unseen is None else state.unseen[chosen],
         truth={name: {label: a[chosen] for label, a in drawn.items()} for name, drawn in state.truth.items()},
-        notes=(*state.notes, f"Selected {len(chosen):,} of {plural(state.clients, 'client')}."),
+        notes=(*state.notes, Note(f"Selected {len(chosen):,} of {plural(state.clients, 'client')}.")),
     )
+
+
+def check_stages(name: str, given: Any) -> int:
+    """Check a number of stages."""
+    if (count := check_whole(name, given)) > MAX_STAGES:
+        raise FedSkewError(f"{count:,} stages are past the limit of {MAX_STAGES:,}.")
+    return count
 
 
 def staged(state: State, count: int, scheme: Scheme, data: Data | None) -> list[State]:
     """A split for each stage. `data` is needed if the scheme names a column."""
     check_inner(scheme, "stages")
-    if data is None and scheme._columns():
+    check_size(len(state.owner), state.clients * count)
+    if count * len(state.owner) > _MOST_STAGE_ROWS:
         raise FedSkewError(
-            f"{type(scheme).__name__} names a column, and a partition holds none. Pass the table as data=, "
-            "or call stages on part.bind(table)."
+            f"{count:,} stages x {len(state.owner):,} rows are past the limit of {_MOST_STAGE_ROWS:,}."
         )
-    target, rows = state.target, np.flatnonzero(state.owner >= 0)
-    own = scheme._own_strata(data or Data(ArrayTable({"label": target.coded.codes}, named=False)))
-    if own is None and scheme._needs_strata() and target.kind == "none" and len(target.values) < 2:
-        raise FedSkewError(
-            f"{type(scheme).__name__} spreads labels over the stages, and this split has none."
-        )
-    request = Request(own or target.coded, None if own else target.names, state.clients * count, None, 0)
-    request, notes = request.only(rows, compact=True), Notes(state.notes)
-    scheme = scheme._prepared(request, _no_score, Notes())
+    rows, notes = np.flatnonzero(state.owner >= 0), Notes()
+    request = for_rows(_stage_request(state, count, scheme, data), rows, compact=True)
+    scheme = scheme.prepare(request, _no_score, Notes().add)
+    stage = _stage_of(Coded(state.client_names, state.owner[rows]), scheme, request, state) % count
+    # A place is one stage at one client.
+    place = state.owner[rows] * np.int32(count) + stage
+    if (subjects := _subjects(state, data, notes)) is not None:
+        place = _with_whole_subjects(place, subjects[rows], scheme, request, state, notes)
+    for text in _empty_stages(state, rows, place, count):
+        notes.warn(text)
     stage = np.full(len(state.owner), -1, np.int32)
-    stage[rows] = _stage_of(Coded(state.client_names, state.owner[rows]), scheme, request, state) % count
-    places = (state.owner[rows].astype(np.int64) * count + stage[rows]) * len(state.parts)
-    places += 0 if state.part is None else state.part[rows]
-    table = tally(places, request.clients * len(state.parts)).reshape(state.clients, count, -1)
-    of = f"of {plural(state.clients, 'client')} have a stage without"
-    if empty := int((table.sum(axis=2) == 0).any(axis=1).sum()):
-        notes.warn(f"{empty:,} {of} rows.")
-    for name, each in zip(state.parts, np.moveaxis(table, 2, 0), strict=True):
-        if empty := int(((each == 0) & table.any(axis=2)).any(axis=1).sum()):
-            notes.warn(f"{empty:,} {of} {name} rows, since every row keeps the part that it had.")
+    stage[rows] = place % count
     return [
-        replace(
-            state,
+        state.derive(
             owner=np.where(stage == number, state.owner, np.int32(-1)),
-            derived=True,
-            notes=(*notes, f"Stage {number} of the stages 0 to {count - 1}, cut by {scheme!r}."),
+            notes=(
+                *state.notes,
+                *notes.all,
+                Note(f"Stage {number} of the stages 0 to {count - 1}, cut by {scheme!r}."),
+            ),
         )
         for number in range(count)
     ]
 
 
-def _stage_of(clients: Coded, scheme: Scheme, request: Request, state: State) -> Owner:
+def _stage_request(state: State, count: int, scheme: Scheme, data: Data | None) -> SplitRequest:
+    traits, target, who = scheme.traits(), state.target, type(scheme).__name__
+    if data is None and traits.columns:
+        raise FedSkewError(
+            f"{who} names a column, and a partition holds none. Pass the table as data=, or call stages on "
+            "part.bind(table)."
+        )
+    own = own_strata(data or Data(ArrayTable({"label": target.coded.codes}, named=False)), traits, who)
+    if own is None and traits.needs_labels and target.kind == "none" and len(target.values) < 2:
+        raise FedSkewError(f"{who} spreads labels over the stages, and this split has none.")
+    return SplitRequest(own or target.coded, None if own else target.names, state.clients * count, None, 0)
+
+
+def _subjects(state: State, data: Data | None, notes: Notes) -> Codes | None:
+    """Each row's subject. A file of release 0.2 has only the column's name."""
+    by = state.recipe.subject if state.recipe else None
+    if state.subjects is not None or by is None:
+        return state.subjects
+    if isinstance(by, str) and data is not None and data.table.lookup(by):
+        return read_column(data, by, "subject").codes
+    if not isinstance(by, str) and np.shape(by) == state.owner.shape:
+        return encode(np.asarray(by), "subjects").codes
+    notes.warn(
+        "This split does not know its rows' subjects, so a subject may be in several stages. Pass the table "
+        "that names them as data=."
+    )
+    return None
+
+
+def _with_whole_subjects(
+    place: Owner, subjects: Codes, scheme: Scheme, request: SplitRequest, state: State, notes: Notes
+) -> Owner:
+    """Each subject in one stage, unless the stages are given by a column, as windows of time are."""
+    if scheme.traits().places_rows:
+        if split := len(divided(place, subjects)):
+            notes.keep(f"The stages follow a column, so {plural(split, 'subject')} are in more than one.")
+        return place
+    count = request.clients // state.clients
+    cells = joint([place // count, request.strata.codes])
+    rng = stream(state.shift_seed, "stages", "subjects")
+    whole = whole_subjects(place, cells, subjects, np.ones(request.clients), rng)
+    departure = Departure.between(place, whole, cells)
+    text = (
+        f"Kept each subject in one stage. {departure.astray:.1%} of the rows would have to move for the "
+        "planned stages."
+    )
+    breaks_promise = scheme.traits().limits_labels and departure.beyond > 0
+    notes.add(Note(text, about="subject", warning=breaks_promise or departure.astray > LARGE_MISS))
+    return whole
+
+
+def _empty_stages(state: State, rows: Rows, place: Owner, count: int) -> Iterator[str]:
+    cells = place.astype(np.int64) * len(state.parts)
+    if state.part is not None:
+        cells += state.part[rows]
+    table = tally(cells, state.clients * count * len(state.parts)).reshape(state.clients, count, -1)
+    of = f"of {plural(state.clients, 'client')} have a stage without"
+    if empty := int((table.sum(axis=2) == 0).any(axis=1).sum()):
+        yield f"{empty:,} {of} rows."
+    for name, each in zip(state.parts, np.moveaxis(table, 2, 0), strict=True):
+        if empty := int(((each == 0) & table.any(axis=2)).any(axis=1).sum()):
+            yield f"{empty:,} {of} {name} rows, since every row keeps the part that it had."
+
+
+def _stage_of(clients: Coded, scheme: Scheme, request: SplitRequest, state: State) -> Owner:
     seed, count = key(state.shift_seed, "stages"), request.clients // state.clients
     try:
-        if scheme._keeps_strata_whole():
+        if scheme.traits().ids is not None:
             # An id is in the same stage at every client.
             return assign(scheme, replace(request, clients=count), 0, seed).owner()
         numbers = range(state.clients) if state.numbers is None else state.numbers.tolist()
-        return inside_each(
-            clients, scheme, request, lambda k: key(seed, numbers[k]), "client {}".format
-        ).owner
+        plan = inside_each(clients, scheme, request, lambda k: key(seed, numbers[k]), "client {}".format)
+        return np.asarray(plan.owner)
     except FedSkewError as error:
         raise FedSkewError(f"{error} Here the stages are in the place of clients.") from None
 

@@ -129,6 +129,17 @@ class Unknown(Value):
         )
 
 
+def inner_values(item: Any) -> Iterator[Value]:
+    """A value and all values inside it, such as a recipe's scheme and the scheme in that."""
+    if isinstance(item, Value):
+        yield item
+        item = tuple(arguments_of(item).values())
+    if isinstance(item, tuple):
+        for each in item:
+            if isinstance(each, Value | tuple):
+                yield from inner_values(each)
+
+
 def spelling(name: str) -> str:
     """A class's name on the command line: ClassesPerClient is classes-per-client."""
     return re.sub(r"(?<=[a-z])(?=[A-Z])", "-", name).lower()
@@ -214,6 +225,11 @@ def typed(item: Any) -> str:
     if isinstance(item, tuple):
         return f"[{', '.join(map(typed, item))}]"
     return repr(item)
+
+
+def in_words(column: Any) -> str:
+    """A column's name or its values, for a description."""
+    return f"the column {column!r}" if isinstance(column, str) else "values that we supplied"
 
 
 def _same(a: Any, b: Any) -> bool:

@@ -17,6 +17,7 @@ from fedskew.core.files import PathLike, atomic
 from fedskew.core.text import html_card, short
 from fedskew.data.data import Data
 from fedskew.splitting.binding import Binding
+from fedskew.splitting.describe import describe
 from fedskew.splitting.like import like_state
 from fedskew.splitting.matching import matched
 from fedskew.splitting.outside import state_from_indices
@@ -26,7 +27,7 @@ from fedskew.splitting.schemes.mixes import IID
 from fedskew.splitting.shifts.base import as_list
 from fedskew.splitting.state import State
 from fedskew.splitting.storage import write_split
-from fedskew.splitting.subsets import selected, staged
+from fedskew.splitting.subsets import check_stages, selected, staged
 
 Clients: TypeAlias = Sequence[int | str] | Array | int | str
 
@@ -177,7 +178,7 @@ class Partition(Mapping[int, NDArray[np.int64]]):
     @property
     def notes(self) -> tuple[str, ...]:
         """Sentences on what was done to meet the request, such as raising clients to `min_size`."""
-        return self._state.notes
+        return tuple(note.text for note in self._state.notes)
 
     @cached_property
     def train(self) -> "Partition":
@@ -283,7 +284,7 @@ class Partition(Mapping[int, NDArray[np.int64]]):
         scheme : Scheme
             How each client's rows are spread over the stages, as if the stages were clients. `LabelGroups`
             brings new classes in each stage, `Dirichlet` a changing mix of labels, and `Sorted` windows of
-            time.
+            time. If the split has a `subject`, each stays in one stage, unless the scheme goes by a column.
         data : table, optional
             The table that was split. It is needed if the scheme names a column.
 
@@ -295,8 +296,8 @@ class Partition(Mapping[int, NDArray[np.int64]]):
         Raises
         ------
         FedSkewError
-            If `n` is less than 1, if the scheme cannot make that many stages, or if it names a column and
-            `data` is not given.
+            If `n` is not from 1 to 10,000, if the scheme cannot make that many stages, or if it names a
+            column and `data` is not given.
 
         Warns
         -----
@@ -314,7 +315,7 @@ class Partition(Mapping[int, NDArray[np.int64]]):
         [[10, 10, 0, 0], [0, 0, 10, 10]]
         """
         opened = None if data is None else matched(self._state, data)
-        return tuple(map(Partition, staged(self._state, check_whole("n", n), scheme, opened)))
+        return tuple(map(Partition, staged(self._state, check_stages("n", n), scheme, opened)))
 
     def like(self, other_labels: Any, *, exact: bool = False, sparse: bool = False) -> "Partition":
         """Spread a separate test set over the same clients, with the same shifts.
@@ -350,7 +351,8 @@ class Partition(Mapping[int, NDArray[np.int64]]):
         Warns
         -----
         FedSkewWarning
-            If the overall mixes of labels differ so much that the clients' mixes cannot match.
+            If the overall mixes of labels differ so much that the clients' mixes cannot match, or if ids or
+            subjects keep `exact` from holding.
 
         Examples
         --------
@@ -419,8 +421,6 @@ class Partition(Mapping[int, NDArray[np.int64]]):
         >>> "(McMahan et al., 2017)" in part.describe()
         True
         """
-        from fedskew.splitting.describe import describe
-
         return describe(self._state)
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
@@ -479,7 +479,8 @@ class Partition(Mapping[int, NDArray[np.int64]]):
         rows = ([self.names[k], self.sizes[k], *line] for k, line in enumerate(counts))
         cut = max(len(self), len(self.classes)) > shown
         notes = [*([repr(self.recipe)] if self.recipe else []), *self.notes]
-        notes += [f"At most {shown} clients and classes are shown; `counts` has all."] * cut
+        if cut:
+            notes.append(f"At most {shown} clients and classes are shown; `counts` has all.")
         head = ["client", "rows", *map(short, self.class_names[:shown])]
         return html_card(f"Partition of {self._state.headline()}", head, rows, notes)
 
@@ -506,7 +507,7 @@ class Federation(Mapping[int, tuple[Any, Any]]):
     def __init__(self, partition: Partition, data: Data) -> None:
         if list(data.table.names) == [data.known.label] and not data.table.named:
             raise FedSkewError("bind needs the features too: part.bind(x, y), or a table or a dataset.")
-        self._partition, self._binding = partition, Binding(partition._state, data)
+        self._partition, self._binding = partition, Binding(state_of(partition), data)
 
     @property
     def partition(self) -> Partition:
@@ -610,7 +611,7 @@ class Federation(Mapping[int, tuple[Any, Any]]):
         scheme : Scheme
             How each client's rows are spread over the stages, as if the stages were clients. `LabelGroups`
             brings new classes in each stage, `Dirichlet` a changing mix of labels, and `Sorted` windows of
-            time.
+            time. If the split has a `subject`, each stays in one stage, unless the scheme goes by a column.
 
         Returns
         -------
@@ -620,7 +621,7 @@ class Federation(Mapping[int, tuple[Any, Any]]):
         Raises
         ------
         FedSkewError
-            If `n` is less than 1, or if the scheme cannot make that many stages.
+            If `n` is not from 1 to 10,000, or if the scheme cannot make that many stages.
 
         Warns
         -----
@@ -636,7 +637,7 @@ class Federation(Mapping[int, tuple[Any, Any]]):
         >>> [stage[0][1].tolist() for stage in fed.stages(2, fs.LabelGroups(2))]
         [[0, 0], [1, 1]]
         """
-        states = staged(self._binding.state, check_whole("n", n), scheme, self._binding.data)
+        states = staged(self._binding.state, check_stages("n", n), scheme, self._binding.data)
         return tuple(self._with(Partition(state)) for state in states)
 
     def __getitem__(self, client: int) -> tuple[Any, Any]:
@@ -693,9 +694,9 @@ def state_of(split: Partition | Federation) -> State:
             f"This needs a Partition or a Federation, not a {type(split).__name__}. For a split made "
             "elsewhere, use fs.Partition.from_indices(mapping, labels)."
         )
-    return (split.partition if isinstance(split, Federation) else split)._state
+    return (split.partition if isinstance(split, Federation) else split)._state  # noqa: SLF001 - the one way in
 
 
 def binding_of(fed: Federation) -> Binding:
     """What lies behind a federation."""
-    return fed._binding
+    return fed._binding  # noqa: SLF001 - the one way in

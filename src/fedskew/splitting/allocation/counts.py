@@ -112,6 +112,11 @@ def by_size(values: Array, sizes: Array) -> float:
     return float((values * sizes).sum() / max(sizes.sum(), 1))
 
 
+def mean_hellinger(counts: Occupied) -> float:
+    """The size-weighted mean distance of the clients' mixes from the mix of all."""
+    return by_size(from_global_mix(counts)["hellinger"], counts.sizes)
+
+
 def gini(sizes: Array) -> float:
     """0 for equal sizes, and towards 1 when one client holds everything."""
     count = len(sizes)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from fedskew.core.arrays import CHUNK, Array, Counts, Rng, chunks
-from fedskew.core.errors import FedSkewError
+from fedskew.core.errors import MinSizeError
 from fedskew.core.text import option
 from fedskew.splitting.allocation.counts import Occupied
 
@@ -22,6 +22,7 @@ _LAST_STEPS = 40
 _SMALL_TABLE_WORK = 10_000_000
 _MOST_STEPS = 2_000
 _SAMPLED_ROUNDS = 3
+_CELL_STEPS = 50
 
 
 @dataclass(frozen=True)
@@ -100,7 +101,7 @@ def fit(
     if counts is None:
         counts = _settle(plain, real, allowed, min_size - given, rng)
     if counts is None:
-        raise FedSkewError(
+        raise MinSizeError(
             f"{option('min_size', min_size)} is impossible here: the labels that client {got.argmin()} may "
             f"hold give it {got.min():,} rows, and they have too few to go round. Lower it, or use fewer "
             "clients."
@@ -243,9 +244,6 @@ def flow_between(
     return flow[clients:source, :clients].tocoo()
 
 
-_STEPS = 50
-
-
 def fit_cells(
     least: Occupied, weights: Array, totals: Counts, rng: Rng, sizes: Counts | None, min_size: int
 ) -> Fitted:
@@ -261,7 +259,7 @@ def fit_cells(
 
     def scaled(target: Counts | None) -> Counts:
         factor = np.ones(least.shape[1]) if target is None else np.maximum(target - least.totals, 1e-9)
-        for _ in range(1 if target is None else _STEPS):
+        for _ in range(1 if target is None else _CELL_STEPS):
             real = shares * factor[least.column]
             real *= (spare / least.by_line(real))[least.line]
             if target is not None:
@@ -289,7 +287,7 @@ def fit_cells(
     if short := int((got < min_size).sum()):
         counts = settled(scaled(apportion(got, int(got.sum()), min_size)), min_size)
         if (got := by_client(counts) + least.totals).min() < min_size:
-            raise FedSkewError(
+            raise MinSizeError(
                 f"{option('min_size', min_size)} is impossible here: the labels that client {got.argmin()} "
                 "may hold have too few rows to go round. Lower it, or use fewer clients."
             )

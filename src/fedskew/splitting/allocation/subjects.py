@@ -4,9 +4,11 @@ A plan sends each row to a place, which is a client or a part. Its table of stra
 Subjects are dealt along that table, and then moved and swapped, only between cells that the plan uses.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 
-from fedskew.core.arrays import Array, Codes, Counts, Owner, Rng, group, tally
+from fedskew.core.arrays import Array, Codes, Counts, Mask, Owner, Rng, group, tally
 from fedskew.core.encode import Coded, encode
 from fedskew.splitting.allocation.counts import Occupied
 
@@ -14,6 +16,16 @@ from fedskew.splitting.allocation.counts import Occupied
 _SHORT = 1e9
 # The search ends after so many rounds, so many without a gain, or so many subjects handled in all.
 _MOST_ROUNDS, _IDLE_ROUNDS, _MOST_WORK = 300, 6, 50_000_000
+# A client swaps at most so many subjects for the labels that a part lacks.
+_MOST_SWAPS = 20
+
+
+def joint(columns: Sequence[Codes]) -> Codes:
+    """One code for each combination."""
+    codes = columns[0]
+    for more in columns[1:]:
+        codes = encode(codes.astype(np.int64) * (int(more.max()) + 1) + more.astype(np.int64), "cells").codes
+    return codes
 
 
 def divided(place: Codes, subject: Codes) -> Codes:
@@ -116,3 +128,44 @@ class _Search:
         cell[partner[done[swaps[done]]]] = source[done[swaps[done]]]
         cell[mover[done]] = to[done]
         return bool(len(done))
+
+
+def spread_labels(
+    held: Mask, owner: Owner, labels: Codes, subjects: Coded, share: Array, keep: int, rng: Rng
+) -> Mask:
+    """`held`, with subjects swapped so that neither part lacks a label of which it is due a whole subject.
+
+    Each client holds out its `share` and keeps at least `keep` rows. A subject counts as its rarest label.
+    """
+    clients, classes, weight = len(share), int(labels.max()) + 1, subjects.totals
+    rank = np.argsort(np.argsort(tally(labels, classes), kind="stable"))[labels]
+    rarest, client = np.full(len(weight), classes), np.empty(len(weight), np.int64)
+    np.minimum.at(rarest, subjects.codes, rank)
+    client[subjects.codes] = owner
+    cells = encode(client * classes + rarest, "cells")
+    cell_of_row = owner.astype(np.int64) * classes + rank
+    is_held = np.zeros(len(weight), bool)
+    is_held[subjects.codes] = held
+    for side, due in ((True, share), (False, 1 - share)):
+        is_due = due[cells.values // classes] * cells.totals > 1 - 1e-9
+        for _ in range(min(classes, _MOST_SWAPS)):
+            inside = is_held == side
+            lacking = is_due & ~np.isin(cells.values, cell_of_row[inside[subjects.codes]])
+            if not lacking.any():
+                break
+            coming = _one_a_client(np.flatnonzero(lacking[cells.codes]), client, rng.random(len(weight)))
+            wanted = np.bincount(client[coming], weight[coming], clients)[client]
+            spare = tally(cells.codes[inside], len(cells.values)) > is_due
+            givers = np.flatnonzero(inside & spare[cells.codes] & (wanted > 0))
+            going = _one_a_client(givers, client, np.abs(weight - wanted) + rng.random(len(weight)))
+            swapped = is_held.copy()
+            swapped[coming], swapped[going] = side, not side
+            left, out = (np.bincount(client, weight * (swapped == each), clients) for each in (False, True))
+            is_held = np.where(((left >= keep) & (out > 0))[client], swapped, is_held)
+    return np.asarray(is_held[subjects.codes])
+
+
+def _one_a_client(subjects: Codes, client: Codes, cost: Array) -> Codes:
+    """Of these subjects, each client's cheapest."""
+    subjects = subjects[np.argsort(cost[subjects], kind="stable")]
+    return np.asarray(subjects[np.unique(client[subjects], return_index=True)[1]])

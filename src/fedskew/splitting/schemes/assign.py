@@ -12,28 +12,28 @@ from fedskew.core.streams import stream
 from fedskew.splitting.allocation.counts import Occupied
 from fedskew.splitting.allocation.deal import deal, deal_listed, draw_quota
 from fedskew.splitting.allocation.fit import apportion, fit
-from fedskew.splitting.schemes.base import CountPlan, ListPlan, OwnerPlan, Request, Scheme, WeightPlan
+from fedskew.splitting.schemes.base import Plan, Scheme, SplitRequest, check_room, for_rows, plan_of
 
 
 @dataclass(frozen=True)
 class Assignment:
     """A scheme, run on a request."""
 
-    request: Request
-    plan: CountPlan | ListPlan | OwnerPlan
+    request: SplitRequest
+    plan: Plan
     iid_share: float
     seed: int
 
     def owner(self) -> Owner:
         """Deal the rows."""
-        if isinstance(self.plan, OwnerPlan):
-            owner = self.plan.owner
-        elif isinstance(self.plan, ListPlan):
-            strata = self.request.strata
-            owner = deal_listed(strata.codes, strata.totals, self.plan.owners, stream(self.seed, "deal"))
+        plan, rng = self.plan, stream(self.seed, "deal")
+        strata = plan.pools or self.request.strata
+        if plan.counts is not None:
+            owner = deal(strata.codes, plan.counts.T, rng)
+        elif plan.listed is not None:
+            owner = deal_listed(strata.codes, strata.totals, plan.listed, rng)
         else:
-            strata = self.plan.pools or self.request.strata
-            owner = deal(strata.codes, self.plan.counts, stream(self.seed, "deal"))
+            owner = np.array(plan.owner)
         if self.iid_share:
             # Every client puts that share of its rows in one pool, and draws as many back.
             rng = stream(self.seed, "iid-share")
@@ -48,26 +48,26 @@ class Assignment:
 
     def counts(self) -> Occupied:
         """The clients x strata table, without dealing where that can be avoided."""
-        if isinstance(self.plan, CountPlan) and self.plan.pools is None and not self.iid_share:
-            return Occupied.of_table(self.plan.counts.T)
+        if self.plan.counts is not None and self.plan.pools is None and not self.iid_share:
+            return Occupied.of_table(self.plan.counts)
         strata = self.request.strata
         return Occupied.count(self.owner(), self.request.clients, strata.codes, len(strata.values))
 
 
-def assign(scheme: Scheme, request: Request, iid_share: float, seed: int) -> Assignment:
+def assign(scheme: Scheme, request: SplitRequest, iid_share: float, seed: int) -> Assignment:
     """Ask the scheme for its plan, and make the counts exact."""
-    plan = scheme._plan(request, stream(seed, "scheme"))
-    if not isinstance(plan, WeightPlan):
+    plan = plan_of(scheme, request, stream(seed, "scheme"))
+    if plan.log_weights is None:
         return Assignment(request, plan, iid_share, seed)
     fitted = fit(
-        plan.weights,
+        np.ascontiguousarray(plan.log_weights.T),
         (plan.pools or request.strata).totals,
         stream(seed, "fit"),
         sizes=request.sizes if plan.sizes is None else plan.sizes,
         min_size=request.min_size,
         one_each=plan.one_each,
     )
-    exact = CountPlan(fitted.counts, plan.pools, truth=plan.truth, names=plan.names, lifted=fitted.lifted)
+    exact = replace(plan, log_weights=None, counts=fitted.counts.T, lifted=fitted.lifted)
     return Assignment(request, exact, iid_share, seed)
 
 
@@ -80,37 +80,42 @@ def check_inner(scheme: object, who: str) -> None:
     """Refuse what cannot run inside groups."""
     if not isinstance(scheme, Scheme):
         raise FedSkewError(f"{who} needs a scheme, such as Dirichlet(alpha=0.5), not {scheme!r}.")
-    if scheme._group_column() is not None:
+    if scheme.traits().groups is not None:
         raise FedSkewError(f"{who} cannot hold a Nested. Make one column that has the finer groups.")
-    if option := scheme._fixes_sizes():
+    if option := scheme.traits().fixes_sizes:
         raise FedSkewError(f"{who} uses all rows of each group, so its scheme cannot have {option}.")
 
 
 def inside_each(
-    groups: Coded, scheme: Scheme, request: Request, seed: Callable[[int], int], name: Callable[[int], str]
-) -> OwnerPlan:
+    groups: Coded,
+    scheme: Scheme,
+    request: SplitRequest,
+    seed: Callable[[int], int],
+    name: Callable[[int], str],
+) -> Plan:
     """Give each row one of its group's places, which are numbered group by group.
 
     The request's `clients` are the places of all groups, and its sizes hold in proportion inside each.
     """
     each = request.clients // len(groups.values)
     owner, lifted = np.empty(len(groups.codes), np.int32), 0
+    compact = not scheme.traits().by_position
     truths: list[Mapping[str, Array]] = []
     for number, rows in enumerate(pieces(group(groups.codes), groups.totals)):
         if not len(rows):
             continue
         try:
-            own = replace(request.only(rows, compact=not scheme._goes_by_position()), clients=each)
-            own.check_room()
+            own = replace(for_rows(request, rows, compact=compact), clients=each)
+            check_room(own)
             if request.sizes is not None:
                 shares = request.sizes[number * each : (number + 1) * each]
                 own = replace(own, sizes=apportion(shares, len(rows), request.min_size))
             found = assign(scheme, own, 0, seed(number))
         except FedSkewError as error:
-            raise FedSkewError(f"Inside {name(number)}: {error}") from None
+            raise type(error)(f"Inside {name(number)}: {error}") from None
         owner[rows] = number * each + found.owner()
         lifted += found.plan.lifted
         truths.append(found.plan.truth)
     shared = [label for label in (truths[0] if truths else ()) if all(label in truth for truth in truths)]
     truth = {label: np.concatenate([truth[label] for truth in truths]) for label in shared}
-    return OwnerPlan(owner, truth=truth, lifted=lifted)
+    return Plan(owner=owner, truth=truth, lifted=lifted)

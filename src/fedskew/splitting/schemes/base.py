@@ -1,8 +1,7 @@
-"""What a scheme is asked, and what it answers."""
+"""The interface of a scheme: what it is asked, the plan that it answers with, and its traits."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,16 +9,43 @@ from numpy.typing import ArrayLike
 from fedskew.core.arrays import Array, Counts, Owner, Rng, Rows
 from fedskew.core.checks import check_table, fits_table
 from fedskew.core.encode import Coded
-from fedskew.core.errors import FedSkewError, Notes
+from fedskew.core.errors import FedSkewError, MinSizeError, Note
 from fedskew.core.text import either, listed, plural
-from fedskew.data.data import Data
 from fedskew.splitting.allocation.fit import apportion
-from fedskew.splitting.values import Value
+from fedskew.splitting.values import Unknown, Value
 
 
 @dataclass(frozen=True)
-class Request:
-    """The rows to spread. `sizes` is None unless the user asked for them. `groups` are Nested's."""
+class SplitRequest:
+    """The rows that a scheme is to spread. `Scheme.plan` is given one.
+
+    Attributes
+    ----------
+    strata : Coded
+        What to spread: the labels, unless `over` or the scheme's traits name something else. Its `values`
+        are the distinct ones in sorted order, `codes` has each row's place among those, and `totals` the
+        number of rows of each.
+    names : tuple of str or None
+        The names of the values, if the data has any.
+    clients : int
+        The number of clients.
+    sizes : numpy.ndarray or None
+        The number of rows that the user asked for at each client, if any.
+    min_size : int
+        The fewest rows that a client may have.
+    groups : Coded or None
+        The rows' groups, if the scheme's traits name any.
+
+    Examples
+    --------
+    >>> import fedskew as fs
+    >>> class InOrder(fs.Scheme):
+    ...     def plan(self, request, rng):
+    ...         print(request.strata.totals, request.sizes_or_equal)
+    ...         return fs.Plan(counts=[[2, 0], [1, 1]])
+    >>> part = fs.partition(["a", "a", "a", "b"], InOrder(), clients=2)
+    [3 1] [2 2]
+    """
 
     strata: Coded
     names: tuple[str, ...] | None
@@ -28,107 +54,179 @@ class Request:
     min_size: int
     groups: Coded | None = None
 
-    def only(self, rows: Rows, *, compact: bool) -> "Request":
-        """The request for some rows. With `compact`, strata and groups that they lack are forgotten."""
+    @property
+    def rows(self) -> int:
+        """The number of rows."""
+        return len(self.strata.codes)
 
-        def some(coded: Coded) -> Coded:
-            return coded.only(rows) if compact else Coded(coded.values, coded.codes[rows])
-
-        strata, names = some(self.strata), self.names
-        if names is not None and compact:
-            names = tuple(names[code] for code in np.searchsorted(self.strata.values, strata.values).tolist())
-        return replace(self, strata=strata, names=names, groups=self.groups and some(self.groups))
-
-    def check_room(self) -> None:
-        """Fail unless every client can have `min_size` rows."""
-        rows, clients, least = len(self.strata.codes), self.clients, self.min_size
-        if clients * least > rows:
-            lower = f", or lower {either('min_size', '--min-size')}" if least > 1 else ""
-            raise FedSkewError(
-                f"{clients:,} clients with at least {plural(least, 'row')} each need {clients * least:,} "
-                f"rows, but there are {rows:,}. Use fewer clients{lower}."
-            )
+    @property
+    def sizes_or_equal(self) -> Array:
+        """The sizes that the user asked for, or else equal ones."""
+        return apportion(np.ones(self.clients), self.rows) if self.sizes is None else self.sizes
 
     @property
     def fits_table(self) -> bool:
-        """Whether a scheme may make a whole table of strata and clients."""
+        """Whether a whole table of clients and strata is within the limit of 100 million cells."""
         return fits_table(self.clients, len(self.strata.values))
 
-    def check_table(self, who: str, classes: int | None = None) -> None:
-        """Fail unless it may."""
-        check_table(
-            self.clients,
-            classes or len(self.strata.values),
-            who,
-            f"Dirichlet with {either('sampled=True', 'sampled=true')}, ClassesPerClient, Shards, IID, "
-            "Natural and Sorted need none. Check too that the label is not a row id.",
+
+def for_rows(request: SplitRequest, rows: Rows, *, compact: bool) -> SplitRequest:
+    """The request for some rows. With `compact`, strata and groups that they lack are forgotten."""
+
+    def some(coded: Coded) -> Coded:
+        return coded.only(rows) if compact else Coded(coded.values, coded.codes[rows])
+
+    strata, names = some(request.strata), request.names
+    if names is not None and compact:
+        names = tuple(names[code] for code in np.searchsorted(request.strata.values, strata.values).tolist())
+    return replace(request, strata=strata, names=names, groups=request.groups and some(request.groups))
+
+
+def check_room(request: SplitRequest) -> None:
+    """Fail unless every client can have `min_size` rows."""
+    rows, clients, least = request.rows, request.clients, request.min_size
+    if clients * least > rows:
+        lower = f", or lower {either('min_size', '--min-size')}" if least > 1 else ""
+        raise MinSizeError(
+            f"{clients:,} clients with at least {plural(least, 'row')} each need {clients * least:,} "
+            f"rows, but there are {rows:,}. Use fewer clients{lower}."
         )
 
-    def sizes_or_equal(self) -> Array:
-        """The sizes asked for, or equal ones."""
-        if self.sizes is not None:
-            return self.sizes
-        return apportion(np.ones(self.clients), len(self.strata.codes))
+
+def need_table(request: SplitRequest, who: str, classes: int | None = None) -> None:
+    """Fail unless a scheme may make a whole table of clients and strata."""
+    check_table(
+        request.clients,
+        classes or len(request.strata.values),
+        who,
+        f"Dirichlet with {either('sampled=True', 'sampled=true')}, ClassesPerClient, Shards, IID, "
+        "Natural and Sorted need none. Check too that the label is not a row id.",
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Proposal:
-    """`truth` has an entry for each client, and so has `names`, if the clients have ids.
+class Plan:
+    """A scheme's answer. Give exactly one of `log_weights`, `counts`, `listed` and `owner`.
 
-    `inner_truth` is that of a scheme inside this one. `lifted` counts the clients raised to `min_size`.
+    fedskew makes weights meet the request's `sizes` and `min_size`. It takes the other three as they are, and
+    then warns if they miss the sizes, and fails if they miss the minimum.
+
+    Parameters
+    ----------
+    log_weights : array-like, optional
+        A row for each client and a column for each stratum. Each stratum is shared out in proportion to the
+        exponentials of its column, so minus infinity forbids a cell.
+    counts : array-like, optional
+        The exact number of rows in each cell of such a table. The rows are drawn at random.
+    listed : array-like, optional
+        A client for each row of the first stratum, then for each of the second, and so on. This says as much
+        as `counts`, without a table.
+    owner : array-like, optional
+        Each row's client.
+    pools : Coded, optional
+        What the table's columns stand for, if not the request's strata.
+    sizes : numpy.ndarray, optional
+        The sizes that the weights must meet, if the scheme has its own.
+    one_each : bool
+        Whether every cell that has a weight must get a row.
+    truth : dict
+        Arrays with an entry for each client. They appear in `Partition.truth` under the scheme's name.
+    inner_truth : dict
+        The truth of a scheme that ran inside this one, under that scheme's name.
+    names : numpy.ndarray, optional
+        The clients' names.
+    lifted : int
+        How many clients the scheme raised to `min_size` itself.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import fedskew as fs
+    >>> class RoundRobin(fs.Scheme):
+    ...     def plan(self, request, rng):
+    ...         return fs.Plan(owner=np.arange(request.rows) % request.clients)
+    >>> fs.partition([0, 0, 1, 1], RoundRobin(), clients=2).owner.tolist()
+    [0, 1, 0, 1]
     """
 
+    log_weights: Array | None = None
+    counts: Counts | None = None
+    listed: Owner | None = None
+    owner: Owner | None = None
+    pools: Coded | None = None
+    sizes: Counts | None = None
+    one_each: bool = False
     truth: Mapping[str, Array] = field(default_factory=dict)
     inner_truth: Mapping[str, Mapping[str, Array]] = field(default_factory=dict)
     names: Array | None = None
     lifted: int = 0
 
 
-@dataclass(frozen=True)
-class WeightPlan(_Proposal):
-    """Strata x clients log `weights`, still to be made exact.
+@dataclass(frozen=True, kw_only=True, eq=False)
+class SchemeTraits:
+    """All that fedskew needs to know of a scheme, apart from its plan. `Scheme.traits` gives one.
 
-    `pools` replaces the strata, and `sizes` are the scheme's own. With `one_each`, every cell that has a
-    weight gets a row.
+    Parameters
+    ----------
+    needs_labels : bool
+        Whether the scheme makes no sense without classes or `over`.
+    clients : int, optional
+        The number of clients that it implies. With `groups`, it is the number in each group.
+    ids : str or array-like, optional
+        A column, or a value for each row, to take as its strata. It never divides one of them, and by default
+        there is a client for each.
+    numbers : str or array-like, optional
+        A column of numbers or dates, or one for each row, to take as its strata.
+    groups : str or array-like, optional
+        A column, or a value for each row, whose groups each have their own block of clients, in sorted order.
+    limits_labels : bool
+        Whether it promises that a client has no labels but those in its plan.
+    labels_per_client : int, optional
+        The exact number of labels that it promises each client.
+    hellinger : float, optional
+        The mean Hellinger distance that it promises.
+    by_position : bool
+        Whether a stratum's place among all strata has a meaning. Inside `Nested` or `stages`, the scheme
+        then also sees the strata that have no rows there.
+    fixes_sizes : str, optional
+        The name of an option of its own that contradicts `sizes`.
+
+    Examples
+    --------
+    >>> import fedskew as fs
+    >>> fs.ClassesPerClient(2).traits().labels_per_client, fs.IID().traits().needs_labels
+    (2, False)
     """
 
-    weights: Array
-    pools: Coded | None = None
-    sizes: Counts | None = None
-    one_each: bool = False
+    needs_labels: bool = True
+    clients: int | None = None
+    ids: str | ArrayLike | None = None
+    numbers: str | ArrayLike | None = None
+    groups: str | ArrayLike | None = None
+    limits_labels: bool = False
+    labels_per_client: int | None = None
+    hellinger: float | None = None
+    by_position: bool = False
+    fixes_sizes: str | None = None
 
+    @property
+    def places_rows(self) -> bool:
+        """Whether it places each row by a column of its own, so that `over` and `within` have no say."""
+        return self.ids is not None or self.numbers is not None
 
-@dataclass(frozen=True)
-class CountPlan(_Proposal):
-    """Exact strata x clients `counts`, still to be dealt. `pools` replaces the strata."""
-
-    counts: Counts
-    pools: Coded | None = None
-
-
-@dataclass(frozen=True)
-class ListPlan(_Proposal):
-    """The `owners` of the first stratum's rows, then of the second's and so on, still to be dealt."""
-
-    owners: Owner
-
-
-@dataclass(frozen=True)
-class OwnerPlan(_Proposal):
-    """Each row's client."""
-
-    owner: Owner
-
-
-Plan: TypeAlias = WeightPlan | CountPlan | ListPlan | OwnerPlan
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """The table's columns that it reads."""
+        return tuple(by for by in (self.groups, self.ids, self.numbers) if isinstance(by, str))
 
 
 class Scheme(Value):
     """The base class of all schemes. A scheme says how the labels are spread over the clients.
 
     To write your own, derive a frozen dataclass from this class and define `weights`. fedskew then turns the
-    weights into exact counts, meets `sizes` and `min_size`, and deals the rows. If `partition` is given
-    `over`, every scheme spreads those groups, called strata, in place of the labels.
+    weights into exact counts, meets `sizes` and `min_size`, and deals the rows. For more control define
+    `plan` and `traits`, as the built-in schemes do. If `partition` is given `over`, every scheme spreads
+    those groups, called strata, in place of the labels.
 
     Examples
     --------
@@ -173,79 +271,146 @@ class Scheme(Value):
         """
         raise NotImplementedError(f"{type(self).__name__} must define weights(self, totals, clients, rng).")
 
-    # The pipeline knows a scheme only by the hooks from here on.
+    def plan(self, request: SplitRequest, rng: Rng) -> Plan:
+        """Say how the rows are spread. It is not called if the class, or one derived from it, has `weights`.
 
-    def _places_rows(self) -> bool:
-        """Whether it places each row by `_own_strata`, so that `over` and `within` have no say."""
-        return False
+        Parameters
+        ----------
+        request : SplitRequest
+            The rows, the number of clients, and the sizes that the user asked for.
+        rng : numpy.random.Generator
+            The generator for any random choices, so that the split follows from its seed.
 
-    def _own_strata(self, data: Data) -> Coded | None:
-        """What it spreads in place of the labels."""
-        return None
+        Returns
+        -------
+        Plan
+            Weights, counts, or each row's client.
 
-    def _columns(self) -> tuple[str, ...]:
-        """The table's columns that it reads."""
-        return ()
-
-    def _id_column(self) -> str | None:
-        """The column that names each row's client, and so is no feature."""
-        return None
-
-    def _group_column(self) -> str | Array | None:
-        """The column or the values that sort the rows into the request's `groups`."""
-        return None
-
-    def _keeps_strata_whole(self) -> bool:
-        """Whether a stratum's rows must all go to one client."""
-        return False
-
-    def _limits_labels(self) -> bool:
-        """Whether it promises which labels, or how many, a client has."""
-        return False
-
-    def _goes_by_position(self) -> bool:
-        """Whether a stratum's place among all of them has a meaning, so that a group must see them all."""
-        return type(self)._plan is Scheme._plan
-
-    def _needs_strata(self) -> bool:
-        """Whether it makes no sense without labels or `over`."""
-        return True
-
-    def _fixes_sizes(self) -> str | None:
-        """The option of its own that contradicts `sizes`, if one is set."""
-        return None
-
-    def _pins(self) -> str:
-        """What it ties to clients, if it cannot meet the sizes."""
-        return "labels"
-
-    def _prepared(self, request: Request, score: Callable[["Scheme"], float], notes: Notes) -> "Scheme":
-        """The scheme to run. `score` gives the mean Hellinger distance that any scheme would reach."""
-        return self
-
-    def _own_clients(self, request: Request) -> int | None:
-        """The number of clients, if the scheme implies one."""
-        return None
-
-    def _quota(self, request: Request) -> tuple[Array, Array] | None:
-        """To leave rows out: each row's pool, and how many rows of each pool to use."""
-        return None
-
-    def _plan(self, request: Request, rng: Rng) -> Plan:
+        Raises
+        ------
+        FedSkewError
+            If the scheme cannot meet the request.
+        """
         strata, who = request.strata, type(self).__name__
-        request.check_table(who)
+        need_table(request, who)
         table = np.asarray(self.weights(strata.totals.copy(), request.clients, rng), np.float64)
-        if table.shape != (request.clients, len(strata.values)):
-            raise FedSkewError(
-                f"{who} gives a table of shape {table.shape}, but there are {request.clients:,} clients and "
-                f"{len(strata.values):,} classes. It needs a row for each client and a column for each class."
-            )
         if not (np.isfinite(table) & (table >= 0)).all():
             raise FedSkewError(f"The weights of {who} must be finite and not negative.")
-        if not table.any(axis=0).all():
-            raise FedSkewError(
-                f"{who} gives no client any weight for {listed(strata.values[~table.any(axis=0)])}, so those "
-                "rows would be lost. Give them a weight, or drop them from the data."
-            )
         with np.errstate(divide="ignore"):
-            return WeightPlan(np.log(table.T, order="C"))
+            return Plan(log_weights=np.log(table.T, order="C").T)
+
+    def traits(self) -> SchemeTraits:
+        """Say what the scheme reads and promises.
+
+        Returns
+        -------
+        SchemeTraits
+            By default, those of a scheme that spreads the labels by `weights`.
+        """
+        return SchemeTraits(by_position=True)
+
+    def describe(self) -> str:
+        """Say what the scheme did, for `Partition.describe`.
+
+        Returns
+        -------
+        str
+            A clause in the past tense, without a capital or a full stop.
+        """
+        return f"the rows were spread by {self!r}"
+
+    def prepare(
+        self, request: SplitRequest, hellinger: Callable[["Scheme"], float], note: Callable[[Note], None]
+    ) -> "Scheme":
+        """Settle any parameters that depend on the data. This is called once, before `plan`.
+
+        Parameters
+        ----------
+        request : SplitRequest
+            All rows that are to be spread.
+        hellinger : callable
+            Gives the mean Hellinger distance that any scheme would reach in this one's place.
+        note : callable
+            Adds a note to the partition.
+
+        Returns
+        -------
+        Scheme
+            The scheme to run, and to keep in the recipe. By default it is this one.
+        """
+        return self
+
+    def quota(self, request: SplitRequest) -> tuple[Array, Array] | None:
+        """Say which rows to leave out before `plan`, as `drop_remainder` does.
+
+        Parameters
+        ----------
+        request : SplitRequest
+            All rows that could be spread.
+
+        Returns
+        -------
+        tuple of numpy.ndarray, or None
+            Each row's pool, and how many random rows of each pool to use. By default all rows are used.
+        """
+        return None
+
+
+def _nearest(scheme: Scheme, *methods: str) -> str:
+    """Of these methods, the one that is defined nearest to the scheme's class. A tie goes to the first."""
+    return next(name for cls in type(scheme).__mro__ for name in methods if callable(vars(cls).get(name)))
+
+
+def plan_of(scheme: Scheme, request: SplitRequest, rng: Rng) -> Plan:
+    """The scheme's plan. A subclass's own `weights` replace any plan that it inherits."""
+    by_weights = _nearest(scheme, "weights", "plan") == "weights"
+    plan = Scheme.plan(scheme, request, rng) if by_weights else scheme.plan(request, rng)
+    return _checked(plan, request, type(scheme).__name__)
+
+
+def description_of(scheme: Scheme | Unknown) -> str:
+    """The scheme's sentence, unless that was written for a plan that a subclass has replaced."""
+    if isinstance(scheme, Scheme) and _nearest(scheme, "describe", "weights", "plan") == "describe":
+        return scheme.describe()
+    return f"the rows were spread by {scheme!r}"
+
+
+def traits_of(scheme: Scheme | Unknown) -> SchemeTraits:
+    """The traits of a scheme whose class may not have been imported."""
+    return scheme.traits() if isinstance(scheme, Scheme) else SchemeTraits()
+
+
+def _checked(plan: object, request: SplitRequest, who: str) -> Plan:
+    """The plan with NumPy arrays, once it is known to place every row."""
+    forms = ("log_weights", "counts", "listed", "owner")
+    given = [form for form in forms if getattr(plan, form, None) is not None]
+    if not isinstance(plan, Plan) or len(given) != 1:
+        raise FedSkewError(f"{who}.plan must give a Plan with exactly one of {listed(forms)}.")
+    form, strata = given[0], plan.pools or request.strata
+    array = np.asarray(getattr(plan, form), np.float64 if form == "log_weights" else None)
+    if form != "log_weights" and (array.dtype.kind not in "iu" or array.min(initial=0) < 0):
+        raise FedSkewError(f"The {form} in the plan of {who} must be whole numbers, and not negative.")
+    if form in ("listed", "owner"):
+        if array.shape != (request.rows,) or array.max(initial=0) >= request.clients:
+            raise FedSkewError(
+                f"{who} must give each of the {request.rows:,} rows a client below {request.clients:,}."
+            )
+        return replace(plan, **{form: array.astype(np.int32, copy=False)})  # type: ignore[arg-type]
+    if array.shape != (request.clients, len(strata.values)):
+        raise FedSkewError(
+            f"{who} gives a table of shape {array.shape}, but there are {request.clients:,} clients and "
+            f"{len(strata.values):,} classes. It needs a row for each client and a column for each class."
+        )
+    if form == "counts":
+        if not np.array_equal(array.sum(axis=0), strata.totals):
+            raise FedSkewError(f"The counts of {who} must add up to each class's number of rows.")
+        return replace(plan, counts=array)
+    highest = array.max(axis=0)
+    if not (highest < np.inf).all():
+        raise FedSkewError(f"The log weights of {who} must be numbers or minus infinity.")
+    if (lost := np.isneginf(highest) & (strata.totals > 0)).any():
+        raise FedSkewError(
+            f"{who} gives no client any weight for {listed(strata.values[lost])}, so those rows would be "
+            "lost. Give them a weight, or drop them from the data."
+        )
+    return replace(plan, log_weights=array)

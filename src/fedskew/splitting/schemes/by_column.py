@@ -1,48 +1,26 @@
 """Schemes that place each row by a column of their own, not by its stratum."""
 
 import heapq
-from abc import abstractmethod
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from fedskew.core.arrays import Array, Rng
 from fedskew.core.checks import check_number
-from fedskew.core.encode import Coded, encode
-from fedskew.core.errors import FedSkewError
+from fedskew.core.errors import FedSkewError, MinSizeError
 from fedskew.core.text import listed, option
-from fedskew.data.columns import name_or_values, values_in
-from fedskew.data.data import Data
-from fedskew.splitting.schemes.base import OwnerPlan, Plan, Request, Scheme
-from fedskew.splitting.values import value
+from fedskew.data.columns import name_or_values
+from fedskew.splitting.schemes.base import (
+    Plan,
+    Scheme,
+    SchemeTraits,
+    SplitRequest,
+)
+from fedskew.splitting.values import in_words, value
 
 
 @value
-class ByColumn(Scheme):
-    """Its strata are the values of `by`."""
-
-    by: str | ArrayLike
-
-    @property
-    def _by(self) -> str | Array:
-        return self.by if isinstance(self.by, str) else np.asarray(self.by)
-
-    def __post_init__(self) -> None:
-        self._set("by", name_or_values(self.by, type(self).__name__))
-        super().__post_init__()
-
-    def _places_rows(self) -> bool:
-        return True
-
-    def _columns(self) -> tuple[str, ...]:
-        return (self.by,) if isinstance(self.by, str) else ()
-
-    @abstractmethod
-    def _own_strata(self, data: Data) -> Coded: ...
-
-
-@value
-class Natural(ByColumn):
+class Natural(Scheme):
     """Use the clients that the data already has, such as hospitals or writers.
 
     Each id becomes one client, in sorted order, and the partition's `names` are the ids. If you ask
@@ -68,22 +46,19 @@ class Natural(ByColumn):
     (['Basel', 'Zurich'], [0, 2])
     """
 
-    def _own_strata(self, data: Data) -> Coded:
-        return encode(data.values(self._by, "Natural"), values_in(self._by, "Natural"))
+    by: str | ArrayLike
 
-    def _id_column(self) -> str | None:
-        return next(iter(self._columns()), None)
+    def __post_init__(self) -> None:
+        self._set("by", name_or_values(self.by, "Natural"))
+        super().__post_init__()
 
-    def _pins(self) -> str:
-        return "ids"
+    def traits(self) -> SchemeTraits:
+        return SchemeTraits(ids=self.by, needs_labels=False)
 
-    def _keeps_strata_whole(self) -> bool:
-        return True
+    def describe(self) -> str:
+        return f"all rows with one id, by {in_words(self.by)}, went to one client"
 
-    def _own_clients(self, request: Request) -> int:
-        return len(request.strata.values)
-
-    def _plan(self, request: Request, rng: Rng) -> Plan:
+    def plan(self, request: SplitRequest, rng: Rng) -> Plan:
         ids, clients = request.strata, request.clients
         if clients > len(ids.values):
             raise FedSkewError(
@@ -95,21 +70,21 @@ class Natural(ByColumn):
         sizes = np.bincount(client, ids.totals, clients).astype(np.int64)
         if sizes.min() < request.min_size:
             few = sizes < request.min_size
-            raise FedSkewError(
+            raise MinSizeError(
                 f"{option('min_size', request.min_size)} cannot be met with whole ids: {few.sum():,} "
                 f"clients have fewer rows, down to {sizes.min():,} (ids "
                 f"{listed(ids.values[few[client]], 5)}). Lower it, or pack the ids into fewer clients."
             )
         if packed:
-            return OwnerPlan(client[ids.codes])
-        return OwnerPlan(client[ids.codes], truth={"id": ids.values}, names=ids.values)
+            return Plan(owner=client[ids.codes])
+        return Plan(owner=client[ids.codes], truth={"id": ids.values}, names=ids.values)
 
 
-def _pack(totals: Array, request: Request, rng: Rng) -> Array:
+def _pack(totals: Array, request: SplitRequest, rng: Rng) -> Array:
     shuffled = rng.permutation(len(totals))
     order = shuffled[np.argsort(-totals[shuffled], kind="stable")]
     # Clients still below min_size come first, then those with the most room.
-    heap = [(False, -room, k, 0) for k, room in enumerate(request.sizes_or_equal().tolist())]
+    heap = [(False, -room, k, 0) for k, room in enumerate(request.sizes_or_equal.tolist())]
     heapq.heapify(heap)
     client = np.empty(len(totals), np.int32)
     for place, size in zip(order.tolist(), totals[order].tolist(), strict=True):
@@ -120,7 +95,7 @@ def _pack(totals: Array, request: Request, rng: Rng) -> Array:
 
 
 @value
-class Sorted(ByColumn):
+class Sorted(Scheme):
     """Sort the rows by a number, such as age, and give each client one stretch of them.
 
     Client 0 gets the lowest values, and the last client the highest.
@@ -149,15 +124,25 @@ class Sorted(ByColumn):
     [1, 0, 0, 1]
     """
 
+    by: str | ArrayLike
     strictness: float = 1.0
+
+    def __post_init__(self) -> None:
+        self._set("by", name_or_values(self.by, "Sorted"))
+        super().__post_init__()
 
     def _check(self) -> None:
         check_number("strictness", self.strictness, 0, 1)
 
-    def _own_strata(self, data: Data) -> Coded:
-        return encode(data.numbers(self._by, "Sorted"), values_in(self._by, "Sorted"))
+    def traits(self) -> SchemeTraits:
+        return SchemeTraits(numbers=self.by, needs_labels=False)
 
-    def _plan(self, request: Request, rng: Rng) -> Plan:
+    def describe(self) -> str:
+        return (
+            f"the rows were sorted by {in_words(self.by)}, with a strictness of {self.strictness:g}, and cut"
+        )
+
+    def plan(self, request: SplitRequest, rng: Rng) -> Plan:
         shuffled = rng.permutation(len(request.strata.codes))
         score = request.strata.values[request.strata.codes[shuffled]]
         if self.strictness < 1:
@@ -165,6 +150,6 @@ class Sorted(ByColumn):
             score = self.strictness * z + (1 - self.strictness) * rng.standard_normal(len(z))
         owner = np.empty(len(score), np.int32)
         owner[shuffled[np.argsort(score, kind="stable")]] = np.repeat(
-            np.arange(request.clients), request.sizes_or_equal()
+            np.arange(request.clients), request.sizes_or_equal
         )
-        return OwnerPlan(owner)
+        return Plan(owner=owner)

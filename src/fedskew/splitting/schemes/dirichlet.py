@@ -14,11 +14,17 @@ import numpy as np
 
 from fedskew.core.arrays import CHUNK, Array, Counts, Rng, chunks, group_by_counting, runs_within, tally
 from fedskew.core.checks import check_choice, check_flag, check_number, check_positive
-from fedskew.core.errors import FedSkewError, Notes
+from fedskew.core.errors import FedSkewError, Note
 from fedskew.core.streams import log_gamma
 from fedskew.core.text import either
 from fedskew.splitting.allocation.fit import apportion
-from fedskew.splitting.schemes.base import ListPlan, Plan, Request, Scheme, WeightPlan
+from fedskew.splitting.schemes.base import (
+    Plan,
+    Scheme,
+    SchemeTraits,
+    SplitRequest,
+    need_table,
+)
 from fedskew.splitting.values import value
 
 TOLERANCE = 0.01
@@ -83,14 +89,14 @@ def _points(lengths: Counts, concentration: float, rng: Rng) -> Array:
     return points
 
 
-def draw_for_clients(request: Request, concentration: float, rng: Rng) -> ListPlan:
+def draw_for_clients(request: SplitRequest, concentration: float, rng: Rng) -> Plan:
     """Each client draws its rows' classes."""
-    sizes = request.sizes_or_equal()
+    sizes = request.sizes_or_equal
     order = _in_order(_points(sizes, concentration, rng))
-    return ListPlan(np.repeat(np.arange(request.clients, dtype=np.int32), sizes)[order])
+    return Plan(listed=np.repeat(np.arange(request.clients, dtype=np.int32), sizes)[order])
 
 
-def draw_for_classes(request: Request, alpha: float, capped: bool, rng: Rng) -> ListPlan:
+def draw_for_classes(request: SplitRequest, alpha: float, capped: bool, rng: Rng) -> Plan:
     """Each class draws its rows' clients."""
     totals, clients, sizes = request.strata.totals, request.clients, request.sizes
     step, lifted = (1 << _BITS) // clients, 0
@@ -99,10 +105,10 @@ def draw_for_classes(request: Request, alpha: float, capped: bool, rng: Rng) -> 
         owners = points // step if capped else _choice(points, clients)
         sizes = tally(owners, clients)
         if not (lifted := int((sizes < request.min_size).sum())):
-            return ListPlan(owners)
+            return Plan(listed=owners)
         sizes = apportion(sizes, len(points), request.min_size)
     points[_in_order(points)] = np.repeat(np.arange(clients, dtype=np.int32), sizes)
-    return ListPlan(points, lifted=lifted)
+    return Plan(listed=points, lifted=lifted)
 
 
 def _in_order(points: Array) -> Array:
@@ -136,6 +142,24 @@ def _capped(totals: Counts, clients: int, alpha: float, rng: Rng) -> Array:
 _MEANT_AS_SKEW = 10
 
 
+_METHODS = {
+    "per-class": "each class was spread over the clients by a draw from Dir({alpha:g}), as Flower Datasets "
+    "does",
+    "capped": "each class in turn was spread by a draw from Dir({alpha:g}) over the clients that did not yet "
+    "hold an even share of the rows (Yurochkin et al., 2019; Li et al., 2022)",
+    "per-client": "each client's mix of classes was drawn from Dir({alpha:g}) (Acar et al., 2021)",
+    "prior": "each client's mix of classes was drawn from Dir({alpha:g} p), where p is the overall mix (Hsu "
+    "et al., 2019)",
+}
+_URN = Note(
+    "Drew from a Pólya urn, since a table of clients and classes would be too large. With uneven classes, "
+    "per-client then acts as prior at alpha x classes, and meeting sizes or a minimum softens the skew a "
+    "little.",
+    about="scheme",
+    methods="the draws came from a Pólya urn, and were cut to the classes' totals",
+)
+
+
 def check_alpha(alpha: Any) -> None:
     """Refuse a concentration that no Dirichlet distribution has."""
     if isinstance(alpha, int | float) and alpha == 0:
@@ -161,9 +185,10 @@ class Dirichlet(Scheme):
         Which method to use.
 
         - "per-class": each class is spread over the clients by a draw from Dir(alpha), so the sizes are
-          unequal. This is the method of Yurochkin et al. and of Flower.
+          unequal. This is the method of Flower Datasets' `DirichletPartitioner`.
         - "capped": the same, one class after another, but a client that has reached its even share of the
-          rows gets no more. NIID-Bench (Li et al.), FedLab and PFLlib do this.
+          rows gets no more. The code of Yurochkin et al. does this, and so do NIID-Bench (Li et al.), FedLab
+          and PFLlib.
         - "per-client": each client's mix of classes is drawn from Dir(alpha), and the sizes are equal. This
           is the method of Acar et al.
         - "prior": each client's mix is drawn from Dir(alpha * p), where p is the overall mix, and the sizes
@@ -219,7 +244,7 @@ class Dirichlet(Scheme):
     sampled: bool = False
 
     def _check(self) -> None:
-        check_choice("variant", self.variant, ("per-class", "capped", "per-client", "prior"))
+        check_choice("variant", self.variant, tuple(_METHODS))
         check_flag("sampled", self.sampled)
         if (self.alpha is None) == (self.hellinger is None):
             raise FedSkewError("Dirichlet needs either alpha, such as alpha=0.5, or hellinger, but not both.")
@@ -228,55 +253,65 @@ class Dirichlet(Scheme):
         else:
             check_alpha(self.alpha)
 
-    def _prepared(self, request: Request, score: Callable[[Scheme], float], notes: Notes) -> Scheme:
+    def traits(self) -> SchemeTraits:
+        return SchemeTraits(hellinger=self.hellinger)
+
+    def describe(self) -> str:
+        if self.alpha is None:
+            return super().describe()
+        counts = "each row was drawn from those shares" if self.sampled else "the shares were rounded to rows"
+        return f"{_METHODS[self.variant].format(alpha=self.alpha)}, and {counts}"
+
+    def prepare(
+        self, request: SplitRequest, hellinger: Callable[[Scheme], float], note: Callable[[Note], None]
+    ) -> Scheme:
         if self.sampled and not request.fits_table:
-            notes.keep(
-                "Drew from a Pólya urn, since a table of clients and classes would be too large. With "
-                "uneven classes, per-client then acts as prior at alpha x classes, and meeting sizes or a "
-                "minimum softens the skew a little."
-            )
+            note(_URN)
         if self.hellinger is None:
-            self._say_if_milder_than_chance(request, notes)
+            self._say_if_milder_than_chance(request, note)
             return self
-        alpha = find_alpha(lambda alpha: score(replace(self, alpha=alpha, hellinger=None)), self.hellinger)
-        notes.keep(f"Aimed at hellinger={self.hellinger:g}, and found alpha={alpha:g}.")
+        alpha = find_alpha(
+            lambda alpha: hellinger(replace(self, alpha=alpha, hellinger=None)), self.hellinger
+        )
+        note(Note(f"Aimed at hellinger={self.hellinger:g}, and found alpha={alpha:g}.", about="scheme"))
         return replace(self, alpha=alpha, hellinger=None)
 
-    def _say_if_milder_than_chance(self, request: Request, notes: Notes) -> None:
+    def _say_if_milder_than_chance(self, request: SplitRequest, note: Callable[[Note], None]) -> None:
         """A cell of m rows on average varies by m * m / alpha between clients, and by m if they are IID."""
         assert self.alpha is not None
         classes = len(request.strata.values)
         alpha = self.alpha / classes if self.variant == "prior" else self.alpha
-        cell = len(request.strata.codes) / request.clients / classes
+        cell = request.rows / request.clients / classes
         if not self.sampled and min(classes, request.clients) > 1 and cell <= alpha <= _MEANT_AS_SKEW:
-            # The papers behind these two variants draw rows. Those behind the others round, as this does.
-            (notes.warn if self._equal_sizes else notes.keep)(
+            text = (
                 f"With {cell:.2g} rows for each client and class, rounding the shares at "
                 f"alpha={self.alpha:g} leaves the clients no more skewed than IID ones. To draw each row "
                 f"from the shares, give Dirichlet {either('sampled=True', 'sampled=true')}."
             )
+            # The papers behind the variants with equal sizes draw rows. The others round, as this does.
+            note(Note(text, about="scheme", warning=self._equal_sizes))
 
     @property
     def _equal_sizes(self) -> bool:
         return self.variant in ("per-client", "prior")
 
-    def _plan(self, request: Request, rng: Rng) -> Plan:
-        assert self.alpha is not None, "_prepared turns hellinger into alpha"
+    def plan(self, request: SplitRequest, rng: Rng) -> Plan:
+        assert self.alpha is not None, "prepare turns hellinger into alpha"
         totals = request.strata.totals
         if self.sampled and not request.fits_table:
             if self._equal_sizes:
                 classes = 1 if self.variant == "prior" else np.count_nonzero(totals)
                 return draw_for_clients(request, self.alpha * classes, rng)
             return draw_for_classes(request, self.alpha, self.variant == "capped", rng)
-        request.check_table("Dirichlet with rounded shares")
+        need_table(request, "Dirichlet with rounded shares")
         alpha = self.alpha * (totals / totals.sum())[:, None] if self.variant == "prior" else self.alpha
         weights = log_gamma(alpha, (len(totals), request.clients), rng)
         if self.variant == "capped":
             _cap(weights, totals)
-        sizes = request.sizes_or_equal() if self._equal_sizes else None
+        sizes = request.sizes_or_equal if self._equal_sizes else None
         if self.sampled:
             weights = _sampled(weights, totals, rng) if sizes is None else _sampled(weights.T, sizes, rng).T
-        return WeightPlan(np.ascontiguousarray(weights), sizes=sizes)
+        return Plan(log_weights=weights.T, sizes=sizes)
 
 
 def _sampled(weights: Array, draws: Counts, rng: Rng) -> Array:

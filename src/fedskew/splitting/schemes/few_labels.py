@@ -15,8 +15,14 @@ from fedskew.core.streams import log_gamma
 from fedskew.core.text import listed
 from fedskew.splitting.allocation.counts import Occupied
 from fedskew.splitting.allocation.fit import apportion, fit_cells
-from fedskew.splitting.schemes.base import ListPlan, Plan, Request, Scheme, WeightPlan
-from fedskew.splitting.values import value
+from fedskew.splitting.schemes.base import (
+    Plan,
+    Scheme,
+    SchemeTraits,
+    SplitRequest,
+    need_table,
+)
+from fedskew.splitting.values import added, typed, value
 
 
 @value
@@ -65,7 +71,7 @@ class LabelGroups(Scheme):
                 f"not {self.groups!r}."
             )
 
-    def _group_of_label(self, request: Request) -> Array:
+    def _group_of_label(self, request: SplitRequest) -> Array:
         values = request.strata.values
         if isinstance(self.groups, str):
             if values.dtype.kind not in "biuf" or (values % 1 != 0).any():
@@ -97,7 +103,7 @@ class LabelGroups(Scheme):
             )
         return np.repeat(np.arange(len(self.groups)), [len(g) for g in self.groups])[np.argsort(named)]
 
-    def _layout(self, request: Request) -> tuple[Coded, Array]:
+    def _layout(self, request: SplitRequest) -> tuple[Coded, Array]:
         """Each row's group, and each client's."""
         group = self._group_of_label(request)
         count = int(group.max()) + 1
@@ -108,26 +114,27 @@ class LabelGroups(Scheme):
         pools = Coded(np.arange(count), group.astype(code_type(count))[request.strata.codes])
         return pools, _runs(request.clients, count)
 
-    def _goes_by_position(self) -> bool:
-        return True
+    def traits(self) -> SchemeTraits:
+        return SchemeTraits(limits_labels=True, by_position=True, fixes_sizes=_fixes_sizes(self))
 
-    def _fixes_sizes(self) -> str | None:
-        return "drop_remainder" if self.drop_remainder else None
+    def describe(self) -> str:
+        return f"the classes formed groups ({typed(self.groups)}), each with its own block of clients"
 
-    def _quota(self, request: Request) -> tuple[Array, Array] | None:
+    def quota(self, request: SplitRequest) -> tuple[Array, Array] | None:
         if not self.drop_remainder:
             return None
         pools, block = self._layout(request)
         return pools.codes, pools.totals - pools.totals % np.bincount(block)
 
-    def _limits_labels(self) -> bool:
-        return True
-
-    def _plan(self, request: Request, rng: Rng) -> Plan:
+    def plan(self, request: SplitRequest, rng: Rng) -> Plan:
         pools, block = self._layout(request)
-        request.check_table("LabelGroups", len(pools.values))
+        need_table(request, "LabelGroups", len(pools.values))
         weights = np.where(pools.values[:, None] == block, 0.0, -np.inf)
-        return WeightPlan(weights, pools=pools, truth={"group": block})
+        return Plan(log_weights=weights.T, pools=pools, truth={"group": block})
+
+
+def _fixes_sizes(scheme: "LabelGroups | Shards") -> str | None:
+    return "drop_remainder" if scheme.drop_remainder else None
 
 
 def _runs(length: int, count: int) -> Array:
@@ -176,7 +183,7 @@ class Shards(Scheme):
         check_whole("per_client", self.per_client)
         check_flag("drop_remainder", self.drop_remainder)
 
-    def _shards(self, request: Request) -> int:
+    def _shards(self, request: SplitRequest) -> int:
         shards, rows = request.clients * self.per_client, len(request.strata.codes)
         if shards > rows:
             raise FedSkewError(
@@ -185,24 +192,30 @@ class Shards(Scheme):
             )
         return shards
 
-    def _fixes_sizes(self) -> str | None:
-        return "drop_remainder" if self.drop_remainder else None
+    def traits(self) -> SchemeTraits:
+        return SchemeTraits(fixes_sizes=_fixes_sizes(self))
 
-    def _quota(self, request: Request) -> tuple[Array, Array] | None:
+    def describe(self) -> str:
+        return (
+            f"the rows were sorted by class and cut into shards, of which each client got {self.per_client} "
+            "at random (McMahan et al., 2017)"
+        )
+
+    def quota(self, request: SplitRequest) -> tuple[Array, Array] | None:
         if not self.drop_remainder:
             return None
         rows = len(request.strata.codes)
         return np.zeros(rows, np.uint8), np.array([rows - rows % self._shards(request)])
 
-    def _plan(self, request: Request, rng: Rng) -> Plan:
+    def plan(self, request: SplitRequest, rng: Rng) -> Plan:
         client, nth = np.divmod(rng.permutation(self._shards(request)), self.per_client)
-        shard_ends = np.cumsum((request.sizes_or_equal()[client] + nth) // self.per_client)
+        shard_ends = np.cumsum((request.sizes_or_equal[client] + nth) // self.per_client)
         label_ends = np.cumsum(request.strata.totals)
         # Between two neighbouring cuts lies one label of one shard.
         cuts = np.union1d(shard_ends, label_ends)
         label, owner = np.searchsorted(label_ends, cuts), client[np.searchsorted(shard_ends, cuts)]
         order = np.lexsort((owner, label))
-        return ListPlan(np.repeat(owner[order].astype(np.int32), np.diff(cuts, prepend=0)[order]))
+        return Plan(listed=np.repeat(owner[order].astype(np.int32), np.diff(cuts, prepend=0)[order]))
 
 
 # After so many rounds of trades, about one pair of labels in a thousand is still together as at first.
@@ -223,6 +236,9 @@ class ClassesPerClient(Scheme):
         If given, a label's rows are divided among its clients by a draw from Dir(alpha), so that a smaller
         alpha gives more unequal shares. Each of them still gets at least one row. By default the rows are
         divided evenly.
+    mixed : bool
+        Whether every set of `k` labels can occur. False gives the rows of releases 0.1 and 0.2, in which the
+        labels fall into hidden groups, so that many sets never occur. Recipes that they saved have it False.
 
     Raises
     ------
@@ -245,36 +261,46 @@ class ClassesPerClient(Scheme):
 
     k: int
     alpha: float | None = None
+    mixed: bool = added(True, absent=False)
 
     def _check(self) -> None:
         check_whole("k", self.k)
+        check_flag("mixed", self.mixed)
         if self.alpha is not None:
             check_positive("alpha", self.alpha)
 
-    def _limits_labels(self) -> bool:
-        return True
+    def traits(self) -> SchemeTraits:
+        return SchemeTraits(limits_labels=True, labels_per_client=self.k)
 
-    def _plan(self, request: Request, rng: Rng) -> Plan:
+    def describe(self) -> str:
+        which = "at random" if self.mixed else "from sets that were not all equally likely"
+        how = "evenly" if self.alpha is None else f"by a draw from Dir({self.alpha:g})"
+        return (
+            f"each client got {self.k} of the classes {which}, and each class was shared {how} among its "
+            "holders (Li et al., 2022)"
+        )
+
+    def plan(self, request: SplitRequest, rng: Rng) -> Plan:
         holders = self._holders(request.strata.totals, request.clients, rng)
         if not request.fits_table:
             return self._without_table(request, holders, rng)
         holds = np.zeros((len(holders), request.clients), bool)
-        free = np.full(request.clients, self.k)
-        # Taking the clients with the most free places never runs into a dead end (Ryser 1957).
-        for label in rng.permutation(len(holders)):
-            order = np.argpartition(-(free + rng.random(request.clients)), holders[label] - 1)
-            holds[label, order[: holders[label]]] = True
-            free -= holds[label]
+        if self.mixed:
+            holds[_mixed_labels(holders, request.clients, rng), np.arange(request.clients)[:, None]] = True
+        else:
+            free = np.full(request.clients, self.k)
+            # Taking the clients with the most free places never runs into a dead end (Ryser 1957).
+            for label in rng.permutation(len(holders)):
+                order = np.argpartition(-(free + rng.random(request.clients)), holders[label] - 1)
+                holds[label, order[: holders[label]]] = True
+                free -= holds[label]
         weights = np.full(holds.shape, -np.inf)
         weights[holds] = 0 if self.alpha is None else log_gamma(self.alpha, (1, int(holders.sum())), rng)[0]
-        return WeightPlan(weights, one_each=True)
+        return Plan(log_weights=weights.T, one_each=True)
 
-    def _without_table(self, request: Request, holders: Counts, rng: Rng) -> ListPlan:
-        clients, order = request.clients, rng.permutation(len(holders))
-        # No label has more holders than there are clients, so none comes twice in a line.
-        labels = np.repeat(order, holders[order]).reshape(self.k, clients).T.copy()
-        for _ in range(_TRADES):
-            _trade(labels, rng)
+    def _without_table(self, request: SplitRequest, holders: Counts, rng: Rng) -> Plan:
+        clients = request.clients
+        labels = _mixed_labels(holders, clients, rng)
         cells = Occupied.count(labels.ravel(), len(holders), np.repeat(np.arange(clients), self.k), clients)
         cells = replace(
             cells, line=(np.cumsum(holders > 0) - 1)[cells.line], shape=(int((holders > 0).sum()), clients)
@@ -285,7 +311,7 @@ class ClassesPerClient(Scheme):
         fitted = fit_cells(
             cells, weights, request.strata.totals[holders > 0], rng, request.sizes, request.min_size
         )
-        return ListPlan(np.repeat(cells.column.astype(np.int32), fitted.counts), lifted=fitted.lifted)
+        return Plan(listed=np.repeat(cells.column.astype(np.int32), fitted.counts), lifted=fitted.lifted)
 
     def _holders(self, totals: Array, clients: int, rng: Rng) -> Array:
         places, classes = clients * self.k, len(totals)
@@ -307,6 +333,16 @@ class ClassesPerClient(Scheme):
         holders: Array = np.minimum(most, level)
         holders[rng.permutation(np.flatnonzero(most > level))[: places - holders.sum()]] += 1
         return holders
+
+
+def _mixed_labels(holders: Counts, clients: int, rng: Rng) -> Array:
+    """A line of labels for each client, at random among the tables in which each label has its `holders`."""
+    order = rng.permutation(len(holders))
+    # No label has more holders than there are clients, so none comes twice in a line.
+    labels = np.repeat(order, holders[order]).reshape(-1, clients).T.copy()
+    for _ in range(_TRADES):
+        _trade(labels, rng)
+    return labels
 
 
 def _trade(labels: Array, rng: Rng) -> None:

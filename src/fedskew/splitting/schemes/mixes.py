@@ -7,8 +7,13 @@ from fedskew.core.arrays import Array, Counts, Rng, frozen, group, places_within
 from fedskew.core.checks import check_flag
 from fedskew.core.encode import Coded
 from fedskew.core.errors import FedSkewError
-from fedskew.splitting.schemes.base import ListPlan, Plan, Request, Scheme, WeightPlan
-from fedskew.splitting.values import value
+from fedskew.splitting.schemes.base import (
+    Plan,
+    Scheme,
+    SchemeTraits,
+    SplitRequest,
+)
+from fedskew.splitting.values import typed, value
 
 
 @value
@@ -40,24 +45,29 @@ class IID(Scheme):
     def _check(self) -> None:
         check_flag("stratified", self.stratified)
 
-    def _needs_strata(self) -> bool:
-        return self.stratified
+    def traits(self) -> SchemeTraits:
+        return SchemeTraits(needs_labels=self.stratified)
 
-    def _plan(self, request: Request, rng: Rng) -> Plan:
+    def describe(self) -> str:
+        if self.stratified:
+            return "the rows were dealt at random, with the same mix of classes for all"
+        return "the rows were dealt at random"
+
+    def plan(self, request: SplitRequest, rng: Rng) -> Plan:
         pools = request.strata
         if self.stratified and not request.fits_table:
-            return _evenly_spaced(request.sizes_or_equal(), rng)
+            return _evenly_spaced(request.sizes_or_equal, rng)
         if not self.stratified:
             pools = Coded(np.zeros(1), np.zeros(len(pools.codes), np.uint8))
         weights = np.zeros((len(pools.values), request.clients))
-        return WeightPlan(weights, pools=pools, sizes=request.sizes_or_equal())
+        return Plan(log_weights=weights.T, pools=pools, sizes=request.sizes_or_equal)
 
 
-def _evenly_spaced(sizes: Counts, rng: Rng) -> ListPlan:
+def _evenly_spaced(sizes: Counts, rng: Rng) -> Plan:
     """Each client takes evenly spaced ones of the rows, which stand in the order of their labels."""
     owners = np.repeat(np.arange(len(sizes), dtype=np.int32), sizes)
     along = (places_within(sizes) + rng.random(len(sizes))[owners]) / sizes[owners]
-    return ListPlan(owners[group((along * (2**31 - 1)).astype(np.int32))])
+    return Plan(listed=owners[group((along * (2**31 - 1)).astype(np.int32))])
 
 
 @value
@@ -98,25 +108,11 @@ class Weights(Scheme):
             )
         self._set("matrix", frozen(matrix))
 
-    def _own_clients(self, request: Request) -> int:
-        return len(np.asarray(self.matrix))
+    def traits(self) -> SchemeTraits:
+        return SchemeTraits(clients=len(np.asarray(self.matrix)), by_position=True)
+
+    def describe(self) -> str:
+        return f"each class was shared out by the weights {typed(self.matrix)}"
 
     def weights(self, totals: Array, clients: int, rng: Rng) -> ArrayLike:
-        """Return `matrix`, whatever the arguments are.
-
-        Parameters
-        ----------
-        totals : numpy.ndarray
-            The number of rows of each class, with the classes in sorted order.
-        clients : int
-            The number of clients.
-        rng : numpy.random.Generator
-            The generator for any random choices, so that the split follows from its seed.
-
-        Returns
-        -------
-        array-like
-            A table with a row for each client and a column for each class. Each class is shared out in
-            proportion to its column, and a client with a weight of 0 gets none of it.
-        """
         return self.matrix

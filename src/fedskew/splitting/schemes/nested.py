@@ -7,17 +7,22 @@ from functools import partial
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fedskew.core.arrays import Array, Rng
+from fedskew.core.arrays import Rng
 from fedskew.core.checks import check_whole
-from fedskew.core.encode import Coded
-from fedskew.core.errors import FedSkewError, Notes
+from fedskew.core.errors import Note
 from fedskew.core.streams import key
-from fedskew.core.text import option
+from fedskew.core.text import plural
 from fedskew.data.columns import name_or_values
-from fedskew.data.data import Data
 from fedskew.splitting.schemes.assign import check_inner, inside_each
-from fedskew.splitting.schemes.base import Plan, Request, Scheme
-from fedskew.splitting.values import Unknown, spelling, value
+from fedskew.splitting.schemes.base import (
+    Plan,
+    Scheme,
+    SchemeTraits,
+    SplitRequest,
+    description_of,
+    traits_of,
+)
+from fedskew.splitting.values import Unknown, in_words, spelling, value
 
 
 @value
@@ -62,52 +67,23 @@ class Nested(Scheme):
         if not isinstance(self.scheme, Unknown):
             check_inner(self.scheme, "Nested")
 
-    def _inner(self) -> Scheme:
-        if isinstance(self.scheme, Unknown):
-            raise self.scheme.error()
-        return self.scheme
+    def traits(self) -> SchemeTraits:
 
-    def _group_column(self) -> str | Array:
-        return self.by if isinstance(self.by, str) else np.asarray(self.by)
+        return replace(traits_of(self.scheme), groups=self.by, clients=self.each)
 
-    def _places_rows(self) -> bool:
-        return isinstance(self.scheme, Scheme) and self.scheme._places_rows()
+    def describe(self) -> str:
+        inner = description_of(self.scheme)
+        return (
+            f"each group, by {in_words(self.by)}, got {plural(self.each, 'client')}. Inside a group, {inner}"
+        )
 
-    def _own_strata(self, data: Data) -> Coded | None:
-        return self._inner()._own_strata(data)
-
-    def _columns(self) -> tuple[str, ...]:
-        return (*([self.by] if isinstance(self.by, str) else []), *self._inner()._columns())
-
-    def _id_column(self) -> str | None:
-        return self._inner()._id_column()
-
-    def _keeps_strata_whole(self) -> bool:
-        return self._inner()._keeps_strata_whole()
-
-    def _limits_labels(self) -> bool:
-        return self._inner()._limits_labels()
-
-    def _needs_strata(self) -> bool:
-        return self._inner()._needs_strata()
-
-    def _pins(self) -> str:
-        return "groups"
-
-    def _own_clients(self, request: Request) -> int:
-        assert request.groups is not None
-        return len(request.groups.values) * self.each
-
-    def _prepared(self, request: Request, score: Callable[[Scheme], float], notes: Notes) -> Scheme:
-        if request.clients != (clients := self._own_clients(request)):
-            raise FedSkewError(
-                f"{clients // self.each:,} groups with each={self.each:,} make {clients:,} clients, not "
-                f"{request.clients:,}. Leave {option('clients')} out."
-            )
-        inner = self._inner()._prepared(request, lambda inner: score(replace(self, scheme=inner)), notes)
+    def prepare(
+        self, request: SplitRequest, hellinger: Callable[[Scheme], float], note: Callable[[Note], None]
+    ) -> Scheme:
+        inner = self.scheme.prepare(request, lambda inner: hellinger(replace(self, scheme=inner)), note)
         return replace(self, scheme=inner)
 
-    def _plan(self, request: Request, rng: Rng) -> Plan:
+    def plan(self, request: SplitRequest, rng: Rng) -> Plan:
         groups = request.groups
         assert groups is not None
         seed = int(rng.integers(2**62))

@@ -8,9 +8,9 @@ import numpy as np
 
 from fedskew.core.arrays import Array, Counts, Rng
 from fedskew.core.checks import check_number, check_positive
-from fedskew.core.errors import FedSkewError, Notes
+from fedskew.core.errors import FedSkewError, MinSizeError
 from fedskew.core.streams import log_gamma
-from fedskew.core.text import option, plural
+from fedskew.core.text import option
 from fedskew.splitting.allocation.fit import apportion
 from fedskew.splitting.values import Value, value
 
@@ -29,7 +29,31 @@ class SizeLaw(Value):
     """
 
     @abstractmethod
-    def _log_shares(self, clients: int, rng: Rng) -> Array: ...
+    def log_shares(self, clients: int, rng: Rng) -> Array:
+        """Draw the clients' shares of the rows.
+
+        Parameters
+        ----------
+        clients : int
+            The number of clients.
+        rng : numpy.random.Generator
+            The generator for any random choices.
+
+        Returns
+        -------
+        numpy.ndarray
+            The logarithm of each client's share, up to a constant.
+        """
+
+    def describe(self) -> str:
+        """Say how the sizes came about, for `Partition.describe`.
+
+        Returns
+        -------
+        str
+            A clause in the past tense, without a capital or a full stop.
+        """
+        return f"the clients' sizes were drawn by {self!r}"
 
 
 @value
@@ -45,8 +69,11 @@ class Equal(SizeLaw):
     [300, 300, 300]
     """
 
-    def _log_shares(self, clients: int, rng: Rng) -> Array:
+    def log_shares(self, clients: int, rng: Rng) -> Array:
         return np.zeros(clients)
+
+    def describe(self) -> str:
+        return "the clients' sizes were to be equal"
 
 
 @value
@@ -80,8 +107,11 @@ class DirichletSizes(SizeLaw):
     def _check(self) -> None:
         check_positive("alpha", self.alpha)
 
-    def _log_shares(self, clients: int, rng: Rng) -> Array:
+    def log_shares(self, clients: int, rng: Rng) -> Array:
         return np.ravel(log_gamma(self.alpha, (1, clients), rng))
+
+    def describe(self) -> str:
+        return f"the clients' shares of the rows were drawn from Dir({self.alpha:g}) (Li et al., 2022)"
 
 
 @value
@@ -112,8 +142,11 @@ class LogNormal(SizeLaw):
     def _check(self) -> None:
         check_number("sigma", self.sigma, 0, 1e6)
 
-    def _log_shares(self, clients: int, rng: Rng) -> Array:
+    def log_shares(self, clients: int, rng: Rng) -> Array:
         return self.sigma * rng.standard_normal(clients)
+
+    def describe(self) -> str:
+        return f"the clients' sizes were drawn from a log-normal distribution with sigma = {self.sigma:g}"
 
 
 @value
@@ -146,8 +179,11 @@ class PowerLaw(SizeLaw):
     def _check(self) -> None:
         check_number("exponent", self.exponent, 0, 1e6)
 
-    def _log_shares(self, clients: int, rng: Rng) -> Array:
+    def log_shares(self, clients: int, rng: Rng) -> Array:
         return -self.exponent * np.log(1 + rng.permutation(clients))
+
+    def describe(self) -> str:
+        return f"the clients' sizes follow a power law of their rank, with the exponent {self.exponent:g}"
 
 
 class _HasArray(Protocol):
@@ -185,7 +221,7 @@ def draw_sizes(
 ) -> tuple[Array, int]:
     """Exact sizes, and how many of them were lifted to `min_size`."""
     if isinstance(sizes, SizeLaw):
-        logs = sizes._log_shares(clients, rng)
+        logs = sizes.log_shares(clients, rng)
         shares = np.exp(np.maximum(logs - logs.max(), -200))
     else:
         shares = np.asarray(sizes)
@@ -198,7 +234,7 @@ def draw_sizes(
             f"sizes adds up to {shares.sum():,} rows, but the data has {rows:,}. Ask for fewer."
         )
     if shares.min() < min_size:
-        raise FedSkewError(
+        raise MinSizeError(
             f"sizes gives a client {shares.min():,} rows, below {option('min_size', min_size)}. Change one."
         )
     return shares, 0
@@ -239,16 +275,8 @@ class LongTail(Value):
     def _check(self) -> None:
         check_number("ratio", self.ratio, 1)
 
-    def _quota(self, totals: Counts, notes: Notes) -> Counts:
-        real = totals[0] * float(self.ratio) ** -np.linspace(0, 1, len(totals))
-        wanted = np.maximum(np.floor(real + 1e-9), 1).astype(np.int64)
-        if short := int((wanted > totals).sum()):
-            notes.warn(
-                f"{self!r} asks more rows of {plural(short, 'class')} than there are, so those keep all. It "
-                f"starts from the first class in sorted order, which has {totals[0]:,}."
-            )
-        if real[-1] < 1 - 1e-9:
-            notes.warn(
-                f"{self!r} would empty the last classes. They keep a row, for a ratio of {totals[0]:,}."
-            )
-        return np.asarray(np.minimum(wanted, totals))
+
+def tail_sizes(tail: LongTail, totals: Counts) -> Counts:
+    """How many rows each class should keep, if it has as many."""
+    real = totals[0] * float(tail.ratio) ** -np.linspace(0, 1, len(totals))
+    return np.asarray(np.maximum(np.floor(real + 1e-9), 1), np.int64)

@@ -1,6 +1,7 @@
 """What the strata are, if not the labels, and which rows of a label a client gets."""
 
 from abc import abstractmethod
+from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -18,36 +19,77 @@ from fedskew.data.embedding import bin_edges, k_means, principal_components
 from fedskew.data.labels import LabelSets, is_continuous, read_labels
 from fedskew.splitting.allocation.deal import deal
 from fedskew.splitting.allocation.fit import fit
-from fedskew.splitting.values import Value, value
+from fedskew.splitting.values import Value, in_words, value
+
+_COMPONENTS = 32
+
+
+@dataclass(frozen=True)
+class StrataTraits:
+    """The `columns` that strata read by name, whether they read all `features`, and how many were `asked`."""
+
+    columns: tuple[str, ...] = ()
+    features: bool = False
+    asked: int | None = None
 
 
 class Strata(Value):
     """A way to sort rows into strata."""
 
     @abstractmethod
-    def _find(self, data: Data, rng: Rng, inside: Coded | None) -> Coded:
-        """Each row's stratum. With `inside`, strata need only be distinct among the rows of one code."""
+    def find(self, data: Data, rng: Rng, inside: Coded | None) -> Coded:
+        """Sort the rows into strata. `partition` calls this.
 
-    def _columns(self) -> tuple[str, ...]:
-        """The table's columns that it reads by name."""
-        return ()
+        Parameters
+        ----------
+        data : Data
+            The table with its schema.
+        rng : numpy.random.Generator
+            The generator for any random choices.
+        inside : Coded or None
+            If given, strata need only be distinct among the rows that share one of these codes.
 
-    def _reads_features(self) -> bool:
-        """Whether all the features decide the strata."""
-        return False
+        Returns
+        -------
+        Coded
+            Each row's stratum.
+        """
 
-    def _target_bins(self, data: Data) -> int | None:
-        """The number of bins, if these strata are bins of the target."""
-        return None
+    @abstractmethod
+    def describe(self) -> str:
+        """Say what the strata are, for `Partition.describe`.
+
+        Returns
+        -------
+        str
+            A phrase without a capital or a full stop.
+        """
+
+    def traits(self) -> StrataTraits:
+        """Say what the strata are made from.
+
+        Returns
+        -------
+        StrataTraits
+            The columns that they read, and how many were asked for.
+        """
+        return StrataTraits()
 
 
 # Strata, the name of a column, or one value a row.
 StrataLike: TypeAlias = Strata | str | ArrayLike
 
 
-def strata_columns(given: StrataLike | None) -> tuple[str, ...]:
-    """The table's columns that an `over` or a `by` names."""
-    return given._columns() if isinstance(given, Strata) else (given,) if isinstance(given, str) else ()
+def strata_traits(given: StrataLike | None) -> StrataTraits:
+    """The traits of an `over` or a `by`, in any of its forms."""
+    if isinstance(given, Strata):
+        return given.traits()
+    return StrataTraits((given,) if isinstance(given, str) else ())
+
+
+def strata_in_words(given: StrataLike) -> str:
+    """An `over` or a `by`, for a description."""
+    return given.describe() if isinstance(given, Strata) else in_words(given)
 
 
 def as_strata(given: Any, who: str) -> Strata | str | Array:
@@ -60,7 +102,7 @@ def as_strata(given: Any, who: str) -> Strata | str | Array:
 def find_strata(given: StrataLike, data: Data, rng: Rng, who: str, inside: Coded | None = None) -> Coded:
     """Each row's stratum."""
     if isinstance(given, Strata):
-        return given._find(data, rng, inside)
+        return given.find(data, rng, inside)
     given = given if isinstance(given, str) else np.asarray(given)
     strata = encode(data.values(given, who), values_in(given, who))
     if is_continuous(strata):
@@ -110,25 +152,33 @@ class Bins(Strata):
             self._set("by", name_or_values(self.by, "Bins"))
         self._set("n", check_whole("n", self.n))
 
-    def _numbers(self, data: Data) -> Array:
-        if self.by is not None:
-            return data.numbers(self.by if isinstance(self.by, str) else np.asarray(self.by), "Bins")
-        if (labels := data.labels()) is None:
-            raise FedSkewError("Bins needs a column or values, since the data has no target.")
-        return as_numbers(flat_column(labels, "targets"), "targets")
+    def traits(self) -> StrataTraits:
+        return StrataTraits(strata_traits(self.by).columns, asked=self.n)
 
-    def _columns(self) -> tuple[str, ...]:
-        return strata_columns(self.by)
+    def describe(self) -> str:
+        return f"up to {self.n} quantile bins of {'the target' if self.by is None else in_words(self.by)}"
 
-    def _target_bins(self, data: Data) -> int | None:
-        labels = data.labels()
-        if not isinstance(labels, np.ndarray) or labels.dtype.kind not in "iuf":
-            return None
-        return self.n if np.array_equal(labels.ravel(), self._numbers(data)) else None
-
-    def _find(self, data: Data, rng: Rng, inside: Coded | None) -> Coded:
-        numbers = self._numbers(data)
+    def find(self, data: Data, rng: Rng, inside: Coded | None) -> Coded:
+        numbers = _binned(self, data)
         return encode(np.searchsorted(bin_edges(numbers, self.n), numbers), "bins")
+
+
+def _binned(bins: Bins, data: Data) -> Array:
+    if bins.by is not None:
+        return data.numbers(bins.by if isinstance(bins.by, str) else np.asarray(bins.by), "Bins")
+    if (labels := data.labels()) is None:
+        raise FedSkewError("Bins needs a column or values, since the data has no target.")
+    return as_numbers(flat_column(labels, "targets"), "targets")
+
+
+def target_bins(over: StrataLike, data: Data) -> int | None:
+    """The number of bins, if the strata are bins of the target."""
+    if not isinstance(over, Bins):
+        return None
+    labels = data.labels()
+    if not isinstance(labels, np.ndarray) or labels.dtype.kind not in "iuf":
+        return None
+    return over.n if np.array_equal(labels.ravel(), _binned(over, data)) else None
 
 
 @value
@@ -164,13 +214,16 @@ class Clusters(Strata):
     def _check(self) -> None:
         check_whole("n", self.n)
 
-    def _reads_features(self) -> bool:
-        return True
+    def traits(self) -> StrataTraits:
+        return StrataTraits(features=True, asked=self.n)
 
-    def _find(self, data: Data, rng: Rng, inside: Coded | None) -> Coded:
+    def describe(self) -> str:
+        return f"{self.n} k-means clusters of the features, on at most {_COMPONENTS} principal components"
+
+    def find(self, data: Data, rng: Rng, inside: Coded | None) -> Coded:
         if self.n > data.rows:
             raise FedSkewError(f"{data.rows:,} rows cannot form {self.n:,} clusters. Ask for fewer.")
-        points = principal_components(data, 32, rng, "Clusters")
+        points = principal_components(data, _COMPONENTS, rng, "Clusters")
         if inside is None:
             return encode(k_means(points, self.n, rng), "clusters")
         clusters = np.empty(data.rows, np.int32)
@@ -199,7 +252,10 @@ class RarestLabel(Strata):
     ['bus', 'car', 'dog', 'car']
     """
 
-    def _find(self, data: Data, rng: Rng, inside: Coded | None) -> Coded:
+    def describe(self) -> str:
+        return "each row's rarest label"
+
+    def find(self, data: Data, rng: Rng, inside: Coded | None) -> Coded:
         if (given := data.labels()) is None:
             raise FedSkewError("RarestLabel needs labels, but the data has none.")
         labels = read_labels(given)
@@ -262,17 +318,18 @@ class Subclasses(Value):
         self._set("by", as_strata(self.by, "Subclasses"))
         self._set("alpha", check_positive("alpha", self.alpha))
 
-    def _redeal(self, owner: Array, cells: Coded, subclass: Array, rng: Rng) -> bool:
-        """Deal each cell's rows again, in place, with every client's count kept. True if any could move."""
-        moved = False
-        for rows in pieces(group(cells.codes), cells.totals):
-            holders, kinds = encode(owner[rows], "clients"), encode(subclass[rows], "subclasses")
-            shape = len(kinds.values), len(holders.values)
-            if min(shape) > 1:
-                check_table(shape[1], shape[0], "Subclasses", "Use fewer subclasses.")
-                # Published seeds rest on rounding the subclasses in the clients' order.
-                weights = log_gamma(self.alpha, shape, rng)
-                counts = fit(weights, kinds.totals, rng, sizes=holders.totals, scatter_rare=False).counts
-                owner[rows] = holders.values[deal(kinds.codes, counts, rng)]
-                moved = True
-        return moved
+
+def redeal(within: Subclasses, owner: Array, cells: Coded, subclass: Array, rng: Rng) -> bool:
+    """Deal each cell's rows again, in place, with every client's count kept. True if any could move."""
+    moved = False
+    for rows in pieces(group(cells.codes), cells.totals):
+        holders, kinds = encode(owner[rows], "clients"), encode(subclass[rows], "subclasses")
+        shape = len(kinds.values), len(holders.values)
+        if min(shape) > 1:
+            check_table(shape[1], shape[0], "Subclasses", "Use fewer subclasses.")
+            # Published seeds rest on rounding the subclasses in the clients' order.
+            weights = log_gamma(within.alpha, shape, rng)
+            counts = fit(weights, kinds.totals, rng, sizes=holders.totals, scatter_rare=False).counts
+            owner[rows] = holders.values[deal(kinds.codes, counts, rng)]
+            moved = True
+    return moved

@@ -1,0 +1,203 @@
+"""Give each row its client: ask the scheme, meet the sizes, and then follow `within` and `subject`."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from fedskew.core.arrays import Array, Codes, Counts, Owner, Rows, tally
+from fedskew.core.checks import check_size
+from fedskew.core.encode import encode
+from fedskew.core.errors import FedSkewError, Notes
+from fedskew.core.streams import stream
+from fedskew.core.text import listed, option, plural
+from fedskew.splitting.allocation.counts import mean_hellinger
+from fedskew.splitting.allocation.deal import draw_quota
+from fedskew.splitting.allocation.fit import apportion
+from fedskew.splitting.allocation.subjects import divided, joint, whole_subjects
+from fedskew.splitting.inputs import Inputs
+from fedskew.splitting.recipe import Recipe
+from fedskew.splitting.schemes.assign import assign
+from fedskew.splitting.schemes.base import Plan, Scheme, SplitRequest, check_room, for_rows
+from fedskew.splitting.schemes.sizes import as_sizes, draw_sizes
+from fedskew.splitting.schemes.strata import redeal
+
+
+@dataclass(frozen=True)
+class Dealt:
+    """The rows that the clients have. Arrays have an entry for each of those, as the request does.
+
+    Attributes
+    ----------
+    rows
+        Their numbers in the data, unless they are all.
+    scheme
+        The scheme as it was run.
+    planned, owner
+        Each row's client before and after subjects were made whole.
+    lifted
+        How many clients were raised to `min_size`.
+    offered
+        The number of rows that they were taken from.
+    subclasses
+        Each row's cell and subclass, if `within` could move any.
+    """
+
+    rows: Rows | None
+    request: SplitRequest
+    scheme: Scheme
+    plan: Plan
+    planned: Owner
+    owner: Owner
+    lifted: int
+    offered: int = 0
+    subclasses: Codes | None = None
+
+    def of(self, column: Array) -> Array:
+        """These rows' entries in a column of the whole data."""
+        return column if self.rows is None else column[self.rows]
+
+    def owner_of_all(self, length: int) -> Owner:
+        """Each row's client in the whole data, or -1."""
+        if self.rows is None:
+            return self.owner
+        owner = np.full(length, -1, np.int32)
+        owner[self.rows] = self.owner
+        return owner
+
+    @property
+    def strata(self) -> Codes:
+        """What the plan spread: the strata inside each group, or its own placing of the rows."""
+        if self.scheme.traits().places_rows:
+            return self.planned
+        return joint([each.codes for each in (self.request.groups, self.request.strata) if each])
+
+
+def deal_rows(inputs: Inputs, pool: Rows | None, recipe: Recipe, notes: Notes) -> Dealt:
+    """Deal the rows of the `pool`, or all."""
+    request, lifted = _request(inputs, pool, recipe)
+    dealt = _run(recipe, pool, request, _quota(recipe, request), notes)
+    if request.sizes is not None and request.sizes.sum() < request.rows and not recipe.legacy:
+        dealt = _nearer_to_counts(dealt, recipe, pool, request)
+    dealt = replace(dealt, lifted=dealt.lifted + lifted, offered=request.rows)
+    if recipe.within is not None:
+        dealt = _redeal_within(dealt, inputs, recipe)
+    if inputs.subjects is not None:
+        dealt = _with_whole_subjects(dealt, inputs, recipe)
+    return dealt
+
+
+def _request(inputs: Inputs, pool: Rows | None, recipe: Recipe) -> tuple[SplitRequest, int]:
+    """What to ask of the scheme, and how many of its sizes were raised to `min_size`."""
+    names = inputs.target.names if inputs.strata is inputs.target.coded else None
+    request = SplitRequest(inputs.strata, names, 0, None, recipe.min_size, inputs.groups)
+    if pool is not None:
+        request = for_rows(request, pool, compact=True)
+    request = replace(request, clients=_clients(recipe, request))
+    check_room(request)
+    check_size(request.rows, request.clients)
+    if (asked := as_sizes(recipe.sizes)) is None:
+        return request, 0
+    rng = stream(recipe.seed, "sizes")
+    sizes, lifted = draw_sizes(asked, request.rows, request.clients, recipe.min_size, rng)
+    return replace(request, sizes=sizes), lifted
+
+
+def _clients(recipe: Recipe, request: SplitRequest) -> int:
+    traits, given = recipe.scheme.traits(), recipe.clients
+    if given is None and isinstance(recipe.sizes, tuple):
+        given = len(recipe.sizes)
+    if request.groups is not None and traits.clients is not None:
+        groups = len(request.groups.values)
+        if given not in (None, groups * traits.clients):
+            raise FedSkewError(
+                f"{groups:,} groups with each={traits.clients:,} make {groups * traits.clients:,} clients, "
+                f"not {given:,}. Leave {option('clients')} out."
+            )
+        return groups * traits.clients
+    if clients := given or traits.clients:
+        return clients
+    if traits.ids is None:
+        raise FedSkewError(f"Say how many clients there are, with {option('clients')}.")
+    return len(request.strata.values)
+
+
+def _quota(recipe: Recipe, request: SplitRequest) -> tuple[Array, Counts] | None:
+    """Each row's pool and how many rows of each pool to use, if the sizes or the scheme leave some out."""
+    if request.sizes is None or request.sizes.sum() == request.rows:
+        return recipe.scheme.quota(request)
+    if (groups := request.groups) is None:
+        return np.zeros(request.rows, np.uint8), request.sizes.sum(keepdims=True)
+    wanted = request.sizes.reshape(len(groups.values), -1).sum(axis=1)
+    return groups.codes, np.minimum(wanted, groups.totals)
+
+
+def _run(
+    recipe: Recipe, rows: Rows | None, request: SplitRequest, quota: tuple[Array, Counts] | None, notes: Notes
+) -> Dealt:
+    if quota is not None and quota[1].sum() < request.rows:
+        used = np.flatnonzero(draw_quota(*quota, stream(recipe.seed, "leave-out")))
+        request, rows = for_rows(request, used, compact=False), used if rows is None else rows[used]
+        check_room(request)
+    scheme = recipe.scheme.prepare(request, partial(_hellinger, request, recipe), notes.add)
+    assignment = assign(scheme, request, recipe.iid_share, recipe.seed)
+    owner = assignment.owner()
+    return Dealt(rows, request, scheme, assignment.plan, owner, owner, assignment.plan.lifted)
+
+
+def _hellinger(request: SplitRequest, recipe: Recipe, scheme: Scheme) -> float:
+    return mean_hellinger(assign(scheme, request, recipe.iid_share, recipe.seed).counts())
+
+
+def _nearer_to_counts(dealt: Dealt, recipe: Recipe, pool: Rows | None, request: SplitRequest) -> Dealt:
+    """Counts that leave rows over, for a scheme that ties rows to clients.
+
+    Such a scheme cannot meet them from a random sample. It gets all rows, and each client keeps its count.
+    """
+    assert request.sizes is not None
+    miss = np.abs(tally(dealt.owner, request.clients) - request.sizes).sum()
+    if not miss:
+        return dealt
+    scaled = replace(request, sizes=apportion(request.sizes, request.rows, request.min_size))
+    whole = _run(replace(recipe, scheme=dealt.scheme), pool, scaled, None, Notes())
+    sizes = np.minimum(tally(whole.owner, request.clients), request.sizes)
+    if (request.sizes - sizes).sum() >= miss:
+        return dealt
+    used = np.flatnonzero(draw_quota(whole.owner, sizes, stream(recipe.seed, "leave-out")))
+    return replace(
+        whole,
+        rows=used if pool is None else pool[used],
+        request=for_rows(request, used, compact=False),
+        planned=whole.owner[used],
+        owner=whole.owner[used],
+    )
+
+
+def _redeal_within(dealt: Dealt, inputs: Inputs, recipe: Recipe) -> Dealt:
+    """Rows move only inside a label and a stratum, so that both tables of counts stay as they are."""
+    assert recipe.within is not None
+    assert inputs.subclasses is not None
+    if dealt.scheme.traits().places_rows:
+        return dealt
+    request, subclass, owner = dealt.request, dealt.of(inputs.subclasses.codes), dealt.owner.copy()
+    groups = [] if request.groups is None else [request.groups.codes]
+    cells = encode(joint([*groups, dealt.of(inputs.target.coded.codes), request.strata.codes]), "cells")
+    if not redeal(recipe.within, owner, cells, subclass, stream(recipe.seed, "within")):
+        return dealt
+    return replace(dealt, planned=owner, owner=owner, subclasses=joint([cells.codes, subclass]))
+
+
+def _with_whole_subjects(dealt: Dealt, inputs: Inputs, recipe: Recipe) -> Dealt:
+    assert inputs.subjects is not None
+    request, subjects = dealt.request, dealt.of(inputs.subjects.codes)
+    ids = None if dealt.scheme.traits().ids is None else request.strata
+    for tied in (request.groups, ids):
+        if tied is not None and len(split := divided(tied.codes, subjects)):
+            raise FedSkewError(
+                f"{type(dealt.scheme).__name__} gives {plural(len(split), 'subject')} to more than one "
+                f"client, such as {listed(inputs.subjects.values[split], 3)}. If each site counts its "
+                f"subjects anew, join the site to the id. Otherwise drop those rows with {option('keep')}."
+            )
+    cells = dealt.strata if dealt.subclasses is None else dealt.subclasses
+    least, rng = np.full(request.clients, request.min_size), stream(recipe.seed, "subjects")
+    return replace(dealt, owner=whole_subjects(dealt.planned, cells, subjects, least, rng))
