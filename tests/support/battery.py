@@ -60,7 +60,8 @@ class DeadPixels(fs.Shift):
 
     rate: float
 
-    traits = fs.ShiftTraits(images=True, changes=lambda shift, drawn: drawn["rate"] > 0)
+    def traits(self):
+        return fs.ShiftTraits(images=True, changes=lambda drawn: drawn["rate"] > 0)
 
     def draw(self, setting):
         return {"rate": setting.levels(self.rate)}

@@ -59,7 +59,8 @@ def test_its_traits_say_where_a_drift_starts_and_that_it_is_for_images():
 class Negate(fs.Shift):
     columns: tuple | None = None
 
-    traits = fs.ShiftTraits(by_column=True)
+    def traits(self):
+        return fs.ShiftTraits(by_column=True)
 
     def change_x(self, x, batch):
         return -x if self.columns is None else np.where(np.isin(batch.columns, self.columns), -x, x)
@@ -82,7 +83,8 @@ def test_clients_that_drew_the_same_share_a_call_if_the_traits_allow(determinist
     lengths = []
 
     class Add(fs.Shift):
-        traits = fs.ShiftTraits(deterministic=deterministic)
+        def traits(self):
+            return fs.ShiftTraits(deterministic=deterministic)
 
         def draw(self, setting):
             return {"amount": setting.levels([1, 2])}
@@ -181,7 +183,7 @@ def test_a_field_without_a_default_stays_required_in_its_place(name, slots):
 @pytest.mark.parametrize("place", ["class", "earlier base", "later base"])
 @pytest.mark.parametrize("name", ["clients", "on", "describe", "traits"])
 def test_a_method_of_such_a_name_stays_the_users(name, place):
-    members = {name: lambda self, client=0: "mine"}
+    members = {name: lambda self: "mine"}
     mixin = type("Mixin", (), members)
     bases = {"class": (Halves,), "earlier base": (mixin, Halves), "later base": (Halves, mixin)}[place]
     shift = dataclass(frozen=True, repr=False, eq=False)(
@@ -204,9 +206,17 @@ def test_a_class_with_slots_keeps_to_its_scope():
 def test_a_class_variable_is_no_argument():
     @dataclass(frozen=True)
     class Typed(Halves):
-        traits: ClassVar[fs.ShiftTraits] = fs.ShiftTraits(images=True)
+        traits: ClassVar[tuple] = ("dim",)
 
     assert fs.Recipe.from_json(split(Typed()).recipe.to_json()).shifts == (Typed(),)
+
+
+def test_traits_that_are_no_method_are_refused():
+    class Flat(Halves):
+        traits = fs.ShiftTraits(images=True)
+
+    with pytest.raises(fs.FedSkewError, match="traits must be a method"):
+        split(Flat())
 
 
 def test_it_may_follow_a_protocol():

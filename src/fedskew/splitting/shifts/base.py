@@ -3,7 +3,7 @@
 import dataclasses
 import inspect
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -188,7 +188,7 @@ class Batch:
 
 @dataclass(frozen=True, kw_only=True)
 class ShiftTraits:
-    """What fedskew may assume about a shift. You need it only to write your own, as its attribute `traits`.
+    """What fedskew may assume about a shift. You need it only to write your own, for its method `traits`.
 
     A subclass inherits its base's traits. If it defines `draw`, `change_x` or `change_y` anew, it inherits
     only `images` and `by_column`.
@@ -206,7 +206,7 @@ class ShiftTraits:
         Whether a row's new value follows from the old one and `Batch.params` alone. Clients that drew the
         same are then read in one batch, which is faster.
     changes : callable, optional
-        A function of the shift and what `draw` gave, which says for each client whether that changes
+        A function of what `draw` gave, which says for each client whether that changes
         anything. `partition` warns if it is false for all. A `Drift` never starts where it is false.
 
     Examples
@@ -215,7 +215,8 @@ class ShiftTraits:
     >>> from dataclasses import dataclass
     >>> @dataclass(frozen=True)
     ... class Brighten(fs.Shift):
-    ...     traits = fs.ShiftTraits(images=True, changes=lambda shift, drawn: drawn["by"] != 0)
+    ...     def traits(self):
+    ...         return fs.ShiftTraits(images=True, changes=lambda drawn: drawn["by"] != 0)
     ...     def draw(self, setting):
     ...         return {"by": setting.levels([0, 10])}
     ...     def change_x(self, x, batch):
@@ -228,7 +229,7 @@ class ShiftTraits:
     images: bool = False
     by_column: bool = False
     deterministic: bool = False
-    changes: Callable[[Any, Mapping[str, Array]], ArrayLike] | None = None
+    changes: Callable[[Mapping[str, Array]], ArrayLike] | None = None
 
 
 @value
@@ -239,8 +240,8 @@ class Shift(Value):
     `draw` too if each client gets random parameters. Treat each row on its own, and take random numbers from
     `Batch.uniform` or `Batch.normal`. A row then has the same value whichever rows it is read with.
 
-    The built-in shifts use nothing that yours cannot. Define `describe` for a sentence of your own, and set
-    `traits` to a `ShiftTraits`. `labels`, `clients`, `on` and `Drift` work without any code of yours.
+    The built-in shifts use nothing that yours cannot. Define `describe` for a sentence of your own, and
+    `traits` to say more about it. `labels`, `clients`, `on` and `Drift` work without any code of yours.
 
     Parameters
     ----------
@@ -282,8 +283,6 @@ class Shift(Value):
     labels: Sequence[Any] | None = dataclasses.field(default=None, kw_only=True)
     clients: Sequence[int | str] | None = dataclasses.field(default=None, kw_only=True, metadata=ADDED)
     on: str | Sequence[str] | None = dataclasses.field(default=None, kw_only=True, metadata=ADDED)
-
-    traits = ShiftTraits()
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -366,6 +365,16 @@ class Shift(Value):
         """
         return y
 
+    def traits(self) -> ShiftTraits:
+        """Say what fedskew may assume about the shift.
+
+        Returns
+        -------
+        ShiftTraits
+            By default, those of a shift for all features, which may change every client in its own way.
+        """
+        return ShiftTraits()
+
     def describe(self, drawn: Mapping[str, Array]) -> str:
         """Say what the shift did, for `Partition.describe`. By default this gives its `repr`.
 
@@ -398,31 +407,29 @@ def defines(shift: Shift, method: str) -> bool:
 
 def traits_of(shift: Shift) -> ShiftTraits:
     """A shift's traits, as far as they hold for it."""
-    traits, outdated = _declared(shift, "traits", lambda member: isinstance(member, ShiftTraits))
-    assert isinstance(traits, ShiftTraits)
-    return dataclasses.replace(traits, deterministic=False, changes=None) if outdated else traits
+    for method, outdated in _methods(shift, "traits", []):
+        if isinstance(traits := method(shift), ShiftTraits):
+            return dataclasses.replace(traits, deterministic=False, changes=None) if outdated else traits
+    return ShiftTraits()
 
 
 def clause_of(shift: Shift, drawn: Mapping[str, Array]) -> str:
     """What a shift says of itself, or else the default."""
-    describe, outdated = _declared(shift, "describe", _takes_drawn)
-    return str(Shift.describe(shift, drawn) if outdated else describe(shift, drawn))
+    for method, outdated in _methods(shift, "describe", ["drawn"]):
+        if not outdated:
+            return str(method(shift, drawn))
+    return Shift.describe(shift, drawn)
 
 
-def _takes_drawn(member: Any) -> bool:
-    return inspect.isfunction(member) and list(inspect.signature(member).parameters)[1:] == ["drawn"]
-
-
-def _declared(shift: Shift, name: str, fits: Callable[[Any], bool]) -> tuple[Any, bool]:
-    """The nearest member of that name that fits, and whether a subclass has changed the behaviour since."""
+def _methods(shift: Shift, name: str, parameters: list[str]) -> Iterator[tuple[Callable[..., Any], bool]]:
+    """The methods of this form, nearest first, each with whether a subclass has replaced the behaviour."""
     outdated = False
     for base in type(shift).__mro__:
-        if fits(member := vars(base).get(name)):
-            return member, outdated
+        member = vars(base).get(name)
+        if inspect.isfunction(member) and list(inspect.signature(member).parameters)[1:] == parameters:
+            yield member, outdated
         if not vars(base).keys().isdisjoint(("draw", "change_x", "change_y")):
             outdated = True
-    # A saved shift whose class is not imported.
-    return vars(Shift)[name], True
 
 
 def as_list(given: Any) -> tuple[Any, ...]:

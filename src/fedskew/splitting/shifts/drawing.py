@@ -12,7 +12,7 @@ from fedskew.core.streams import stream
 from fedskew.core.text import option, short
 from fedskew.data.data import Data
 from fedskew.splitting.clients import Roster
-from fedskew.splitting.shifts.base import Setting, Shift, defines
+from fedskew.splitting.shifts.base import Setting, Shift, ShiftTraits, defines
 from fedskew.splitting.shifts.drift import plain, timetable_of
 from fedskew.splitting.shifts.scope import Scoped, blocks_of, matrix_columns, scoped
 from fedskew.splitting.state import State
@@ -31,6 +31,8 @@ def check_shifts(shifts: Sequence[Shift]) -> None:
         if isinstance(shift, Unknown):
             raise shift.error()
         who = type(shift).__name__
+        if isinstance(vars(type(shift)).get("traits"), ShiftTraits):
+            raise FedSkewError(f"{who}.traits must be a method that returns the ShiftTraits.")
         lacking = [method for method in ("change_x", "change_y") if not defines(shift, method)]
         meant = {method.replace("_", ""): method for method in lacking}
         for name in dir(shift):

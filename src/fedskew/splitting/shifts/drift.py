@@ -80,18 +80,6 @@ class Drift(Shift):
             self._set("shift", dataclasses.replace(self.shift, **scope))
 
     def describe(self, drawn: Mapping[str, Array]) -> str:
-        """Say when the shift set in, and what it did.
-
-        Parameters
-        ----------
-        drawn : mapping
-            What `draw` gave the clients that the shift applies to.
-
-        Returns
-        -------
-        str
-            A clause for `Partition.describe`.
-        """
         when = f"from round {self.start} on"
         if self.end not in (None, self.start):
             when = f"for a share of the rows that grows linearly from round {self.start} to round {self.end}"

@@ -81,8 +81,6 @@ class Noise(_ByColumn):
     sigma: float | Sequence[float]
     columns: Sequence[str | int] | None = None
 
-    traits = ShiftTraits(by_column=True, changes=lambda shift, drawn: drawn["sigma"] > 0)
-
     def _check(self) -> None:
         self._set("sigma", check_levels("sigma", self.sigma, 0))
         self._set("columns", None if self.columns is None else as_list(self.columns))
@@ -102,19 +100,10 @@ class Noise(_ByColumn):
         """
         return {"sigma": setting.levels(self.sigma)}
 
+    def traits(self) -> ShiftTraits:
+        return ShiftTraits(by_column=True, changes=lambda drawn: drawn["sigma"] > 0)
+
     def describe(self, drawn: Mapping[str, Array]) -> str:
-        """Say which features got how much noise.
-
-        Parameters
-        ----------
-        drawn : mapping
-            What `draw` gave the clients that the shift applies to.
-
-        Returns
-        -------
-        str
-            A clause for `Partition.describe`.
-        """
         return (
             f"the {self._features_in_words()} got Gaussian noise (sigma: {levels_in_words(drawn['sigma'])})"
         )
@@ -186,8 +175,6 @@ class Rescale(_ByColumn):
     offset: float = 0.5
     columns: Sequence[str | int] | None = None
 
-    traits = ShiftTraits(by_column=True, changes=lambda shift, drawn: shift.gain > 0 or shift.offset > 0)
-
     def _check(self) -> None:
         check_number("gain", self.gain, 0, 10)
         check_number("offset", self.offset, 0)
@@ -219,19 +206,10 @@ class Rescale(_ByColumn):
         gain[~setting.is_chosen], offset[~setting.is_chosen] = 1, 0
         return {"key": keys, "gain": gain, "offset": offset}
 
+    def traits(self) -> ShiftTraits:
+        return ShiftTraits(by_column=True, changes=lambda drawn: self.gain > 0 or self.offset > 0)
+
     def describe(self, drawn: Mapping[str, Array]) -> str:
-        """Say which features were scaled and moved, and how widely.
-
-        Parameters
-        ----------
-        drawn : mapping
-            What `draw` gave the clients that the shift applies to.
-
-        Returns
-        -------
-        str
-            A clause for `Partition.describe`.
-        """
         return (
             f"each client's {self._features_in_words()} got log-normal gains (sigma: {self.gain:g}) and "
             f"normal offsets (sigma: {self.offset:g})"

@@ -143,10 +143,6 @@ class Rotate(ImageShift):
 
     angles: float | Sequence[float]
 
-    traits = ShiftTraits(
-        images=True, deterministic=True, changes=lambda shift, drawn: drawn["angle"] % 360 != 0
-    )
-
     def _check(self) -> None:
         self._set("angles", check_levels("angles", self.angles))
 
@@ -166,19 +162,10 @@ class Rotate(ImageShift):
         angle = setting.levels(self.angles)
         return {"angle": angle, "group": np.unique(angle % 360, return_inverse=True)[1]}
 
+    def traits(self) -> ShiftTraits:
+        return ShiftTraits(images=True, deterministic=True, changes=lambda drawn: drawn["angle"] % 360 != 0)
+
     def describe(self, drawn: Mapping[str, Array]) -> str:
-        """Say by what angles the images were turned.
-
-        Parameters
-        ----------
-        drawn : mapping
-            What `draw` gave the clients that the shift applies to.
-
-        Returns
-        -------
-        str
-            A clause for `Partition.describe`.
-        """
         return f"images were turned anticlockwise (degrees: {levels_in_words(drawn['angle'])})"
 
     def _change(self, images: Array, params: Mapping[str, Any]) -> Array:
@@ -252,8 +239,6 @@ class Blur(ImageShift):
 
     sigma: float | Sequence[float] = 1.5
 
-    traits = ShiftTraits(images=True, deterministic=True, changes=lambda shift, drawn: drawn["sigma"] > 0)
-
     def _check(self) -> None:
         self._set("sigma", check_levels("sigma", self.sigma, 0, 1000))
 
@@ -272,19 +257,10 @@ class Blur(ImageShift):
         """
         return {"sigma": setting.levels(self.sigma)}
 
+    def traits(self) -> ShiftTraits:
+        return ShiftTraits(images=True, deterministic=True, changes=lambda drawn: drawn["sigma"] > 0)
+
     def describe(self, drawn: Mapping[str, Array]) -> str:
-        """Say how much the images were blurred.
-
-        Parameters
-        ----------
-        drawn : mapping
-            What `draw` gave the clients that the shift applies to.
-
-        Returns
-        -------
-        str
-            A clause for `Partition.describe`.
-        """
         return f"images got a Gaussian blur (sigma in pixels: {levels_in_words(drawn['sigma'])})"
 
     def _change(self, images: Array, params: Mapping[str, Any]) -> Array:
@@ -338,10 +314,6 @@ class Color(ImageShift):
     contrast: float = 0.4
     tint: float = 0.2
 
-    traits = ShiftTraits(
-        images=True, changes=lambda shift, drawn: any((shift.brightness, shift.contrast, shift.tint))
-    )
-
     def _check(self) -> None:
         for name in ("brightness", "contrast", "tint"):
             check_number(name, getattr(self, name), 0, 1)
@@ -367,19 +339,12 @@ class Color(ImageShift):
             "tint": 1 + self.tint * draws[:, 2:],
         }
 
+    def traits(self) -> ShiftTraits:
+        return ShiftTraits(
+            images=True, changes=lambda drawn: any((self.brightness, self.contrast, self.tint))
+        )
+
     def describe(self, drawn: Mapping[str, Array]) -> str:
-        """Say how widely the factors were drawn.
-
-        Parameters
-        ----------
-        drawn : mapping
-            What `draw` gave the clients that the shift applies to.
-
-        Returns
-        -------
-        str
-            A clause for `Partition.describe`.
-        """
         return (
             f"each client's images got their own brightness, contrast and tint, by factors within "
             f"{self.brightness:g}, {self.contrast:g} and {self.tint:g} of 1"

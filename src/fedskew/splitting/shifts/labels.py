@@ -23,9 +23,6 @@ from fedskew.splitting.shifts.base import (
 )
 from fedskew.splitting.values import value
 
-# Group 0 keeps the true labels.
-_RELABELS = ShiftTraits(changes=lambda shift, drawn: drawn["group"] > 0)
-
 
 def _classes(shift: Shift, setting: Setting) -> Array:
     if setting.classes is None or len(setting.classes) < 2:
@@ -104,8 +101,6 @@ class SwapLabels(_Relabel):
     pairs: Sequence[Sequence[Any]]
     share: float = _Default(0.5)
 
-    traits = _RELABELS
-
     def _changed(self) -> dict[str, Any]:
         changed = super()._changed()
         if scope_argument(self, "clients") is not None:
@@ -161,19 +156,10 @@ class SwapLabels(_Relabel):
         group[among] = setting.rng.permutation(len(among)) < count
         return {"label_map": np.stack([classes, swapped])[group], "group": group}
 
+    def traits(self) -> ShiftTraits:
+        return ShiftTraits(changes=lambda drawn: drawn["group"] > 0)
+
     def describe(self, drawn: Mapping[str, Array]) -> str:
-        """Say which labels were swapped, and at how many clients.
-
-        Parameters
-        ----------
-        drawn : mapping
-            What `draw` gave the clients that the shift applies to.
-
-        Returns
-        -------
-        str
-            A clause for `Partition.describe`.
-        """
         pairs = "; ".join(f"{a} and {b}" for a, b in self.pairs)
         return f"at {plural(int(np.count_nonzero(drawn['group'])), 'client')}, labels were swapped ({pairs})"
 
@@ -217,8 +203,6 @@ class PermuteLabels(_Relabel):
     """
 
     groups: int = 2
-
-    traits = _RELABELS
 
     def _check(self) -> None:
         check_whole("groups", self.groups)
@@ -268,19 +252,10 @@ class PermuteLabels(_Relabel):
             group = setting.levels(range(1, self.groups)).astype(np.int64)
         return {"label_map": maps[group], "group": group}
 
+    def traits(self) -> ShiftTraits:
+        return ShiftTraits(changes=lambda drawn: drawn["group"] > 0)
+
     def describe(self, drawn: Mapping[str, Array]) -> str:
-        """Say how many groups permuted the labels.
-
-        Parameters
-        ----------
-        drawn : mapping
-            What `draw` gave the clients that the shift applies to.
-
-        Returns
-        -------
-        str
-            A clause for `Partition.describe`.
-        """
         groups = np.unique(drawn["group"])
         which = "all but one" if 0 in groups else "each"
         return f"the clients formed {plural(len(groups), 'group')}, of which {which} permuted the labels"
@@ -334,8 +309,6 @@ class LabelNoise(Shift):
     rate: float | Sequence[float]
     to: Literal["any", "next"] = "any"
 
-    traits = ShiftTraits(changes=lambda shift, drawn: drawn["rate"] > 0)
-
     def _check(self) -> None:
         self._set("rate", check_levels("rate", self.rate, 0, 1))
         check_choice("to", self.to, ("any", "next"))
@@ -361,19 +334,10 @@ class LabelNoise(Shift):
         _classes(self, setting)
         return {"rate": setting.levels(self.rate)}
 
+    def traits(self) -> ShiftTraits:
+        return ShiftTraits(changes=lambda drawn: drawn["rate"] > 0)
+
     def describe(self, drawn: Mapping[str, Array]) -> str:
-        """Say what wrong labels became, and at what rates.
-
-        Parameters
-        ----------
-        drawn : mapping
-            What `draw` gave the clients that the shift applies to.
-
-        Returns
-        -------
-        str
-            A clause for `Partition.describe`.
-        """
         to = "the next class" if self.to == "next" else "any other class"
         return f"labels were replaced by {to} (rate: {levels_in_words(drawn['rate'])})"
 

@@ -63,7 +63,7 @@ class Scoped:
         chosen, changes = self.chosen(drawn, clients), traits_of(self.shift).changes
         if self._columns() == () and not defines(self.shift, "change_y"):
             return np.zeros(clients, bool)
-        return chosen if changes is None else chosen & np.asarray(changes(self.shift, drawn), bool)
+        return chosen if changes is None else chosen & np.asarray(changes(drawn), bool)
 
     def aim(self, blocks: Sequence[FeatureBlock]) -> dict[str | None, Wanted]:
         """The blocks that the shift touches, by name and in their order, each with the columns to change."""
