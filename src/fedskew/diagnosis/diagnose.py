@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from fedskew.core.checks import check_whole
 from fedskew.core.encode import Coded, encode
 from fedskew.core.errors import FedSkewError
 from fedskew.data.arguments import open_data, open_pair, unwrapped, with_role
@@ -20,7 +19,7 @@ from fedskew.data.chained import (
 )
 from fedskew.data.columns import flat_column
 from fedskew.data.data import Data
-from fedskew.diagnosis.diagnosis import Diagnosis, put_into_words
+from fedskew.diagnosis.diagnosis import Diagnosis
 from fedskew.splitting.binding import Binding
 from fedskew.splitting.views import Federation, Partition, binding_of
 
@@ -103,6 +102,8 @@ def diagnose(
     >>> fs.diagnose(fed).kinds
     frozenset({'label-skew'})
     """
+    from fedskew.diagnosis.engine import examine
+
     if isinstance(x, Federation):
         if y is not None or client is not None:
             raise FedSkewError("A federation brings its own labels and clients. Pass it alone.")
@@ -110,7 +111,7 @@ def diagnose(
         data, clients = binding.pooled()
         subject = _own_subjects(binding) if subject is None else subject
         if subject is not None and not isinstance(subject, str):
-            subject = _one_a_row(subject, "subject", binding.data.rows).only(binding.rows).codes
+            subject = one_a_row(subject, "subject", binding.data.rows).only(binding.rows).codes
         if numeric is None:
             numeric = {"numbers": True, "classes": False}.get(binding.state.target.kind)
     elif client is None and not isinstance(x, Partition) and holds_clients(x):
@@ -125,8 +126,8 @@ def diagnose(
             f"Each of the {data.rows:,} rows has a client of its own. Is that a row id, not a client?"
         )
     data, subjects = _with_subjects(_without(data, ignore), subject)
-    subjects = None if subjects is None else _one_a_row(subjects, "subject", data.rows)
-    return _diagnosis(data, clients, subjects, numeric, seed, progress, shift=False)
+    subjects = None if subjects is None else one_a_row(subjects, "subject", data.rows)
+    return examine(data, clients, subjects, numeric, seed, progress, shift=False)
 
 
 def diagnose_shift(
@@ -181,6 +182,8 @@ def diagnose_shift(
     >>> fs.diagnose_shift(train, test).kinds
     frozenset({'prior'})
     """
+    from fedskew.diagnosis.engine import examine
+
     if not all(isinstance(pair, tuple | list) and len(pair) == 2 for pair in (train, test)):
         raise FedSkewError("Pass two pairs: diagnose_shift((x_train, y_train), (x_test, y_test)).")
     pair = (subject, subject) if subject is None or isinstance(subject, str) else subject
@@ -190,19 +193,12 @@ def diagnose_shift(
     second, other = _with_subjects(_open(*test), pair[1])
     subjects = None
     if subject is not None:
-        both = [_one_a_row(ids, "subject", data.rows) for ids, data in ((own, first), (other, second))]
+        both = [one_a_row(ids, "subject", data.rows) for ids, data in ((own, first), (other, second))]
         subjects = encode(np.concatenate([ids.values.astype(str)[ids.codes] for ids in both]), "subjects")
     sides = np.repeat(np.arange(2, dtype=np.uint8), [first.rows, second.rows])
     clients = Coded(np.array(["the training set", "the test set"]), sides)
-    return _diagnosis(
-        chained([first, second], clients.values.tolist(), "diagnose_shift", 0),
-        clients,
-        subjects,
-        numeric,
-        seed,
-        progress,
-        shift=True,
-    )
+    data = chained([first, second], clients.values.tolist(), "diagnose_shift", 0)
+    return examine(data, clients, subjects, numeric, seed, progress, shift=True)
 
 
 def _from_clients(given: Any, label: Any, ignore: Sequence[str], subject: Any) -> tuple[Data, Coded, Any]:
@@ -233,8 +229,10 @@ def _from_clients(given: Any, label: Any, ignore: Sequence[str], subject: Any) -
 def _own_subjects(binding: Binding) -> Any:
     """The subjects that the split kept whole, if they are those of this data."""
     given = binding.state.recipe.subject if binding.state.recipe else None
-    if given is None or isinstance(given, str):
-        return given and binding.data.table.lookup(given)
+    if given is None:
+        return None
+    if isinstance(given, str):
+        return binding.data.table.lookup(given)
     return given if np.size(given) == binding.data.rows else None
 
 
@@ -256,7 +254,7 @@ def _with_clients(x: Any, y: Any, client: Any) -> tuple[Data, Coded]:
         client = data.origin.clients()
     elif client is None:
         raise FedSkewError("Say which client each row belongs to: diagnose(x, y, client).")
-    return data, _one_a_row(client, "client", data.rows)
+    return data, one_a_row(client, "client", data.rows)
 
 
 def _with_subjects(data: Data, subject: Any) -> tuple[Data, Any]:
@@ -266,23 +264,8 @@ def _with_subjects(data: Data, subject: Any) -> tuple[Data, Any]:
     return data, subject
 
 
-def _one_a_row(values: Any, what: str, rows: int) -> Coded:
+def one_a_row(values: Any, what: str, rows: int) -> Coded:
+    """The ids of the rows' clients or subjects, which must be as many as the rows."""
     if len(ids := flat_column(values, f"{what}s")) != rows:
         raise FedSkewError(f"{what} has {len(ids):,} entries, but x has {rows:,} rows.")
     return encode(ids, f"{what}s")
-
-
-def _diagnosis(
-    data: Data,
-    clients: Coded,
-    subjects: Coded | None,
-    numeric: bool | None,
-    seed: int,
-    progress: bool | None,
-    *,
-    shift: bool,
-) -> Diagnosis:
-    from fedskew.diagnosis.engine import examine
-
-    result = examine(data, clients, subjects, numeric, check_whole("seed", seed, 0), progress, shift=shift)
-    return put_into_words(result, data.notes, shift=shift)

@@ -6,6 +6,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from fedskew.core.arrays import Counts
+from fedskew.core.checks import check_whole
 from fedskew.core.encode import Coded
 from fedskew.core.streams import stream
 from fedskew.core.text import progress_bar
@@ -15,9 +16,9 @@ from fedskew.diagnosis.coordinator.evidence import Evidence
 from fedskew.diagnosis.coordinator.maps import draw_directions, label_means, map_features, map_labels
 from fedskew.diagnosis.coordinator.models import combine, fit_models
 from fedskew.diagnosis.coordinator.profiles import gather
+from fedskew.diagnosis.diagnosis import Diagnosis, put_into_words
 from fedskew.diagnosis.features import SiteRows
 from fedskew.diagnosis.repeats import warn_of_dependence, warn_of_row_ids
-from fedskew.diagnosis.result import Result
 from fedskew.diagnosis.sample import Sample, make_sample
 from fedskew.diagnosis.site import deviations, profile, sums
 
@@ -31,8 +32,9 @@ def examine(
     progress: bool | None,
     *,
     shift: bool,
-) -> Result:
+) -> Diagnosis:
     """Diagnose data, given each row's client. With `shift`, scores are those of the second: a test set."""
+    seed = check_whole("seed", seed, 0)
     sample = make_sample(data, clients, subjects, numeric, stream(seed, "sample"))
     if data.table.named:
         warn_of_row_ids(sample, data.notes)
@@ -44,7 +46,7 @@ def examine(
             warn_of_dependence(sample, data)
     for note in sample.notes:
         data.notes.keep(note)
-    return result
+    return put_into_words(result, data.notes, shift=shift)
 
 
 def run_rounds(sample: Sample, weights: Counts, seed: int, advance: Callable[[float], None]) -> Evidence:

@@ -253,7 +253,8 @@ class BaseRates:
         self, sites: Sites, penalty: Array, residuals: Contrast, shifted: bool, slack: Array | int = 0
     ) -> None:
         self._sites = sites
-        self._allowance, self._site_allowance = (ALLOWANCE, SITE_ALLOWANCE) if shifted else (0, 0)
+        self._allowance = ALLOWANCE if shifted else 0.0
+        self._site_allowance = SITE_ALLOWANCE if shifted else 0.0
         # A curve that is held back would leave its part to the biases.
         self._penalty = np.minimum(penalty / 10, sites.penalty(1, 1))
         pairs, rows = residuals.pairs, sites.rows

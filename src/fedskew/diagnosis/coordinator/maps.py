@@ -28,7 +28,8 @@ from fedskew.diagnosis.site import Sketch
 _COMPONENTS = 32
 # Three directions a component recover the leading ones well from one pass (Tropp et al. 2017).
 SKETCH_WIDTH = 3 * _COMPONENTS
-_TESTED_CATEGORIES = 100
+# More categories than these are neither modelled nor tested.
+TESTED_CATEGORIES = 100
 _MODELLED_CATEGORIES = 30
 _MODELLED_CLASSES = 100
 _MOST_INDICATORS = 128
@@ -119,7 +120,7 @@ def _column_statistics(profiles: Profiles, layout: RowLayout) -> tuple[ColumnSta
         values += [(field, code, rank, shares[:, rank]) for rank, code in enumerate(codes)]
     for column, field in enumerate(numeric):
         found = (_sentinel(numbers, column, end) for end in (0, 1))
-        values += [(field, v, _TESTED_CATEGORIES, np.full(len(rows), np.nan)) for v in found if v is not None]
+        values += [(field, v, TESTED_CATEGORIES, np.full(len(rows), np.nan)) for v in found if v is not None]
     incomplete = np.flatnonzero((known < rows).any(axis=0))
     scores = [to_scores(runs.means, knots) for runs in numbers.runs]
     means = [
@@ -142,7 +143,7 @@ def _common_categories(by_site: Sequence[tuple[Array, Array]], named: int) -> tu
     codes, counts = (np.concatenate(part) for part in zip(*by_site, strict=True))
     totals = np.bincount(codes.astype(np.int64), counts)
     totals[named:] = 0
-    common = np.argsort(-totals, kind="stable")[: min(_TESTED_CATEGORIES, np.count_nonzero(totals))]
+    common = np.argsort(-totals, kind="stable")[: min(TESTED_CATEGORIES, np.count_nonzero(totals))]
     table = np.zeros((len(by_site), len(common) + 1))
     np.add.at(table, (site, lumping(common, len(totals))[codes.astype(np.int64)]), counts)
     return common, table[:, :-1] / np.maximum(table.sum(axis=1, keepdims=True), 1)
@@ -190,7 +191,7 @@ def map_features(
     most = min(256 if len(profiles.rows) <= 30 else 96, room // 2)
     if widest is not None:
         most, room = min(most, max(3 * widest // 4, 1)), min(room, widest)
-    usable = in_model & (statistics.aspect != Statistic.SPREAD) & (rank < _TESTED_CATEGORIES)
+    usable = in_model & (statistics.aspect != Statistic.SPREAD) & (rank < TESTED_CATEGORIES)
     spreads = in_model & (statistics.aspect == Statistic.SPREAD)
     if widest is not None and 16 * spreads.sum() > room - usable.sum() and (usable | spreads).sum() <= most:
         # There is no room for a curve along each column. Its distance from the middle is the cheapest bend.

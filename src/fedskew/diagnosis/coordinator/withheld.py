@@ -13,13 +13,12 @@ import numpy as np
 from scipy.special import pdtr
 
 from fedskew.core.arrays import Array, Counts
+from fedskew.diagnosis.coordinator.maps import TESTED_CATEGORIES
 from fedskew.diagnosis.coordinator.profiles import Numbers, Profiles
 from fedskew.diagnosis.features import ColumnStatistics, RowLayout, Statistic, to_scores
 
 # A column with so few values is a scale, each of whose values can be missed. Of others, only the ends can.
 _SHORT_SCALE = 16
-# More categories than these are neither modelled nor tested.
-_CATEGORIES = 100
 
 
 @dataclass(frozen=True)
@@ -78,7 +77,7 @@ class Withheld:
     def _of_categories(self, column: int, named: int) -> Hidden:
         tallies = self.profiles.categories[column]
         table = np.array([np.bincount(codes.astype(np.int64), rows, named + 1) for codes, rows in tallies])
-        common = np.argsort(-table[:, :-1].sum(axis=0), kind="stable")[:_CATEGORIES]
+        common = np.argsort(-table[:, :-1].sum(axis=0), kind="stable")[:TESTED_CATEGORIES]
         hidden, pool = self._hidden(common, table[:, common], table[:, -1]), table[:, -1:]
         # The unnamed rows are a value too, which the hidden rows have made larger.
         more = _excess(pool, pool * (pool - self._unit[:, None]), self.profiles.rows[:, None])[:, 0]

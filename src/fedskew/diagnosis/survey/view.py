@@ -26,6 +26,7 @@ from fedskew.data.schema import Column
 from fedskew.data.sparse import is_sparse
 from fedskew.data.variables import Variable, comparable_features
 from fedskew.diagnosis.coarse import coarsened, fenced, holders
+from fedskew.diagnosis.diagnose import one_a_row
 from fedskew.diagnosis.repeats import looks_like_row_ids
 from fedskew.diagnosis.sample import (
     MOST_CLASSES,
@@ -177,9 +178,7 @@ def _subjects(data: Data, subjects: Any, rows: Rows) -> Codes | None:
         return None
     if isinstance(subjects, str):
         return encode(flat_column(_cells(data, subjects, rows, "subject"), "subjects"), "subjects").codes
-    if len(ids := flat_column(subjects, "subjects")) != data.rows:
-        raise FedSkewError(f"subject has {len(ids):,} entries, but x has {data.rows:,} rows.")
-    return encode(ids, "subjects").codes[rows]
+    return one_a_row(subjects, "subject", data.rows).codes[rows]
 
 
 def _count(among: Array, subject: Codes | None) -> int:
