@@ -367,7 +367,12 @@ ODD_TYPES |= {"json": pa.array(["{}"] * 6, pa.json_())} if hasattr(pa, "json_") 
 @pytest.mark.parametrize("source", ["t.parquet", "t.feather"])
 def test_every_arrow_type_is_carried_or_refused_by_name(shell, name, source):
     table = pa.table({name: ODD_TYPES[name], "v": np.zeros(6), "y": [0, 1] * 3})
-    pq.write_table(table, "t.parquet")
+    try:
+        pq.write_table(table, "t.parquet")
+    except pa.ArrowNotImplementedError:
+        # PyArrow 18 cannot write views. Its export of the Feather file must hold plain strings.
+        plain = {"view": pa.large_string(), "views in lists": pa.list_(pa.large_string())}[name]
+        pq.write_table(table.set_column(0, name, pa.array(table[name].to_pylist(), plain)), "t.parquet")
     with pa.ipc.new_file("t.feather", table.schema) as writer:
         writer.write(table)
     common = ("split", source, "--label", "y", "--clients", 1, "--shift")

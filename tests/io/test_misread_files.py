@@ -153,6 +153,14 @@ def test_a_workbooks_times_durations_and_merged_cells():
     assert pq.read_table("parquet/client_0/train.parquet")["at"].to_pylist() == times
 
 
+def test_times_of_day_order_the_rows_and_can_be_classes():
+    workbook(["at", "v"], *([datetime.time(hour), 1] for hour in (17, 9, 12))).save("t.xlsx")
+    assert fs.partition(fs.read("t.xlsx"), fs.Sorted("at"), clients=3).owner.tolist() == [2, 0, 1]
+    fs.partition(data := fs.read("t.xlsx", "at"), clients=1).save("s.npz")
+    assert list(map(str, fs.load("s.npz").classes)) == ["09:00:00", "12:00:00", "17:00:00"]
+    assert len(fs.load("s.npz").bind(data)[0][1]) == 3
+
+
 def test_formulas_that_were_stored_as_zeros_are_pointed_out():
     workbook(["a", "twice"], [1, 0], [2, 0]).save("t.xlsx")
     with pytest.warns(fs.FedSkewWarning, match="'twice' has no values, or only zeros"):

@@ -112,6 +112,13 @@ def without_views(cells: Cells) -> Cells:
     return as_type(cells, mapped_type(cells.type, _unviewed))
 
 
+def schema_without_views(schema: Any) -> Any:
+    """The schema of a table whose columns are `without_views`."""
+    return pa.schema(
+        [entry.with_type(mapped_type(entry.type, _unviewed)) for entry in schema], schema.metadata
+    )
+
+
 def without_dictionaries(cells: Cells) -> Cells:
     """The cells with values in place of dictionary codes and views."""
     cells = without_views(cells)
@@ -168,9 +175,10 @@ def concat_alike(tables: Sequence[Any]) -> Any:
 
 def row_bytes(cells: Cells) -> Array | float:
     """About how much memory each row takes, or one number if all take the same."""
+    cells = without_views(cells)
     kind = cells.type
     if is_text(kind) or is_bytes(kind):
-        return np.asarray(4.0 + np.asarray(pc.binary_length(without_views(cells)).fill_null(0)))
+        return np.asarray(4.0 + np.asarray(pc.binary_length(cells).fill_null(0)))
     if pa.types.is_struct(kind):
         return np.asarray(sum(row_bytes(pc.struct_field(cells, [j])) for j in range(kind.num_fields)))
     if pa.types.is_dictionary(kind):

@@ -124,7 +124,12 @@ def own_copy(data: Any, what: str) -> Array:
 
 
 def as_numbers(column: Any, what: str) -> Array:
-    """A column of numbers or dates as finite float64."""
+    """A column of numbers, dates or times of day as finite float64."""
+    if is_arrow(column):
+        import pyarrow as pa
+
+        if pa.types.is_time(column.type):
+            column = column.cast(pa.time64("ns")).cast(pa.int64())
     if not isinstance(column, np.ndarray) or column.dtype.kind not in "biuf":
         coded = encode(column, what)
         if coded.values.dtype.kind not in "biufmM" and not is_a(coded.values[0], "decimal", "Decimal"):

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -18,7 +18,14 @@ from fedskew.core.arrays import Cells, Rows, chunks, runs_within
 from fedskew.core.errors import FedSkewError
 from fedskew.core.files import reading
 from fedskew.data.adapters.arrow import typed_like
-from fedskew.data.arrow_types import as_type, common_schema, field_names, is_number, without_views
+from fedskew.data.arrow_types import (
+    as_type,
+    common_schema,
+    field_names,
+    is_number,
+    schema_without_views,
+    without_views,
+)
 from fedskew.data.cells import take
 from fedskew.data.data import Origin
 from fedskew.data.images import IMAGES_AT_ONCE, has_bare_paths, may_hold_images, self_contained
@@ -301,14 +308,25 @@ def _read(files: Files) -> Content:
     return Content(table, table.lengths)
 
 
+@cache
+def _writes_views() -> bool:
+    """Whether this version of Arrow can write string views to Parquet."""
+    try:
+        pq.ParquetWriter(pa.BufferOutputStream(), pa.schema({"text": pa.string_view()})).close()
+    except pa.ArrowNotImplementedError:
+        return False
+    return True
+
+
 def _write(path: Path, client: str, tables: Iterable[Any], plan: ExportPlan) -> set[str]:
     # Floats seldom repeat, and trying a dictionary on them in every small file is slow.
     repetitive = [entry.name for entry in plan.schema if not pa.types.is_floating(entry.type)]
     nested = [entry.name for entry in plan.schema if entry.type.num_fields]
     bare: set[str] = set()
-    with pq.ParquetWriter(path, plan.schema, use_dictionary=repetitive, write_page_checksum=True) as writer:
+    schema = plan.schema if _writes_views() else schema_without_views(plan.schema)
+    with pq.ParquetWriter(path, schema, use_dictionary=repetitive, write_page_checksum=True) as writer:
         for table in _with_images(tables, plan, nested):
-            writer.write_table(table)
+            writer.write_table(table if schema == plan.schema else table.cast(schema))
             bare.update(name for name in nested if has_bare_paths(table[name]))
     return {f"Column {name!r} names files by their paths. The export does not hold them." for name in bare}
 
