@@ -9,16 +9,15 @@ import numpy as np
 from fedskew.core.checks import check_rows
 from fedskew.core.errors import FedSkewError
 from fedskew.core.text import listed
+from fedskew.data.adapters import as_table
 from fedskew.data.adapters.arrays import ArrayTable
 from fedskew.data.adapters.datasets import ItemTable, LabelTable, is_dataset
-from fedskew.data.adapters.registry import as_table
-from fedskew.data.cells import is_a
+from fedskew.data.cells import is_a, is_sparse
 from fedskew.data.columns import as_column, as_numpy
 from fedskew.data.combined import Joined
 from fedskew.data.data import Data
 from fedskew.data.schema import Role
 from fedskew.data.source import Source
-from fedskew.data.sparse import is_sparse
 from fedskew.data.table import Table
 
 
@@ -93,7 +92,8 @@ def with_label(data: Data, label: Any) -> Data:
     """The data with this label column, if one is named. An earlier one is no feature."""
     if label is None or (name := data.table.find(label)) == (old := data.known.label):
         return data
-    known = data.known.saying([name], role="label", unlabelled=old and data.known.by_name[old].unlabelled)
+    unlabelled = None if old is None else data.known.by_name[old].unlabelled
+    known = data.known.saying([name], role="label", unlabelled=unlabelled)
     return replace(data, known=known if old is None else known.saying([old], role="ignored"))
 
 

@@ -8,11 +8,11 @@ import numpy as np
 
 from fedskew.core.arrays import Array, Cells, Rows, as_objects
 from fedskew.core.errors import FedSkewError
-from fedskew.data.schema import Column
-from fedskew.data.sparse import is_sparse, is_sparse_type, sparse_from_arrow, sparse_to_arrow
 
 # Arrow joins a column's chunks before it takes rows. Past this size, that costs more than a loop over them.
 _LARGE_COLUMN = 16 << 20
+# In Arrow, a sparse row is a struct of these.
+_SPARSE_FIELDS = ["size", "indices", "values"]
 
 
 def is_arrow(cells: Any) -> bool:
@@ -86,8 +86,10 @@ def to_arrow(cells: Cells) -> Cells:
         if odd := [kind.__name__ for kind in set(map(type, cells.ravel())) if not _has_spelling(kind)]:
             raise FedSkewError(f"Arrow cannot hold this mix of objects, such as a {min(odd)}.") from None
         # Numbers and text in one column.
-        gaps = (cells != cells) | np.equal(cells, np.array(None))
-        return pa.array(cells.astype(str), mask=gaps) if cells.ndim == 1 else from_tensor(cells.astype(str))
+        missing = (cells != cells) | np.equal(cells, np.array(None))
+        return (
+            pa.array(cells.astype(str), mask=missing) if cells.ndim == 1 else from_tensor(cells.astype(str))
+        )
 
 
 def _has_spelling(kind: type) -> bool:
@@ -103,17 +105,42 @@ def holds_arrays(cells: Array) -> bool:
     return cells.dtype == object and cells.ndim == 1 and isinstance(next(present, None), np.ndarray)
 
 
-def decoded(cells: Cells, column: Column) -> Cells:
-    """An image or vector column's cells as an array of numbers, of arrays, or as a sparse matrix."""
-    if not is_arrow(cells):
-        return cells
-    if column.encoded:
-        from fedskew.data.images import decode_images
+def is_sparse(cells: Any) -> bool:
+    """Whether this is a SciPy sparse matrix or array."""
+    return hasattr(type(cells), "tocsr")
 
-        return decode_images(cells, column)
-    from fedskew.data.tensors import to_tensor
 
-    return sparse_from_arrow(cells) if is_sparse_type(cells.type) else to_tensor(cells, column.name)
+def is_sparse_type(kind: Any) -> bool:
+    """Whether an Arrow type is that of `sparse_to_arrow`."""
+    return getattr(kind, "num_fields", 0) == 3 and [kind.field(j).name for j in range(3)] == _SPARSE_FIELDS
+
+
+def sparse_to_arrow(matrix: Any) -> Cells:
+    """A struct for each row of a CSR matrix."""
+    import pyarrow as pa
+
+    lists = [
+        pa.ListArray.from_arrays(matrix.indptr, a) for a in (matrix.indices.astype(np.int32), matrix.data)
+    ]
+    return pa.StructArray.from_arrays(
+        [np.full(matrix.shape[0], matrix.shape[1], np.int32), *lists], _SPARSE_FIELDS
+    )
+
+
+def sparse_from_arrow(cells: Cells) -> Any:
+    """Undo `sparse_to_arrow`."""
+    import pyarrow.compute as pc
+    from scipy.sparse import csr_array
+
+    size, indices, values = (pc.struct_field(cells, name) for name in _SPARSE_FIELDS)
+    ends = np.cumsum(np.asarray(pc.list_value_length(indices).fill_null(0)))
+    content = np.array(pc.list_flatten(values)), np.array(pc.list_flatten(indices)), np.append(0, ends)
+    try:
+        matrix = csr_array(content, shape=(len(cells), pc.max(size).as_py() or 0))
+        matrix.check_format()
+    except ValueError as error:
+        raise FedSkewError(f"A column of sparse rows is damaged: {error}.") from None
+    return matrix
 
 
 def is_a(item: Any, module: str, name: str) -> bool:

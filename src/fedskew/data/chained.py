@@ -14,8 +14,8 @@ from fedskew.core.text import listed
 from fedskew.data.adapters.arrays import ArrayTable
 from fedskew.data.adapters.datasets import is_dataset
 from fedskew.data.arguments import open_data, open_pair, unwrapped, with_features
-from fedskew.data.cells import concat, decoded, take, to_arrow
-from fedskew.data.columns import as_numpy
+from fedskew.data.cells import concat, take, to_arrow
+from fedskew.data.columns import as_numpy, decoded
 from fedskew.data.combined import Joined
 from fedskew.data.data import Data
 from fedskew.data.schema import Column, Schema, check_class_names

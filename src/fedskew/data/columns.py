@@ -9,8 +9,8 @@ from fedskew.core.checks import check_rows
 from fedskew.core.encode import Coded, encode, refuse_missing
 from fedskew.core.errors import FedSkewError
 from fedskew.core.text import listed
-from fedskew.data.cells import is_a, is_arrow, to_arrow
-from fedskew.data.sparse import is_sparse
+from fedskew.data.cells import is_a, is_arrow, is_sparse, is_sparse_type, sparse_from_arrow, to_arrow
+from fedskew.data.schema import Column
 
 
 def as_numpy(column: Any) -> Array:
@@ -19,7 +19,7 @@ def as_numpy(column: Any) -> Array:
 
 
 def as_column(data: Any, what: str) -> Any:
-    """A NumPy array if `data` is numbers without gaps, else a NumPy or an Arrow array."""
+    """A NumPy array if `data` is numbers with no missing value, else a NumPy or an Arrow array."""
     if is_a(data, "torch", "Tensor"):
         data = data.detach().cpu()
         return (data.float() if "bfloat" in str(data.dtype) else data).numpy()
@@ -114,7 +114,7 @@ def flat_column(data: Any, what: str) -> Any:
 
 
 def own_copy(data: Any, what: str) -> Array:
-    """A read-only NumPy copy of a column without gaps, for a recipe to keep."""
+    """A read-only NumPy copy of a column with no missing value, for a recipe to keep."""
     column = flat_column(data, what)
     if isinstance(column, np.ndarray) and column.dtype.kind in "biufU":
         refuse_missing(column != column, what)
@@ -145,6 +145,19 @@ def as_numbers(column: Any, what: str) -> Array:
     return numbers
 
 
+def decoded(cells: Cells, column: Column) -> Cells:
+    """An image or vector column's cells as an array of numbers, of arrays, or as a sparse matrix."""
+    if not is_arrow(cells):
+        return cells
+    if column.encoded:
+        from fedskew.data.images import decode_images
+
+        return decode_images(cells, column)
+    from fedskew.data.tensors import to_tensor
+
+    return sparse_from_arrow(cells) if is_sparse_type(cells.type) else to_tensor(cells, column.name)
+
+
 def values_in(by: str | Array, who: str) -> str:
     """How messages speak of a column."""
     return f"values in column {by!r}" if isinstance(by, str) else f"values for {who}"
@@ -155,19 +168,19 @@ def name_or_values(by: Any, who: str) -> str | Array:
     return by if isinstance(by, str) else own_copy(by, f"values for {who}")
 
 
-def gaps_in(column: Cells) -> Array:
+def missing_in(column: Cells) -> Array:
     """Which values are missing."""
     import pyarrow.compute as pc
 
     return np.asarray(pc.is_null(to_arrow(column), nan_is_null=True))
 
 
-def encode_with_gaps(column: Cells) -> Coded:
+def encode_with_missing(column: Cells) -> Coded:
     """`encode` for a column in which values may be missing. Those rank last."""
     cells = to_arrow(column)
-    gaps = gaps_in(cells)
-    if not gaps.any():
+    missing = missing_in(cells)
+    if not missing.any():
         return encode(column, "values")
-    codes = np.full(len(gaps), len(gaps))
-    codes[~gaps] = encode(cells.filter(~gaps), "values").codes
+    codes = np.full(len(missing), len(missing))
+    codes[~missing] = encode(cells.filter(~missing), "values").codes
     return encode(codes, "values")

@@ -31,7 +31,7 @@ class Joined(Table):
                 name += "_"
             self._homes[name] = second, own
         self.names = sorted(self._homes, key=lambda name: self._homes[name][0] is other)
-        self.label = other.label and self.name_of(other, other.label)
+        self.label = None if other.label is None else self.name_of(other, other.label)
 
     def name_of(self, table: Table, own: str) -> str:
         """What a column of one of the two tables is called here."""

@@ -11,20 +11,20 @@ import numpy as np
 from fedskew.core.arrays import Array, Cells, Mask, Rows, as_objects
 from fedskew.core.errors import FedSkewError, Notes
 from fedskew.core.text import either, listed, option
-from fedskew.data.cells import decoded, holds_arrays, is_arrow, to_arrow
+from fedskew.data.cells import holds_arrays, is_arrow, is_sparse, to_arrow
 from fedskew.data.columns import (
     as_column,
     as_numbers,
     as_numpy,
-    encode_with_gaps,
+    decoded,
+    encode_with_missing,
     flat_column,
-    gaps_in,
+    missing_in,
     values_in,
 )
 from fedskew.data.infer import settle
 from fedskew.data.labels import fingerprint
 from fedskew.data.schema import Column, Schema
-from fedskew.data.sparse import is_sparse
 from fedskew.data.table import Table
 
 if TYPE_CHECKING:
@@ -112,12 +112,13 @@ class Data:
     def reading(self, name: str) -> "Reading | None":
         """How a column spells its values, if it holds text. A declared category's codes are never merged."""
         from fedskew.data.arrow_types import is_text
+        from fedskew.data.spelling import Reading
 
         if not is_text(to_arrow(self.table.head([name])[name]).type):
             return None
         reading = self.table.reading(name)
         as_codes = self.known.by_name.get(name, Column(name)).kind in ("category", "text")
-        return type(reading)() if as_codes and (reading.merged or reading.problem) else reading
+        return Reading() if as_codes and (reading.merged or reading.problem) else reading
 
     def values(self, by: str | Array, who: str) -> Cells:
         """The values that a recipe names or carries, one a row."""
@@ -157,7 +158,11 @@ class Data:
 
             if is_text(cells.type) and (remark := lookalikes(cells.unique(), name)):
                 self.notes.warn(remark)
-        if self.kept is not None and name != self.known.label and (out := gaps_in(cells) & ~self.kept).any():
+        if (
+            self.kept is not None
+            and name != self.known.label
+            and (out := missing_in(cells) & ~self.kept).any()
+        ):
             # Kept rows stand in for the missing values.
             rows = np.arange(self.rows)
             rows[out] = np.resize(rows[self.kept], int(out.sum()))
@@ -169,7 +174,7 @@ class Data:
         cells, reading = self.table.column(name), self.reading(name)
         cells = cells if reading is None else reading.typed(to_arrow(cells))
         values = flat_column(cells, f"values of column {name!r}")
-        return fingerprint(encode_with_gaps(values))
+        return fingerprint(encode_with_missing(values))
 
     def features(self, who: str) -> tuple[Column, ...]:
         """The feature columns, which `who` needs."""

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from fedskew.core.arrays import BLOCK_VALUES, Array, Rng, Rows, chunks
+from fedskew.data.cells import is_sparse
 from fedskew.data.data import Data
 from fedskew.data.matrices import (
     TOKEN,
@@ -16,7 +17,6 @@ from fedskew.data.matrices import (
     read_texts,
 )
 from fedskew.data.schema import Column
-from fedskew.data.sparse import is_sparse
 from fedskew.data.variables import expand, sort_features
 
 

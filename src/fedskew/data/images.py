@@ -1,4 +1,4 @@
-"""Images that are held as files: bytes, or Hugging Face's structs of bytes and path."""
+"""Images: held as files, in bytes or Hugging Face's structs; and resized, so that they can be compared."""
 
 import io
 import os
@@ -11,7 +11,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from PIL import ExifTags, Image, ImageOps
 
-from fedskew.core.arrays import Array, Cells, stack
+from fedskew.core.arrays import Array, Cells, cast_back, stack
+from fedskew.core.errors import FedSkewError
 from fedskew.core.files import reading
 from fedskew.data.arrow_types import field_names, holds, is_bytes, is_list
 from fedskew.data.cells import replaced
@@ -159,3 +160,39 @@ def self_contained(cells: Cells, shifted: Column | None) -> Cells:
             continue
         places.append(place)
     return replaced(cells, np.array(places), _as_cells(files, names, cells.type)) if places else cells
+
+
+def channels_last(image: Array) -> Array:
+    """An image as height x width x channels."""
+    if image.ndim == 2:
+        return image[:, :, None]
+    return np.moveaxis(image, 0, 2) if image.shape[0] <= 4 < image.shape[2] else image
+
+
+def resized(image: Array, like: Array) -> Array:
+    """An image in the shape and on the scale of another."""
+    if (image.shape, image.dtype) == (like.shape, like.dtype):
+        return image
+    if {image.ndim, like.ndim} - {2, 3}:
+        raise FedSkewError(f"Rows of x have the shapes {like.shape} and {image.shape}. Give them one shape.")
+    own, wanted = channels_last(image), channels_last(like)
+    if own.shape[2] != wanted.shape[2]:
+        colours = own[:, :, : 3 if own.shape[2] > 2 else 1]
+        grey = colours.mean(axis=2, keepdims=True).astype(own.dtype)
+        own = np.broadcast_to(
+            colours if wanted.shape[2] > 2 else grey, (*own.shape[:2], 3 if wanted.shape[2] > 2 else 1)
+        )
+        if wanted.shape[2] in (2, 4):
+            own = np.dstack([own, np.full(own.shape[:2], _white(image), own.dtype)])
+    planes = np.moveaxis(own if own.dtype == np.uint8 else own.astype(np.float32), 2, 0)
+    result = np.dstack([np.asarray(Image.fromarray(plane).resize(wanted.shape[1::-1])) for plane in planes])
+    result = cast_back(result * (_white(like) / _white(image)), like.dtype)
+    return (
+        result.reshape(like.shape)
+        if like.ndim == 2 or wanted.shape == like.shape
+        else np.moveaxis(result, 2, 0)
+    )
+
+
+def _white(image: Array) -> float:
+    return float(np.iinfo(image.dtype).max) if image.dtype.kind == "u" else 1.0

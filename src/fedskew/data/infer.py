@@ -11,7 +11,7 @@ from fedskew.core.arrays import Cells
 from fedskew.core.errors import LOG, Notes
 from fedskew.core.text import UNSPACED, either, joined, listed, option
 from fedskew.data.cells import to_arrow
-from fedskew.data.columns import encode_with_gaps, gaps_in
+from fedskew.data.columns import encode_with_missing, missing_in
 from fedskew.data.schema import Column, Role, Schema
 from fedskew.data.table import Table
 
@@ -165,12 +165,14 @@ def _with_kind(found: Column, said: Column | None, table: Table, version_1: bool
     if found.is_array and said.is_array:
         return replace(found, kind=said.kind)
     if said.kind in ("category", "text") and not found.is_array and found.kind != "other":
-        plain = None if found.reading is None else type(found.reading)()
+        from fedskew.data.spelling import Reading
+
+        plain = None if found.reading is None else Reading()
         return replace(found, kind=said.kind, shifted=False, reading=plain)
     if said.kind == "number" and found.class_names:
         return replace(found, kind="number", shifted=True)
     if said.shifted:
-        cause = found.reading and (found.reading.problem or found.reading.remark)
+        cause = None if found.reading is None else found.reading.problem or found.reading.remark
         notes.warn(
             f"Column {found.name!r} should be of the kind {said.kind}, but reads as {found.kind}, so no "
             f"shift touches it. {cause or ''}".strip()
@@ -194,8 +196,8 @@ def _unnamed_index(undecided: Sequence[Column], table: Table) -> list[str]:
 def _names_rows(column: Column, table: Table) -> bool:
     """Whether a column's values seldom repeat within a file, or count up and now and then start again."""
     cells = column.typed(to_arrow(table.head([column.name])[column.name]))
-    rows = np.flatnonzero(~gaps_in(cells))
-    codes = encode_with_gaps(cells).codes[rows].astype(np.int64)
+    rows = np.flatnonzero(~missing_in(cells))
+    codes = encode_with_missing(cells).codes[rows].astype(np.int64)
     file = np.searchsorted(np.cumsum(table.lengths), rows, side="right")
     distinct = len(np.unique(file * len(cells) + codes))
     return bool(not len(rows) or distinct > len(rows) / 2 or np.mean(np.diff(codes) > 0) > _COUNTING)

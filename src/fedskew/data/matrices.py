@@ -8,10 +8,10 @@ import numpy as np
 from fedskew.core.arrays import BLOCK_VALUES, Array, Cells, Rng, Rows, chunks
 from fedskew.core.errors import FedSkewError
 from fedskew.core.text import UNSPACED
-from fedskew.data.cells import decoded, to_arrow
+from fedskew.data.cells import is_sparse, to_arrow
+from fedskew.data.columns import decoded
 from fedskew.data.data import Data
 from fedskew.data.schema import Column
-from fedskew.data.sparse import is_sparse
 
 # Larger images are averaged down to this many values.
 MOST_VALUES = 4096
@@ -57,7 +57,7 @@ def in_one_shape(data: Data, column: Column, rows: Rows) -> Callable[[Rows], Arr
             raise FedSkewError(f"Some rows have nothing in column {column.name!r}. Drop those rows.")
         if (block.shape[1:], block.dtype) == (np.shape(like), getattr(like, "dtype", None)):
             return np.asarray(block)
-        from fedskew.data.resize import resized
+        from fedskew.data.images import resized
 
         return np.stack([resized(np.asarray(cell), np.asarray(like)) for cell in block])
 

@@ -10,9 +10,9 @@ import pyarrow as pa
 
 from fedskew.core.files import reading
 from fedskew.data.arrow_types import innermost, is_number, is_tensor, is_text, message_field, storage
+from fedskew.data.cells import is_sparse_type
 from fedskew.data.images import may_hold_images
 from fedskew.data.schema import Column, Kind
-from fedskew.data.sparse import is_sparse_type
 
 _PANDAS_INDEX = re.compile(r"__index_level_\d+__")
 

@@ -35,7 +35,7 @@ class Column:
         noise follows that place, so the order of a table's columns does not matter.
     whole
         True for whole numbers spelled as text, and False for floats. pandas reads the first as the second
-        if there are gaps, and both must be rounded alike.
+        if some are missing, and both must be rounded alike.
     unlabelled
         Whether the label -1 means that a row has none.
     class_names

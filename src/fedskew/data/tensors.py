@@ -58,13 +58,13 @@ def from_arrays(arrays: Array) -> Cells:
 
 
 def refilled(cells: Cells, numbers: Array) -> Cells:
-    """Cells with the same type, lengths and inner gaps, that hold these numbers."""
+    """Cells with the same type, lengths and missing values, that hold these numbers."""
     if isinstance(cells.type, pa.BaseExtensionType):
         return pa.ExtensionArray.from_storage(cells.type, refilled(cells.storage, numbers))
     if not is_list(cells.type):
-        gaps = np.asarray(cells.is_null()) if cells.null_count else None
-        filled = numbers if gaps is None else np.where(gaps, 0, numbers)
-        return pa.array(cast_back(filled, np.dtype(cells.type.to_pandas_dtype())), mask=gaps)
+        missing = np.asarray(cells.is_null()) if cells.null_count else None
+        filled = numbers if missing is None else np.where(missing, 0, numbers)
+        return pa.array(cast_back(filled, np.dtype(cells.type.to_pandas_dtype())), mask=missing)
     inner = refilled(cells.flatten(), numbers)
     if pa.types.is_fixed_size_list(cells.type):
         return pa.FixedSizeListArray.from_arrays(inner, type=cells.type)

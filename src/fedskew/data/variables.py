@@ -10,11 +10,10 @@ from fedskew.core.arrays import Array, Cells, Rows
 from fedskew.core.encode import encode
 from fedskew.core.errors import FedSkewError, Notes
 from fedskew.core.text import joined, option, plural
-from fedskew.data.cells import holds_arrays, to_arrow
+from fedskew.data.cells import holds_arrays, is_sparse, to_arrow
 from fedskew.data.data import Data
 from fedskew.data.matrices import read_numbers
 from fedskew.data.schema import Column
-from fedskew.data.sparse import is_sparse
 
 # A category is told apart from this many others. Rarer ones count as one.
 _MOST_CATEGORIES = 30

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 from fedskew.core.arrays import Array, Mask
+from fedskew.data.cells import is_sparse
 from fedskew.data.schema import Kind
-from fedskew.data.sparse import is_sparse
 from fedskew.diagnosis.coarse import fenced
 
 

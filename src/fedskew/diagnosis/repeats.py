@@ -6,7 +6,7 @@ from fedskew.core.arrays import Array, Codes
 from fedskew.core.errors import Notes
 from fedskew.core.text import option
 from fedskew.data.cells import to_arrow
-from fedskew.data.columns import encode_with_gaps
+from fedskew.data.columns import encode_with_missing
 from fedskew.data.data import Data
 from fedskew.diagnosis.sample import Sample
 
@@ -45,7 +45,7 @@ def warn_of_dependence(sample: Sample, data: Data) -> None:
     for name, cells in data.table.take(sample.rows, [column.name for column in aside]).items():
         if getattr(cells, "ndim", 1) == 1 and not (arrow := to_arrow(cells)).type.num_fields:
             columns[name] = (
-                np.where(np.asarray(arrow.is_valid()), encode_with_gaps(arrow).codes, np.nan),
+                np.where(np.asarray(arrow.is_valid()), encode_with_missing(arrow).codes, np.nan),
                 True,
             )
     columns |= {

@@ -10,11 +10,11 @@ from fedskew.core.arrays import Array, Codes, Counts, Mask, Rng, Rows, group, lu
 from fedskew.core.encode import Coded
 from fedskew.core.errors import FedSkewError, Notes
 from fedskew.core.text import either, listed, plural
+from fedskew.data.cells import is_sparse
 from fedskew.data.data import Data
 from fedskew.data.labels import has_unlabelled, is_continuous, need_single, read_labels
 from fedskew.data.matrices import as_matrix
 from fedskew.data.schema import Column
-from fedskew.data.sparse import is_sparse
 from fedskew.data.variables import Variable, comparable_features, sort_features
 from fedskew.diagnosis.features import FeatureBlock, Field, RowLayout, SiteRows
 from fedskew.splitting.allocation.deal import draw_quota

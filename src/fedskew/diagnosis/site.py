@@ -13,7 +13,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from fedskew.core.arrays import Array, Rng, group, pieces
-from fedskew.data.sparse import is_sparse
+from fedskew.data.cells import is_sparse
 from fedskew.diagnosis.coarse import coarsened
 from fedskew.diagnosis.features import ClassMap, FeatureMap, LabelMap, RowLayout, SiteRows
 from fedskew.diagnosis.probe import FOLDS, Moments, Predictions, Trial, moments_of, predict

@@ -14,9 +14,9 @@ from fedskew.core.checks import check_whole
 from fedskew.core.errors import FedSkewError, missing_extra
 from fedskew.data.adapters.datasets import is_dataset, item_features, item_label
 from fedskew.data.arguments import unwrapped
-from fedskew.data.cells import decoded, is_a, to_arrow
+from fedskew.data.cells import is_a, is_sparse, to_arrow
+from fedskew.data.columns import decoded
 from fedskew.data.schema import Column
-from fedskew.data.sparse import is_sparse
 from fedskew.splitting.binding import Binding
 from fedskew.splitting.matching import matched
 from fedskew.splitting.views import Partition, state_of

@@ -13,7 +13,8 @@ from fedskew.core.errors import FedSkewError
 from fedskew.core.files import reading
 from fedskew.data.adapters.arrow import ArrowTable
 from fedskew.data.arrow_types import mapped_type, without_views
-from fedskew.data.cells import decoded, to_arrow
+from fedskew.data.cells import to_arrow
+from fedskew.data.columns import decoded
 from fedskew.data.data import Data
 from fedskew.data.images import AS_IMAGE_FOLDER, IMAGE_TYPE, encode_images, image_files, is_deep, open_image
 from fedskew.data.schema import Column

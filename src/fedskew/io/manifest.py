@@ -11,7 +11,7 @@ from fedskew.core.arrays import group
 from fedskew.core.errors import FedSkewError
 from fedskew.core.files import read_json, reading
 from fedskew.core.version import __version__
-from fedskew.data.columns import encode_with_gaps, flat_column
+from fedskew.data.columns import encode_with_missing, flat_column
 from fedskew.data.data import Data
 from fedskew.io.formats.base import Writer
 from fedskew.io.formats.registry import WRITERS
@@ -111,7 +111,7 @@ def subjects_file(state: State, data: Data) -> dict[str, bytes]:
         rows = rows[group(state.part[rows])]
     rows = rows[group(state.owner[rows])]
     buffer = io.BytesIO()
-    np.save(buffer, encode_with_gaps(flat_column(given, "subjects")).codes[rows])
+    np.save(buffer, encode_with_missing(flat_column(given, "subjects")).codes[rows])
     return {SUBJECTS: buffer.getvalue()}
 
 

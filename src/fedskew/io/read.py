@@ -41,7 +41,8 @@ def read(
     encoding : str, optional
         The encoding of a text file, such as "latin-1", if it is not UTF-8.
     names : list of str, optional
-        The names of the columns, for a table without a header.
+        The names of the columns, for a table without a header. A file whose ending fedskew does not know is
+        then read as a text table.
     features : list of str, optional
         The only columns to use as features.
     ignore : list of str
@@ -70,6 +71,19 @@ def read(
         If the files are missing or damaged, if a column that you name does not exist, or if you give an
         option for files, such as `sheet`, with data in memory.
 
+    Notes
+    -----
+    In a text file that quotes its text, as R does, a bare `NA`, `NULL` or `\\N` is a missing value, and a
+    quoted one is text. A header that is one cell short stands above row names, which are an index. Where
+    other cells have decimal commas, `1.234` is 1234.
+
+    A workbook gives the values that it stores, not what its sheets show: 123 formatted as `00123` is 123.
+    Durations are seconds, and a cell that is merged over several rows holds for each. A formula gives its
+    last saved result. Formulas that were never calculated are noticed only if they fill a whole column.
+
+    `diagnose` and `summarize` read codes such as -99, -9999 and 999 as missing values, if no other value of
+    the column lies even half as far from 0 on that side. Give the column the kind "number" to keep them.
+
     Examples
     --------
     >>> import fedskew as fs
@@ -83,9 +97,8 @@ def read(
         from fedskew.io.formats.base import Options
         from fedskew.io.sources import open_source
 
-        source = open_source(
-            source, Options(encoding, names and _listed(names), skip_rows, skip_footer, sheet)
-        )
+        names = _listed(names) if names else None
+        source = open_source(source, Options(encoding, names, skip_rows, skip_footer, sheet))
     elif encoding or names or skip_rows or skip_footer or sheet:
         raise FedSkewError(
             "encoding, names, skip_rows, skip_footer and sheet are for files, not for data in memory."

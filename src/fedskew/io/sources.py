@@ -153,7 +153,9 @@ def _read(form: Format, files: Files, clients: Sequence[Any]) -> Data:
             files.notes.warn(f"{option(entry.name)} does not apply to {form.title} files, and was not used.")
     content = form.read(files)
     content.table.lengths = content.lengths
-    names = content.clients if content.clients is not None else clients if len(content.lengths) > 1 else None
+    names = content.clients
+    if names is None and len(content.lengths) > 1:
+        names = clients
     of_rows = None if names is None else partial(np.repeat, np.array(names), content.lengths)
     return _data(content.table, files.notes, replace(origin, clients=of_rows))
 

@@ -27,7 +27,7 @@ from fedskew.core.checks import check_number
 from fedskew.core.errors import FedSkewError
 from fedskew.core.files import PathLike, atomic
 from fedskew.core.text import listed, printable, short
-from fedskew.data.resize import channels_last
+from fedskew.data.images import channels_last
 from fedskew.splitting.allocation.counts import Occupied
 
 LEGEND_CLASSES = 20

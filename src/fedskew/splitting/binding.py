@@ -10,11 +10,10 @@ import numpy as np
 from fedskew.core.arrays import BLOCK_VALUES, Array, Cells, Rows, chunks, group, pieces
 from fedskew.core.encode import Coded, encode
 from fedskew.core.errors import FedSkewError, Notes
-from fedskew.data.cells import concat, decoded, take
-from fedskew.data.columns import as_numpy
+from fedskew.data.cells import concat, is_sparse, take
+from fedskew.data.columns import as_numpy, decoded
 from fedskew.data.data import Data
 from fedskew.data.schema import Column
-from fedskew.data.sparse import is_sparse
 from fedskew.data.table import Table
 from fedskew.splitting.reader import Reader
 from fedskew.splitting.state import State

@@ -9,12 +9,11 @@ import numpy as np
 from fedskew.core.errors import FedSkewError
 from fedskew.core.text import either
 from fedskew.data.arguments import open_data, open_pair, unwrapped
-from fedskew.data.cells import decoded, to_arrow
-from fedskew.data.columns import as_column, encode_with_gaps
+from fedskew.data.cells import is_sparse, to_arrow
+from fedskew.data.columns import as_column, decoded, encode_with_missing
 from fedskew.data.data import Data
 from fedskew.data.labels import fingerprint
 from fedskew.data.schema import Column, Schema
-from fedskew.data.sparse import is_sparse
 from fedskew.splitting.state import State
 
 _MARKED_COLUMNS = 9
@@ -85,7 +84,7 @@ def feature_marks(data: Data, names: Collection[str] | None = None) -> dict[str,
             )
             some = np.array(sums, np.float32)
         if not (some := column.typed(to_arrow(some))).type.num_fields:
-            marks[column.name] = fingerprint(encode_with_gaps(as_column(some, "features")))
+            marks[column.name] = fingerprint(encode_with_missing(as_column(some, "features")))
     return marks
 
 

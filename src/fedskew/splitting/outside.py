@@ -14,12 +14,11 @@ from fedskew.core.errors import FedSkewError, Note, Notes
 from fedskew.core.files import read_json
 from fedskew.core.text import listed, plural
 from fedskew.data.arguments import open_data
-from fedskew.data.cells import is_a
+from fedskew.data.cells import is_a, is_sparse
 from fedskew.data.columns import flat_column
 from fedskew.data.infer import ID_NAME
 from fedskew.data.schema import Schema
 from fedskew.data.source import PARTS, part_called
-from fedskew.data.sparse import is_sparse
 from fedskew.splitting.state import State, described_by
 from fedskew.splitting.target import Target, no_target, read_target
 

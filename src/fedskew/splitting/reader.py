@@ -12,11 +12,10 @@ import numpy as np
 from fedskew.core.arrays import Array, Cells, Codes, Rows, cast_back, chunks
 from fedskew.core.encode import Coded
 from fedskew.core.errors import FedSkewError
-from fedskew.data.cells import concat, decoded, holds_arrays, is_arrow, replaced, take, to_arrow
-from fedskew.data.columns import as_column, as_numpy
+from fedskew.data.cells import concat, holds_arrays, is_arrow, is_sparse, replaced, take, to_arrow
+from fedskew.data.columns import as_column, as_numpy, decoded
 from fedskew.data.data import Data
 from fedskew.data.schema import Column
-from fedskew.data.sparse import is_sparse
 from fedskew.splitting.shifts.scope import FeatureBlock, blocks_of
 from fedskew.splitting.shifts.shifter import Shifter
 from fedskew.splitting.state import State

@@ -59,7 +59,9 @@ class ArrayTable(Table):
 
     def declared(self, name: str) -> Column:
         array = self._arrays[name]
-        role: Role | None = "feature" if name in self._features else "ignored" if self._features else None
+        role: Role | None = None
+        if self._features:
+            role = "feature" if name in self._features else "ignored"
         like: Any = array.like if isinstance(array, Late) else array
         if is_arrow(like):
             from fedskew.data.metadata import column_of_type

@@ -9,10 +9,9 @@ import pyarrow as pa
 
 from fedskew.core.arrays import Array, Cells, Rows, runs_within
 from fedskew.data.arrow_types import as_type, carrying, row_bytes, without_views
-from fedskew.data.cells import take, to_arrow
+from fedskew.data.cells import is_sparse, take, to_arrow
 from fedskew.data.metadata import declared_columns
 from fedskew.data.schema import Column
-from fedskew.data.sparse import is_sparse
 from fedskew.data.table import BATCH_BYTES, HEAD_ROWS, Records, Table
 
 

@@ -12,10 +12,9 @@ from fedskew.core.arrays import Array, Cells, Rows, stack
 from fedskew.core.encode import encode
 from fedskew.core.errors import FedSkewError
 from fedskew.data.adapters.arrays import ArrayTable
-from fedskew.data.cells import is_a
+from fedskew.data.cells import is_a, is_sparse
 from fedskew.data.columns import as_column, as_numpy
 from fedskew.data.schema import Column
-from fedskew.data.sparse import is_sparse
 from fedskew.data.table import Table
 
 _LABEL_ATTRIBUTES = ("targets", "labels", "train_labels", "test_labels", "_labels")

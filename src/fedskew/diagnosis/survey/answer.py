@@ -11,7 +11,7 @@ from fedskew.core.errors import FedSkewError
 from fedskew.core.files import reading
 from fedskew.core.streams import key, stream
 from fedskew.core.text import joined, option
-from fedskew.data.sparse import is_sparse
+from fedskew.data.cells import is_sparse
 from fedskew.diagnosis.coarse import spread_out
 from fedskew.diagnosis.features import SiteRows
 from fedskew.diagnosis.probe import Moments

@@ -17,13 +17,13 @@ from fedskew.core.encode import Coded, encode
 from fedskew.core.errors import FedSkewError
 from fedskew.core.streams import stream, uniform_at
 from fedskew.core.text import listed, option, plural
+from fedskew.data.cells import is_sparse
 from fedskew.data.columns import as_column, flat_column
 from fedskew.data.data import Data
 from fedskew.data.infer import ID_NAME
 from fedskew.data.labels import has_unlabelled, need_single, read_labels
 from fedskew.data.matrices import as_matrix, in_one_shape, read_numbers
 from fedskew.data.schema import Column
-from fedskew.data.sparse import is_sparse
 from fedskew.data.variables import Variable, comparable_features
 from fedskew.diagnosis.coarse import coarsened, fenced, holders
 from fedskew.diagnosis.diagnose import one_a_row

@@ -11,7 +11,7 @@ from fedskew.core.checks import check_whole
 from fedskew.core.errors import FedSkewError, Notes
 from fedskew.core.files import reading
 from fedskew.core.text import listed, option
-from fedskew.data.cells import decoded
+from fedskew.data.columns import decoded
 from fedskew.data.data import Data
 from fedskew.data.schema import Column, check_class_names
 from fedskew.data.table import Table, check_names

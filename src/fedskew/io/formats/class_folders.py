@@ -18,10 +18,9 @@ from fedskew.core.arrays import Array, Cells
 from fedskew.core.errors import FedSkewError
 from fedskew.core.files import reading
 from fedskew.core.text import listed
-from fedskew.data.cells import decoded
+from fedskew.data.columns import decoded
 from fedskew.data.data import Data
-from fedskew.data.images import image_files, is_deep, is_turned, open_image
-from fedskew.data.resize import channels_last
+from fedskew.data.images import channels_last, image_files, is_deep, is_turned, open_image
 from fedskew.data.schema import Column
 from fedskew.io.formats.base import RANK, ROW, ExportPlan, Writer, cannot_hold, need_classes
 from fedskew.splitting.state import State

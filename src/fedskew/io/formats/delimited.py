@@ -16,7 +16,7 @@ import pyarrow.csv
 from fedskew.core.errors import FedSkewError, Notes
 from fedskew.core.files import reading
 from fedskew.core.text import option, plural
-from fedskew.data.sparse import is_sparse
+from fedskew.data.cells import is_sparse
 from fedskew.data.spelling import blank, read_text
 from fedskew.data.table import check_names
 from fedskew.io.formats.base import Content, ExportPlan, Files, Format, Writer, cannot_hold, single_values

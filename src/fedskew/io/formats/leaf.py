@@ -16,8 +16,7 @@ from fedskew.core.files import reading
 from fedskew.core.text import listed
 from fedskew.data.adapters.arrow import ArrowTable
 from fedskew.data.arrow_types import is_tensor
-from fedskew.data.cells import to_arrow
-from fedskew.data.sparse import is_sparse
+from fedskew.data.cells import is_sparse, to_arrow
 from fedskew.io.formats.base import (
     Content,
     ExportPlan,

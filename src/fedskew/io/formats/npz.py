@@ -16,8 +16,7 @@ from fedskew.core.files import reading
 from fedskew.core.text import listed, option
 from fedskew.data.adapters.arrays import ArrayTable, Late
 from fedskew.data.arrow_types import is_text
-from fedskew.data.cells import concat
-from fedskew.data.sparse import is_sparse
+from fedskew.data.cells import concat, is_sparse
 from fedskew.io.formats.base import (
     Content,
     ExportPlan,

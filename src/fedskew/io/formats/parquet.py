@@ -118,8 +118,9 @@ def _longest(cells: Cells) -> int:
     cells = getattr(cells, "storage", cells)
     if pa.types.is_dictionary(cells.type):
         return int(pc.max(pc.binary_length(without_views(cells.dictionary))).as_py() or 0)
-    inner = cells.flatten() if field_names(cells.type) else [cells.values] if cells.type.num_fields else []
-    return max(map(_longest, inner), default=0)
+    if field_names(cells.type):
+        return max(map(_longest, cells.flatten()))
+    return _longest(cells.values) if cells.type.num_fields else 0
 
 
 def _by_bytes(batches: Iterable[Any]) -> Iterator[Any]:
@@ -181,9 +182,8 @@ class ParquetTable(Table):
             for number, entry in enumerate(map(footer.row_group, range(footer.num_row_groups))):
                 stretch = Stretch(path.absolute(), [number], self._schema, constants, origin)
                 size = max(entry.total_byte_size, 8 * entry.num_rows * entry.num_columns)
-                self._groups += (
-                    [_Group(stretch, footer, start, entry.num_rows, size)] if entry.num_rows else []
-                )
+                if entry.num_rows:
+                    self._groups.append(_Group(stretch, footer, start, entry.num_rows, size))
                 start += entry.num_rows
         if start != len(self):
             raise FedSkewError(

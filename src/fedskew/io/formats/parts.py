@@ -55,9 +55,8 @@ def files_by_part(files: Sequence[Steps], in_names: bool) -> dict[str | None, li
     found: dict[str | None, list[tuple[Steps, Steps]]] = defaultdict(list)
     named, others = set(), set()
     for steps in files:
-        depth = next(
-            (j for j, step in enumerate(steps[: len(steps) - (not in_names)]) if part_named(step)), None
-        )
+        telling = steps if in_names else steps[:-1]
+        depth = next((j for j, step in enumerate(telling) if part_named(step)), None)
         if depth is None:
             found[None].append((steps, steps))
             others.add(steps[0])
@@ -65,10 +64,8 @@ def files_by_part(files: Sequence[Steps], in_names: bool) -> dict[str | None, li
             rest = steps if depth == len(steps) - 1 else steps[:depth] + steps[depth + 1 :]
             found[part_named(steps[depth])].append((steps, rest))
             named.add(steps[: depth + 1])
-    parts = len(set(found) - {None})
-    real = (
-        len(named) >= len(others) and ("train" in found or not others)
-        if parts > 1
-        else not others and in_names
-    )
+    if len(set(found) - {None}) > 1:
+        real = len(named) >= len(others) and ("train" in found or not others)
+    else:
+        real = in_names and not others
     return dict(found) if real else {None: [(steps, steps) for steps in files]}

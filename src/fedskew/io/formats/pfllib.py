@@ -14,12 +14,11 @@ import pyarrow as pa
 from fedskew.core.arrays import Array, chunks
 from fedskew.core.errors import FedSkewError
 from fedskew.core.text import either, listed, option, plural
-from fedskew.data.cells import decoded, to_arrow
+from fedskew.data.cells import is_sparse, to_arrow
+from fedskew.data.columns import decoded
 from fedskew.data.data import Data
-from fedskew.data.images import IMAGES_AT_ONCE
-from fedskew.data.resize import channels_last, resized
+from fedskew.data.images import IMAGES_AT_ONCE, channels_last, resized
 from fedskew.data.schema import Column
-from fedskew.data.sparse import is_sparse
 from fedskew.io.formats.base import RANK, ExportPlan, Writer, cannot_hold, need_classes
 from fedskew.splitting.state import State
 

@@ -10,8 +10,7 @@ from fedskew.core.arrays import BLOCK_VALUES, Array, Cells, Codes, Mask, Rows, c
 from fedskew.core.encode import locate
 from fedskew.core.errors import FedSkewError
 from fedskew.core.streams import key, uniform_at
-from fedskew.data.cells import concat, holds_arrays
-from fedskew.data.sparse import is_sparse
+from fedskew.data.cells import concat, holds_arrays, is_sparse
 from fedskew.splitting.shifts.base import Batch, Shift, defines, traits_of
 from fedskew.splitting.shifts.drift import drifted, plain
 from fedskew.splitting.shifts.scope import FeatureBlock, Scoped, Wanted, matrix_columns, scoped
