@@ -126,7 +126,7 @@ def staged(scheme, inner):
 
 
 def past_the_table(scheme):
-    part = fs.partition(MANY, scheme, clients=10_000, test=0.2)
+    part = fs.partition(MANY, scheme, clients=10_000, test=0.2, legacy=isinstance(scheme, fs.Dirichlet))
     return digest(part.owner, part.test.owner, part.like(MANY[:50_000]).owner)
 
 

@@ -18,7 +18,16 @@ from fedskew.splitting.allocation.subjects import divided, joint, whole_subjects
 from fedskew.splitting.inputs import Inputs
 from fedskew.splitting.recipe import Recipe
 from fedskew.splitting.schemes.assign import assign
-from fedskew.splitting.schemes.base import Plan, Scheme, SplitRequest, check_room, for_rows
+from fedskew.splitting.schemes.base import (
+    Plan,
+    Scheme,
+    SplitRequest,
+    check_room,
+    for_rows,
+    prepared,
+    quota_of,
+    traits_of,
+)
 from fedskew.splitting.schemes.sizes import as_sizes, draw_sizes
 from fedskew.splitting.schemes.strata import redeal
 
@@ -68,7 +77,7 @@ class Dealt:
     @property
     def strata(self) -> Codes:
         """What the plan spread: the strata inside each group, or its own placing of the rows."""
-        if self.scheme.traits().places_rows:
+        if traits_of(self.scheme).places_rows:
             return self.planned
         return joint([each.codes for each in (self.request.groups, self.request.strata) if each])
 
@@ -90,7 +99,7 @@ def deal_rows(inputs: Inputs, pool: Rows | None, recipe: Recipe, notes: Notes) -
 def _request(inputs: Inputs, pool: Rows | None, recipe: Recipe) -> tuple[SplitRequest, int]:
     """What to ask of the scheme, and how many of its sizes were raised to `min_size`."""
     names = inputs.target.names if inputs.strata is inputs.target.coded else None
-    request = SplitRequest(inputs.strata, names, 0, None, recipe.min_size, inputs.groups)
+    request = SplitRequest(inputs.strata, names, 0, None, recipe.min_size, inputs.groups, recipe.legacy)
     if pool is not None:
         request = for_rows(request, pool, compact=True)
     request = replace(request, clients=_clients(recipe, request))
@@ -104,7 +113,7 @@ def _request(inputs: Inputs, pool: Rows | None, recipe: Recipe) -> tuple[SplitRe
 
 
 def _clients(recipe: Recipe, request: SplitRequest) -> int:
-    traits, given = recipe.scheme.traits(), recipe.clients
+    traits, given = traits_of(recipe.scheme), recipe.clients
     if given is None and isinstance(recipe.sizes, tuple):
         given = len(recipe.sizes)
     if request.groups is not None and traits.clients is not None:
@@ -125,7 +134,7 @@ def _clients(recipe: Recipe, request: SplitRequest) -> int:
 def _quota(recipe: Recipe, request: SplitRequest) -> tuple[Array, Counts] | None:
     """Each row's pool and how many rows of each pool to use, if the sizes or the scheme leave some out."""
     if request.sizes is None or request.sizes.sum() == request.rows:
-        return recipe.scheme.quota(request)
+        return quota_of(recipe.scheme, request)
     if (groups := request.groups) is None:
         return np.zeros(request.rows, np.uint8), request.sizes.sum(keepdims=True)
     wanted = request.sizes.reshape(len(groups.values), -1).sum(axis=1)
@@ -139,7 +148,7 @@ def _run(
         used = np.flatnonzero(draw_quota(*quota, stream(recipe.seed, "leave-out")))
         request, rows = for_rows(request, used, compact=False), used if rows is None else rows[used]
         check_room(request)
-    scheme = recipe.scheme.prepare(request, partial(_hellinger, request, recipe), notes.add)
+    scheme = prepared(recipe.scheme, request, partial(_hellinger, request, recipe), notes.add)
     assignment = assign(scheme, request, recipe.iid_share, recipe.seed)
     owner = assignment.owner()
     return Dealt(rows, request, scheme, assignment.plan, owner, owner, assignment.plan.lifted)
@@ -177,7 +186,7 @@ def _redeal_within(dealt: Dealt, inputs: Inputs, recipe: Recipe) -> Dealt:
     """Rows move only inside a label and a stratum, so that both tables of counts stay as they are."""
     assert recipe.within is not None
     assert inputs.subclasses is not None
-    if dealt.scheme.traits().places_rows:
+    if traits_of(dealt.scheme).places_rows:
         return dealt
     request, subclass, owner = dealt.request, dealt.of(inputs.subclasses.codes), dealt.owner.copy()
     groups = [] if request.groups is None else [request.groups.codes]
@@ -190,7 +199,7 @@ def _redeal_within(dealt: Dealt, inputs: Inputs, recipe: Recipe) -> Dealt:
 def _with_whole_subjects(dealt: Dealt, inputs: Inputs, recipe: Recipe) -> Dealt:
     assert inputs.subjects is not None
     request, subjects = dealt.request, dealt.of(inputs.subjects.codes)
-    ids = None if dealt.scheme.traits().ids is None else request.strata
+    ids = None if traits_of(dealt.scheme).ids is None else request.strata
     for tied in (request.groups, ids):
         if tied is not None and len(split := divided(tied.codes, subjects)):
             raise FedSkewError(

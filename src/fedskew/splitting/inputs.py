@@ -14,7 +14,7 @@ from fedskew.data.arguments import with_role
 from fedskew.data.columns import values_in
 from fedskew.data.data import Data
 from fedskew.splitting.recipe import Recipe
-from fedskew.splitting.schemes.base import SchemeTraits
+from fedskew.splitting.schemes.base import SchemeTraits, traits_of
 from fedskew.splitting.schemes.sizes import LongTail
 from fedskew.splitting.schemes.strata import find_strata, strata_traits, target_bins
 from fedskew.splitting.target import Target, read_target
@@ -46,7 +46,7 @@ class Inputs:
 
 def read_inputs(data: Data, recipe: Recipe, notes: Notes) -> Inputs:
     """The data's label and features are already as the recipe says."""
-    traits = recipe.scheme.traits()
+    traits = traits_of(recipe.scheme)
     data = with_role(data, [name for name in _marking_columns(recipe) if data.table.lookup(name)], "id")
     if recipe.keep is not None:
         data = replace(data, kept=_kept_rows(data, recipe))
@@ -62,14 +62,14 @@ def read_inputs(data: Data, recipe: Recipe, notes: Notes) -> Inputs:
 
 def _marking_columns(recipe: Recipe) -> list[str]:
     """The columns that only say where a row belongs, and so are no features."""
-    traits = recipe.scheme.traits()
+    traits = traits_of(recipe.scheme)
     given = (traits.ids, traits.groups, recipe.subject, recipe.parts, recipe.keep)
     return [name for name in given if isinstance(name, str)]
 
 
 def deciding_columns(recipe: Recipe) -> list[str]:
     """All columns that the recipe reads by name, apart from the label."""
-    names = [*recipe.scheme.traits().columns, *strata_traits(recipe.over).columns]
+    names = [*traits_of(recipe.scheme).columns, *strata_traits(recipe.over).columns]
     if recipe.within is not None:
         names += strata_traits(recipe.within.by).columns
     names += _marking_columns(recipe)
@@ -100,7 +100,7 @@ def own_strata(data: Data, traits: SchemeTraits, who: str) -> Coded | None:
 
 
 def _target_and_strata(data: Data, recipe: Recipe, notes: Notes) -> tuple[Target, Coded]:
-    traits = recipe.scheme.traits()
+    traits = traits_of(recipe.scheme)
     if (own := own_strata(data, traits, type(recipe.scheme).__name__)) is not None:
         return read_target(data, notes), own
     if recipe.over is not None:

@@ -19,6 +19,7 @@ from fedskew.splitting.dealing import Dealt
 from fedskew.splitting.inputs import Inputs
 from fedskew.splitting.recipe import Recipe
 from fedskew.splitting.schemes.assign import pooled_rows
+from fedskew.splitting.schemes.base import traits_of
 from fedskew.splitting.schemes.dirichlet import TOLERANCE
 from fedskew.splitting.schemes.sizes import LongTail, tail_sizes
 from fedskew.splitting.schemes.strata import strata_traits
@@ -161,7 +162,7 @@ def _sizes(outcome: Outcome) -> Iterator[Note]:
     worst = int(np.abs(got - wanted).argmax())
     if (miss := abs(got[worst] - wanted[worst])) <= slack:
         return
-    traits = dealt.scheme.traits()
+    traits = traits_of(dealt.scheme)
     pins, way_out = "labels" if traits.ids is None else "ids", "IID, Shards and Dirichlet meet any sizes."
     if traits.groups is not None:
         pins, way_out = "groups", "They hold in proportion inside each group."
@@ -240,7 +241,7 @@ def _subject(outcome: Outcome) -> Iterator[Note]:
         methods=methods,
         warning=max(departure.astray, miss.sum() / len(dealt.owner)) > LARGE_MISS,
     )
-    if dealt.scheme.traits().limits_labels and departure.beyond:
+    if traits_of(dealt.scheme).limits_labels and departure.beyond:
         yield Note(
             f"Some subjects have several labels, so {plural(departure.beyond, 'row')} are at clients that "
             f"{outcome.who} gave none of their label.",
@@ -251,7 +252,7 @@ def _subject(outcome: Outcome) -> Iterator[Note]:
 
 def _scheme(outcome: Outcome) -> Iterator[Note]:
     """A plan keeps the scheme's promises. They can break when rows are left out of it, or moved."""
-    dealt, traits = outcome.dealt, outcome.asked.scheme.traits()
+    dealt, traits = outcome.dealt, traits_of(outcome.asked.scheme)
     if dealt.rows is None and dealt.owner is dealt.planned:
         return
     if traits.labels_per_client is None and traits.hellinger is None:

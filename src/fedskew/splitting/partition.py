@@ -141,8 +141,9 @@ def partition(
         in the list is a client's name, or a group of `Nested`.
     legacy : bool
         Whether to give the rows of releases 0.1 and 0.2 where those were wrong: for counts in `sizes` that
-        leave rows over, for `public` with `order` and `val`, and for `subject` with `test` or `val`. Recipes
-        that those releases saved have it set wherever it could matter. See also `ClassesPerClient`'s `mixed`.
+        leave rows over, for `public` with `order` and `val`, for `subject` with `test` or `val`, and for a
+        sampled `Dirichlet` past 100 million cells. Recipes that those releases saved have it set wherever it
+        could matter. See also `ClassesPerClient`'s `mixed`.
 
     Returns
     -------

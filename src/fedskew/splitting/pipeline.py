@@ -19,6 +19,7 @@ from fedskew.splitting.matching import feature_marks
 from fedskew.splitting.outcome import Outcome, compare, why_min_size
 from fedskew.splitting.parts import cut_into_parts, least_size
 from fedskew.splitting.recipe import Recipe
+from fedskew.splitting.schemes.base import traits_of
 from fedskew.splitting.schemes.strata import strata_traits
 from fedskew.splitting.set_aside import Pools, set_aside
 from fedskew.splitting.shifts.drawing import check_shifts, draw_shifts
@@ -62,7 +63,7 @@ def _with_room_for_parts(recipe: Recipe) -> Iterator[Recipe]:
 
 def _state(inputs: Inputs, pools: Pools, dealt: Dealt, recipe: Recipe) -> State:
     """The clients with their rows, and what it takes to know the data again."""
-    data, plan, traits = inputs.data, dealt.plan, dealt.scheme.traits()
+    data, plan, traits = inputs.data, dealt.plan, traits_of(dealt.scheme)
     truth = {spelling(type(dealt.scheme).__name__): plan.truth, **plan.inner_truth}
     client_groups = None
     if (groups := dealt.request.groups) is not None:

@@ -14,11 +14,12 @@ from fedskew.core.text import either, option
 from fedskew.data.arguments import is_text_list
 from fedskew.data.columns import name_or_values
 from fedskew.splitting.schemes.base import Scheme, traits_of
+from fedskew.splitting.schemes.dirichlet import Dirichlet
 from fedskew.splitting.schemes.mixes import IID
 from fedskew.splitting.schemes.sizes import LongTail, Sizes, as_sizes
 from fedskew.splitting.schemes.strata import StrataLike, Subclasses, as_strata
 from fedskew.splitting.shifts.base import Shift, as_list
-from fedskew.splitting.values import Unknown, Value, added, from_plain, to_plain, value
+from fedskew.splitting.values import Unknown, Value, added, from_plain, inner_values, to_plain, value
 
 # Version 2 has the same keys. It differs in the rows that `legacy` brings back.
 RECIPE_VERSION = 2
@@ -91,8 +92,9 @@ class Recipe(Value):
         in the list is a client's name, or a group of `Nested`.
     legacy : bool
         Whether to give the rows of releases 0.1 and 0.2 where those were wrong: for counts in `sizes` that
-        leave rows over, for `public` with `order` and `val`, and for `subject` with `test` or `val`. Recipes
-        that those releases saved have it set wherever it could matter. See also `ClassesPerClient`'s `mixed`.
+        leave rows over, for `public` with `order` and `val`, for `subject` with `test` or `val`, and for a
+        sampled `Dirichlet` past 100 million cells. Recipes that those releases saved have it set wherever it
+        could matter. See also `ClassesPerClient`'s `mixed`.
 
     Raises
     ------
@@ -257,7 +259,8 @@ def upgraded(recipe: Recipe, version: int) -> Recipe:
     has_counts = isinstance(recipe.sizes, tuple) and isinstance(recipe.sizes[0], int)
     has_early_public = recipe.order is not None and recipe.public and recipe.test and recipe.val
     has_held_subjects = recipe.subject is not None and recipe.order is None and (recipe.test or recipe.val)
-    if version == 1 and (has_counts or has_early_public or has_held_subjects):
+    is_sampled = any(isinstance(each, Dirichlet) and each.sampled for each in inner_values(recipe.scheme))
+    if version == 1 and (is_sampled or has_counts or has_early_public or has_held_subjects):
         return replace(recipe, legacy=True)
     return recipe
 

@@ -15,6 +15,7 @@ from fedskew.splitting.allocation.subjects import whole_subjects
 from fedskew.splitting.inputs import Inputs
 from fedskew.splitting.parts import read_order, read_parts
 from fedskew.splitting.recipe import Recipe
+from fedskew.splitting.schemes.base import traits_of
 from fedskew.splitting.schemes.sizes import LongTail, tail_sizes
 from fedskew.splitting.target import Target
 
@@ -72,7 +73,7 @@ def _may_be_public(inputs: Inputs, recipe: Recipe, rows: Rows, notes: Notes) -> 
         time = read_order(inputs.data, recipe)[rows]
         barred["among the latest of all rows"] = time > np.quantile(time, before, method="higher")
     origin = inputs.groups
-    if origin is None and recipe.scheme.traits().ids is not None:
+    if origin is None and traits_of(recipe.scheme).ids is not None:
         origin = inputs.strata
     if origin is not None and recipe.unseen:
         barred["of an unseen name"] = _named_unseen(origin, recipe, notes)[origin.codes[rows]]

@@ -18,7 +18,7 @@ from fedskew.splitting.allocation.subjects import divided, joint, whole_subjects
 from fedskew.splitting.inputs import own_strata, read_column
 from fedskew.splitting.outcome import LARGE_MISS, Departure
 from fedskew.splitting.schemes.assign import assign, check_inner, inside_each
-from fedskew.splitting.schemes.base import Scheme, SplitRequest, for_rows
+from fedskew.splitting.schemes.base import Scheme, SplitRequest, for_rows, prepared, traits_of
 from fedskew.splitting.state import State
 
 MAX_STAGES = 10_000
@@ -62,7 +62,7 @@ def staged(state: State, count: int, scheme: Scheme, data: Data | None) -> list[
         )
     rows, notes = np.flatnonzero(state.owner >= 0), Notes()
     request = for_rows(_stage_request(state, count, scheme, data), rows, compact=True)
-    scheme = scheme.prepare(request, _no_score, Notes().add)
+    scheme = prepared(scheme, request, _no_score, Notes().add)
     stage = _stage_of(Coded(state.client_names, state.owner[rows]), scheme, request, state) % count
     # A place is one stage at one client.
     place = state.owner[rows] * np.int32(count) + stage
@@ -86,7 +86,7 @@ def staged(state: State, count: int, scheme: Scheme, data: Data | None) -> list[
 
 
 def _stage_request(state: State, count: int, scheme: Scheme, data: Data | None) -> SplitRequest:
-    traits, target, who = scheme.traits(), state.target, type(scheme).__name__
+    traits, target, who = traits_of(scheme), state.target, type(scheme).__name__
     if data is None and traits.columns:
         raise FedSkewError(
             f"{who} names a column, and a partition holds none. Pass the table as data=, or call stages on "
@@ -118,7 +118,7 @@ def _with_whole_subjects(
     place: Owner, subjects: Codes, scheme: Scheme, request: SplitRequest, state: State, notes: Notes
 ) -> Owner:
     """Each subject in one stage, unless the stages are given by a column, as windows of time are."""
-    if scheme.traits().places_rows:
+    if traits_of(scheme).places_rows:
         if split := len(divided(place, subjects)):
             notes.keep(f"The stages follow a column, so {plural(split, 'subject')} are in more than one.")
         return place
@@ -131,7 +131,7 @@ def _with_whole_subjects(
         f"Kept each subject in one stage. {departure.astray:.1%} of the rows would have to move for the "
         "planned stages."
     )
-    breaks_promise = scheme.traits().limits_labels and departure.beyond > 0
+    breaks_promise = traits_of(scheme).limits_labels and departure.beyond > 0
     notes.add(Note(text, about="subject", warning=breaks_promise or departure.astray > LARGE_MISS))
     return whole
 
@@ -152,7 +152,7 @@ def _empty_stages(state: State, rows: Rows, place: Owner, count: int) -> Iterato
 def _stage_of(clients: Coded, scheme: Scheme, request: SplitRequest, state: State) -> Owner:
     seed, count = key(state.shift_seed, "stages"), request.clients // state.clients
     try:
-        if scheme.traits().ids is not None:
+        if traits_of(scheme).ids is not None:
             # An id is in the same stage at every client.
             return assign(scheme, replace(request, clients=count), 0, seed).owner()
         numbers = range(state.clients) if state.numbers is None else state.numbers.tolist()

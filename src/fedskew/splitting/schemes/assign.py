@@ -12,7 +12,15 @@ from fedskew.core.streams import stream
 from fedskew.splitting.allocation.counts import Occupied
 from fedskew.splitting.allocation.deal import deal, deal_listed, draw_quota
 from fedskew.splitting.allocation.fit import apportion, fit
-from fedskew.splitting.schemes.base import Plan, Scheme, SplitRequest, check_room, for_rows, plan_of
+from fedskew.splitting.schemes.base import (
+    Plan,
+    Scheme,
+    SplitRequest,
+    check_room,
+    for_rows,
+    plan_of,
+    traits_of,
+)
 
 
 @dataclass(frozen=True)
@@ -80,9 +88,9 @@ def check_inner(scheme: object, who: str) -> None:
     """Refuse what cannot run inside groups."""
     if not isinstance(scheme, Scheme):
         raise FedSkewError(f"{who} needs a scheme, such as Dirichlet(alpha=0.5), not {scheme!r}.")
-    if scheme.traits().groups is not None:
+    if traits_of(scheme).groups is not None:
         raise FedSkewError(f"{who} cannot hold a Nested. Make one column that has the finer groups.")
-    if option := scheme.traits().fixes_sizes:
+    if option := traits_of(scheme).fixes_sizes:
         raise FedSkewError(f"{who} uses all rows of each group, so its scheme cannot have {option}.")
 
 
@@ -99,7 +107,7 @@ def inside_each(
     """
     each = request.clients // len(groups.values)
     owner, lifted = np.empty(len(groups.codes), np.int32), 0
-    compact = not scheme.traits().by_position
+    compact = not traits_of(scheme).by_position
     truths: list[Mapping[str, Array]] = []
     for number, rows in enumerate(pieces(group(groups.codes), groups.totals)):
         if not len(rows):

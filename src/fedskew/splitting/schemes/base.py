@@ -1,7 +1,11 @@
 """The interface of a scheme: what it is asked, the plan that it answers with, and its traits."""
 
+import inspect
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import cache
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -35,6 +39,8 @@ class SplitRequest:
         The fewest rows that a client may have.
     groups : Coded or None
         The rows' groups, if the scheme's traits name any.
+    legacy : bool
+        Whether the recipe asks for the rows of release 0.2.
 
     Examples
     --------
@@ -53,6 +59,7 @@ class SplitRequest:
     sizes: Array | None
     min_size: int
     groups: Coded | None = None
+    legacy: bool = False
 
     @property
     def rows(self) -> int:
@@ -356,28 +363,62 @@ class Scheme(Value):
         return None
 
 
-def _nearest(scheme: Scheme, *methods: str) -> str:
-    """Of these methods, the one that is defined nearest to the scheme's class. A tie goes to the first."""
-    return next(name for cls in type(scheme).__mro__ for name in methods if callable(vars(cls).get(name)))
+@cache
+def _method(cls: type[Scheme], name: str) -> tuple[Callable[..., Any], int]:
+    """A method of the interface as a class has it, and how many classes up it is defined.
+
+    Classes that were written for release 0.2 may use these names for things of their own, which do not count.
+    """
+    arguments = [None] * len(inspect.signature(vars(Scheme)[name]).parameters)
+    for distance, base in enumerate(cls.__mro__):
+        if inspect.isfunction(method := vars(base).get(name)):
+            with suppress(TypeError):
+                inspect.signature(method).bind(*arguments)
+                return method, distance
+    raise AssertionError("Scheme has every method")
+
+
+def prepared(
+    scheme: Scheme, request: SplitRequest, hellinger: Callable[[Scheme], float], note: Callable[[Note], None]
+) -> Scheme:
+    """The scheme with its parameters settled."""
+    return cast(Scheme, _method(type(scheme), "prepare")[0](scheme, request, hellinger, note))
+
+
+def quota_of(scheme: Scheme, request: SplitRequest) -> tuple[Array, Array] | None:
+    """The rows that the scheme wants to use."""
+    return cast(tuple[Array, Array] | None, _method(type(scheme), "quota")[0](scheme, request))
+
+
+def _distance(scheme: Scheme, name: str) -> int:
+    """How many classes up a scheme has a member of that name."""
+    return next(
+        distance for distance, base in enumerate(type(scheme).__mro__) if callable(vars(base).get(name))
+    )
 
 
 def plan_of(scheme: Scheme, request: SplitRequest, rng: Rng) -> Plan:
     """The scheme's plan. A subclass's own `weights` replace any plan that it inherits."""
-    by_weights = _nearest(scheme, "weights", "plan") == "weights"
-    plan = Scheme.plan(scheme, request, rng) if by_weights else scheme.plan(request, rng)
-    return _checked(plan, request, type(scheme).__name__)
+    plan, distance = _method(type(scheme), "plan")
+    if _distance(scheme, "weights") <= distance:
+        plan = Scheme.plan
+    return _checked(plan(scheme, request, rng), request, type(scheme).__name__)
 
 
 def description_of(scheme: Scheme | Unknown) -> str:
     """The scheme's sentence, unless that was written for a plan that a subclass has replaced."""
-    if isinstance(scheme, Scheme) and _nearest(scheme, "describe", "weights", "plan") == "describe":
-        return scheme.describe()
+    if isinstance(scheme, Scheme):
+        describe, distance = _method(type(scheme), "describe")
+        if distance <= min(_distance(scheme, "weights"), _method(type(scheme), "plan")[1]):
+            return str(describe(scheme))
     return f"the rows were spread by {scheme!r}"
 
 
 def traits_of(scheme: Scheme | Unknown) -> SchemeTraits:
     """The traits of a scheme whose class may not have been imported."""
-    return scheme.traits() if isinstance(scheme, Scheme) else SchemeTraits()
+    if isinstance(scheme, Unknown):
+        return SchemeTraits()
+    return cast(SchemeTraits, _method(type(scheme), "traits")[0](scheme))
 
 
 def _checked(plan: object, request: SplitRequest, who: str) -> Plan:
@@ -386,6 +427,12 @@ def _checked(plan: object, request: SplitRequest, who: str) -> Plan:
     given = [form for form in forms if getattr(plan, form, None) is not None]
     if not isinstance(plan, Plan) or len(given) != 1:
         raise FedSkewError(f"{who}.plan must give a Plan with exactly one of {listed(forms)}.")
+    plan = replace(plan, truth={label: np.asarray(each) for label, each in plan.truth.items()})
+    if plan.names is not None:
+        plan = replace(plan, names=np.asarray(plan.names))
+    for each in (*plan.truth.values(), plan.names):
+        if each is not None and each.shape[:1] != (request.clients,):
+            raise FedSkewError(f"The truth and the names of {who} must have one entry for each client.")
     form, strata = given[0], plan.pools or request.strata
     array = np.asarray(getattr(plan, form), np.float64 if form == "log_weights" else None)
     if form != "log_weights" and (array.dtype.kind not in "iu" or array.min(initial=0) < 0):

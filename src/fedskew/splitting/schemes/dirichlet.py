@@ -12,7 +12,17 @@ from typing import Any, Literal
 
 import numpy as np
 
-from fedskew.core.arrays import CHUNK, Array, Counts, Rng, chunks, group_by_counting, runs_within, tally
+from fedskew.core.arrays import (
+    CHUNK,
+    Array,
+    Counts,
+    Rng,
+    chunks,
+    group_by_counting,
+    pieces,
+    runs_within,
+    tally,
+)
 from fedskew.core.checks import check_choice, check_flag, check_number, check_positive
 from fedskew.core.errors import FedSkewError, Note
 from fedskew.core.streams import log_gamma
@@ -93,7 +103,10 @@ def draw_for_clients(request: SplitRequest, concentration: float, rng: Rng) -> P
     """Each client draws its rows' classes."""
     sizes = request.sizes_or_equal
     order = _in_order(_points(sizes, concentration, rng))
-    return Plan(listed=np.repeat(np.arange(request.clients, dtype=np.int32), sizes)[order])
+    owners = np.repeat(np.arange(request.clients, dtype=np.int32), sizes)[order]
+    along = _along_scale(len(request.strata.values), request, rng)
+    stretches = pieces(owners, request.strata.totals[along])
+    return Plan(listed=np.concatenate([stretches[place] for place in np.argsort(along)]))
 
 
 def draw_for_classes(request: SplitRequest, alpha: float, capped: bool, rng: Rng) -> Plan:
@@ -101,14 +114,22 @@ def draw_for_classes(request: SplitRequest, alpha: float, capped: bool, rng: Rng
     totals, clients, sizes = request.strata.totals, request.clients, request.sizes
     step, lifted = (1 << _BITS) // clients, 0
     points = _capped(totals, clients, alpha, rng) if capped else _points(totals, alpha * clients, rng)
-    if sizes is None:
+    along = _along_scale(clients, request, rng)
+    if sizes is not None:
+        sizes = sizes[along]
+    else:
         owners = points // step if capped else _choice(points, clients)
         sizes = tally(owners, clients)
         if not (lifted := int((sizes < request.min_size).sum())):
             return Plan(listed=owners)
         sizes = apportion(sizes, len(points), request.min_size)
-    points[_in_order(points)] = np.repeat(np.arange(clients, dtype=np.int32), sizes)
+    points[_in_order(points)] = np.repeat(along, sizes)
     return Plan(listed=points, lifted=lifted)
+
+
+def _along_scale(count: int, request: SplitRequest, rng: Rng) -> Array:
+    """The order in which classes or clients get their stretches. Neighbours share the points at their cut."""
+    return np.asarray(np.arange(count) if request.legacy else rng.permutation(count), np.int32)
 
 
 def _in_order(points: Array) -> Array:

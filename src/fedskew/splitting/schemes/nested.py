@@ -20,6 +20,7 @@ from fedskew.splitting.schemes.base import (
     SchemeTraits,
     SplitRequest,
     description_of,
+    prepared,
     traits_of,
 )
 from fedskew.splitting.values import Unknown, in_words, spelling, value
@@ -80,7 +81,7 @@ class Nested(Scheme):
     def prepare(
         self, request: SplitRequest, hellinger: Callable[[Scheme], float], note: Callable[[Note], None]
     ) -> Scheme:
-        inner = self.scheme.prepare(request, lambda inner: hellinger(replace(self, scheme=inner)), note)
+        inner = prepared(self.scheme, request, lambda inner: hellinger(replace(self, scheme=inner)), note)
         return replace(self, scheme=inner)
 
     def plan(self, request: SplitRequest, rng: Rng) -> Plan:
