@@ -12,6 +12,7 @@ from fedskew.core.errors import FedSkewError, Note
 from fedskew.core.streams import stream
 from fedskew.splitting.partition import partition
 from fedskew.splitting.schemes.by_column import Natural
+from fedskew.splitting.shifts.drawing import free_key
 from fedskew.splitting.views import Federation, Partition, state_of
 
 _FEATURES, _CLASSES = 60, 10
@@ -120,7 +121,8 @@ def synthetic(alpha: float, beta: float, clients: int = 30, seed: int = 0, **opt
     drawn = draw(alpha, beta, clients, seed)
     state = state_of(partition(drawn.y, Natural(drawn.client), x=drawn.x, seed=seed, **options))
     own = state.client_names
-    truth = {**state.truth, "synthetic": {name: each[own] for name, each in drawn.truth.items()}}
+    models = {name: each[own] for name, each in drawn.truth.items()}
+    truth = {**state.truth, free_key("synthetic", state.truth): models}
     name = f"Synthetic(alpha={alpha:g}, beta={beta:g})"
     origin = Note(f"{name}. {ALPHA_NOTE}", about="data", methods=f"the data is {name} (Li et al., 2020)")
     notes = (origin, *state.notes)

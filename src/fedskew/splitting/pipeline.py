@@ -22,7 +22,7 @@ from fedskew.splitting.recipe import Recipe
 from fedskew.splitting.schemes.base import traits_of
 from fedskew.splitting.schemes.strata import strata_traits
 from fedskew.splitting.set_aside import Pools, set_aside
-from fedskew.splitting.shifts.drawing import check_shifts, draw_shifts
+from fedskew.splitting.shifts.drawing import check_shifts, draw_shifts, free_key
 from fedskew.splitting.state import State, described_by
 from fedskew.splitting.target import Target
 from fedskew.splitting.values import Unknown, inner_values, spelling
@@ -102,7 +102,8 @@ def _with_parts(state: State, inputs: Inputs, recipe: Recipe) -> State:
 
 def _with_shifts(state: State, inputs: Inputs, recipe: Recipe, notes: Notes) -> State:
     drawn = draw_shifts(inputs.data, recipe.shifts, recipe.seed, inputs.target, state.roster, notes)
-    return replace(state, truth={**state.truth, **{name: each for name, each in drawn.items() if each}})
+    truth = {free_key(name, drawn): each for name, each in state.truth.items()}
+    return replace(state, truth=truth | drawn)
 
 
 def _strata(inputs: Inputs, recipe: Recipe) -> Coded | None:

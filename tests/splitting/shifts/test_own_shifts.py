@@ -125,19 +125,40 @@ def test_a_built_in_shift_keeps_to_its_columns_inside_a_users():
     assert x.any(axis=0).tolist() == [False, True, False]
 
 
-@pytest.mark.parametrize("name", ["Drift", "Drift2", "Noise", "Rotate"])
-def test_the_name_of_a_class_means_nothing(name, shell):
+def named(name):
     def draw(self, setting):
-        return {"share": np.ones(setting.clients), "group": np.zeros(setting.clients)}
+        return {"share": np.ones(setting.clients), "group": np.arange(setting.clients)}
 
     def change_x(self, x, batch):
-        return x + batch.client
+        return x + batch.params["group"]
 
-    part = split(type(name, (fs.Shift,), {"draw": draw, "change_x": change_x})())
-    assert changed_clients(part) == [1, 2]
-    assert f"The rows were changed by {name}()." in part.describe()
+    return type(name, (fs.Shift,), {"draw": draw, "change_x": change_x})()
+
+
+@pytest.mark.parametrize("name", ["Drift", "Drift2", "Noise", "Rotate", "Nested", "Synthetic"])
+def test_the_name_of_a_class_means_nothing(name, shell):
+    part, usual = split(named(name)), split(named("Usual"))
     part.save("split.npz")
+    part = fs.load("split.npz")
+    assert changed_clients(part) == [1, 2]
+    assert part.describe() == usual.describe().replace("Usual", name)
+    assert np.array_equal(part.like(Y).owner, usual.like(Y).owner)
     assert "has reached" not in shell("show", "split.npz").stdout
+    with pytest.raises(fs.FedSkewError, match="no group of clients"):
+        part.select(["1"])
+
+
+def test_a_shift_named_like_the_scheme_or_the_data_loses_no_truth():
+    scheme = fs.Nested(np.repeat(["a", "b"], 30), fs.IID(), 2)
+    part = fs.partition(Y, scheme, shifts=[named("Nested")])
+    assert changed_clients(part) == [1, 2, 3]
+    assert part.truth["nested-2"]["group"].tolist() == ["a", "a", "b", "b"]
+    assert len(part.select(["b"])) == 2
+    fed, plain = fs.synthetic(1, 1, 3, shifts=[named("Synthetic")]), fs.synthetic(1, 1, 3)
+    assert np.allclose(fed[2][0], plain[2][0] + 2)
+    assert np.array_equal(
+        fed.partition.truth["synthetic-2"]["bias"], plain.partition.truth["synthetic"]["bias"]
+    )
 
 
 def test_a_split_is_described_where_the_class_is_not_imported(tmp_path):

@@ -1,7 +1,7 @@
 """Check a recipe's shifts, draw their parameters for each client, and find the clients that they change."""
 
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -46,7 +46,7 @@ def check_shifts(shifts: Sequence[Shift]) -> None:
 def draw_shifts(
     data: Data, shifts: Sequence[Shift], seed: int, target: Target, roster: Roster, notes: Notes
 ) -> dict[str, dict[str, Array]]:
-    """Each shift's entry of `truth`."""
+    """Each shift's entry of `truth`, if it has one."""
     truth, clients = {}, roster.count
     for scope in scoped(shifts):
         shift, columns = _with_columns(scope, data)
@@ -65,7 +65,16 @@ def draw_shifts(
             notes.warn(f"{_shown(scope)} changes nothing: {cause}.")
         elif misses:
             notes.warn(f"{_shown(scope)} is not used in full: {misses[0]}.")
-    return truth
+    return {name: drawn for name, drawn in truth.items() if drawn}
+
+
+def free_key(name: str, taken: Container[str]) -> str:
+    """The key in `truth` for what is no shift. It gives way to a shift's, by which saved draws are found."""
+    key, number = name, 1
+    while key in taken:
+        number += 1
+        key = f"{name}-{number}"
+    return key
 
 
 def _shown(scope: Scoped) -> str:
