@@ -16,7 +16,7 @@ from fedskew.data.cells import concat, holds_arrays, is_arrow, is_sparse, replac
 from fedskew.data.columns import as_column, as_numpy, decoded
 from fedskew.data.data import Data
 from fedskew.data.schema import Column
-from fedskew.splitting.shifts.scope import FeatureBlock, blocks_of
+from fedskew.splitting.shifts.scope import ShiftedBlock, blocks_of
 from fedskew.splitting.shifts.shifter import Shifter
 from fedskew.splitting.state import State
 
@@ -81,7 +81,7 @@ class Reader:
             if not len(rows) or names[0] not in batch:
                 continue
 
-            def shift(places: Rows | slice, x: Cells, block: FeatureBlock = block) -> Cells:
+            def shift(places: Rows | slice, x: Cells, block: ShiftedBlock = block) -> Cells:
                 return self.shifter.features(client, rows[places], x, y[places], block)
 
             if block.name is None:
@@ -108,7 +108,7 @@ class Reader:
         self,
         shift: "_Shift",
         length: int,
-        block: FeatureBlock,
+        block: ShiftedBlock,
         names: Sequence[str],
         batch: Mapping[str, Cells],
     ) -> dict[str, Cells]:

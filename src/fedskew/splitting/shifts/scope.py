@@ -23,7 +23,7 @@ Wanted = tuple[Any, ...] | None
 
 
 @dataclass(frozen=True)
-class FeatureBlock:
+class ShiftedBlock:
     """Features that a shift gets as one array: an image or vector column, or a table's numbers together.
 
     The numbers have no `name`. Their `columns` are in the order of their places, with "" for those absent.
@@ -65,7 +65,7 @@ class Scoped:
             return np.zeros(clients, bool)
         return chosen if changes is None else chosen & np.asarray(changes(drawn), bool)
 
-    def aim(self, blocks: Sequence[FeatureBlock]) -> dict[str | None, Wanted]:
+    def aim(self, blocks: Sequence[ShiftedBlock]) -> dict[str | None, Wanted]:
         """The blocks that the shift touches, by name and in their order, each with the columns to change."""
         if not defines(self.shift, "change_x"):
             return {}
@@ -127,11 +127,11 @@ def _keys(shifts: Sequence[Shift | Unknown]) -> list[str]:
     return [f"{name}-{n + 1}" if (n := names[:i].count(name)) else name for i, name in enumerate(names)]
 
 
-def blocks_of(schema: Schema) -> tuple[FeatureBlock, ...]:
+def blocks_of(schema: Schema) -> tuple[ShiftedBlock, ...]:
     """What feature shifts may touch. The first block that a shift touches gets its main random stream."""
     columns = [column for column in schema.features if column.is_array and column.shifted]
     arrays = [
-        FeatureBlock("image" if column.kind == "image" else "vector", column.name) for column in columns
+        ShiftedBlock("image" if column.kind == "image" else "vector", column.name) for column in columns
     ]
     if len(guessed := [c.name for c in columns if c.kind == "image" and c.guessed]) > 1:
         raise FedSkewError(
@@ -141,13 +141,13 @@ def blocks_of(schema: Schema) -> tuple[FeatureBlock, ...]:
     places = {c.place: c.name for c in schema.features if c.place is not None and c.shifted}
     if not places:
         return tuple(arrays)
-    numbers = FeatureBlock(
+    numbers = ShiftedBlock(
         "numbers", columns=tuple(places.get(place, "") for place in range(max(places) + 1))
     )
     return (*arrays, numbers) if len(arrays) == 1 else (numbers, *arrays)
 
 
-def _likeliest_images(blocks: Sequence[FeatureBlock]) -> list[FeatureBlock]:
+def _likeliest_images(blocks: Sequence[ShiftedBlock]) -> list[ShiftedBlock]:
     """Failing images, flat rows of pixels will do, in a vector or in a column each."""
     for kind in ("image", "vector", "numbers"):
         if found := [block for block in blocks if block.kind == kind]:

@@ -13,7 +13,7 @@ from fedskew.core.streams import key, uniform_at
 from fedskew.data.cells import concat, holds_arrays, is_sparse
 from fedskew.splitting.shifts.base import Batch, Shift, defines, traits_of
 from fedskew.splitting.shifts.drift import drifted, plain
-from fedskew.splitting.shifts.scope import FeatureBlock, Scoped, Wanted, matrix_columns, scoped
+from fedskew.splitting.shifts.scope import ShiftedBlock, Scoped, Wanted, matrix_columns, scoped
 from fedskew.splitting.values import Unknown
 
 # A shift such as noise fills a sparse matrix. One read may give this many values: 1.2 GB.
@@ -42,7 +42,7 @@ class _Step:
     in_block: Mapping[str | None, Wanted]
     _narrowed: dict[str | None, Shift] = field(default_factory=dict)
 
-    def shift_for(self, block: FeatureBlock, columns: tuple[str, ...] | None) -> Shift:
+    def shift_for(self, block: ShiftedBlock, columns: tuple[str, ...] | None) -> Shift:
         """The shift as it applies in a block. A matrix's columns are known only once it is read."""
         if block.name not in self._narrowed:
             self._narrowed[block.name] = self.scope.narrowed(self.in_block[block.name], columns)
@@ -62,7 +62,7 @@ class Shifter:
     class_names: tuple[str, ...] | None
     seed: int
     unlabelled: bool = False
-    blocks: tuple[FeatureBlock, ...] = ()
+    blocks: tuple[ShiftedBlock, ...] = ()
     numbers: Array | None = None
     round: int = 0
     parts: tuple[str, ...] = ("train",)
@@ -101,7 +101,7 @@ class Shifter:
         return np.asarray(firsts[which.ravel()], np.int32)
 
     @cached_property
-    def touched(self) -> dict[FeatureBlock, list[str]]:
+    def touched(self) -> dict[ShiftedBlock, list[str]]:
         """The blocks that some shift touches, each with the columns that may change."""
         found = {}
         for block in self.blocks:
@@ -200,7 +200,7 @@ class Shifter:
             self._relabel(step, client, rows, y, None)
         return y
 
-    def features(self, client: int, rows: Rows, x: Cells, y: Array, block: FeatureBlock) -> Cells:
+    def features(self, client: int, rows: Rows, x: Cells, y: Array, block: ShiftedBlock) -> Cells:
         """A block of features after the shifts, given the labels before them. x may be reused."""
         if is_sparse(x):
             return self._sparse(client, rows, x, y, block)
@@ -221,7 +221,7 @@ class Shifter:
             x[part] = self._dense(client, rows[part], x[part], y[part].copy(), block)
         return x
 
-    def _dense(self, client: int, rows: Rows, x: Array, y: Array, block: FeatureBlock) -> Array:
+    def _dense(self, client: int, rows: Rows, x: Array, y: Array, block: ShiftedBlock) -> Array:
         columns = block.columns or matrix_columns(x.shape[1:])
         for step in self._steps:
             where = self._reached(step, client, rows, y, step.labels)
@@ -240,7 +240,7 @@ class Shifter:
             self._relabel(step, client, rows, y, columns)
         return x
 
-    def _sparse(self, client: int, rows: Rows, x: Cells, y: Array, block: FeatureBlock) -> Cells:
+    def _sparse(self, client: int, rows: Rows, x: Cells, y: Array, block: ShiftedBlock) -> Cells:
         """The values that the dense matrix would get, a few rows at a time."""
         parts, filled = [], 0
         for part in chunks(len(rows), max(1, BLOCK_VALUES // max(x.shape[1], 1))):
