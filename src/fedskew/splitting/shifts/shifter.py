@@ -13,7 +13,7 @@ from fedskew.core.streams import key, uniform_at
 from fedskew.data.cells import concat, holds_arrays, is_sparse
 from fedskew.splitting.shifts.base import Batch, Shift, defines, traits_of
 from fedskew.splitting.shifts.drift import drifted, plain
-from fedskew.splitting.shifts.scope import ShiftedBlock, Scoped, Wanted, matrix_columns, scoped
+from fedskew.splitting.shifts.scope import Scoped, ShiftedBlock, Wanted, matrix_columns, scoped
 from fedskew.splitting.values import Unknown
 
 # A shift such as noise fills a sparse matrix. One read may give this many values: 1.2 GB.
