@@ -81,7 +81,10 @@ def entries(name, section):
 
 def parameters(name):
     item = EVERYTHING[name]
-    if name in MADE_BY_FEDSKEW or (inspect.isclass(item) and issubclass(item, Exception)):
+    # A recipe's arguments are those of partition, and are described there.
+    if name in {*MADE_BY_FEDSKEW, "fedskew.Recipe"} or (
+        inspect.isclass(item) and issubclass(item, Exception)
+    ):
         return []
     stars = {inspect.Parameter.VAR_POSITIONAL: "*", inspect.Parameter.VAR_KEYWORD: "**"}
     given = inspect.signature(item).parameters.values()

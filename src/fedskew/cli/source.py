@@ -14,7 +14,7 @@ import typer
 from fedskew.cli.spec import parse_clients
 from fedskew.core.arrays import group, pieces
 from fedskew.core.encode import encode
-from fedskew.core.errors import FedSkewError
+from fedskew.core.errors import FedSkewError, Note
 from fedskew.data.arguments import open_data
 from fedskew.data.data import Data
 from fedskew.data.source import PARTS
@@ -179,7 +179,7 @@ def own_clients(data: Data, name: object) -> Partition:
     unseen = np.isin(state.client_names.astype(str), list(map(str, data.origin.unseen)))
     if (recipe := data.origin.recipe) is not None:
         # As the state's own recipe, it would shift the rows a second time.
-        state = replace(state, derived=True, notes=(f"Exported from a split by {recipe}.", *state.notes))
+        state = state.derive(notes=(Note(f"Exported from a split by {recipe}."), *state.notes))
     return Partition(replace(state, unseen=unseen if unseen.any() else None))
 
 

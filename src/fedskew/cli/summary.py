@@ -130,7 +130,7 @@ def say_summary(part: Partition, scores: ShownScores) -> None:
     say(state_of(part).headline())
     if part.recipe:
         say(repr(part.recipe))
-    elif not state_of(part).derived:
+    elif not state_of(part).provenance.derived:
         say("Made elsewhere, so there is no recipe.")
     say(f"Sizes: smallest {sizes.min():,}, median {np.median(sizes):,.0f}, largest {sizes.max():,}.")
     if len(names := state_of(part).parts) > 1:
