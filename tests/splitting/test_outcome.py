@@ -232,3 +232,27 @@ def test_a_recipe_keeps_its_rows_in_either_version():
     del old["scheme"]["with"]["mixed"]
     found = fs.Recipe.from_json(json.dumps(old))
     assert (found.scheme.mixed, found.legacy) == (False, True)
+
+
+@pytest.mark.parametrize(
+    ("call", "words"),
+    [
+        (
+            lambda: fs.partition(Y[:600] % 3, fs.Shards(), clients=60, iid_share=0.05),
+            "iid_share=0.05 comes to a share of 0,",
+        ),
+        (
+            lambda: fs.partition(Y[:600] % 3, fs.Dirichlet(0.05), clients=100, test=0.2),
+            r"test part is empty at \d+ of 100",
+        ),
+        (lambda: fs.partition([0] * 4 + [1] * 6, fs.ClassesPerClient(1), sizes=[5, 5]), "[46] rows, not 5"),
+        (
+            lambda: fs.partition(np.arange(10_000) % 100, fs.Dirichlet(1, "per-client"), clients=100),
+            "sampled=True",
+        ),
+    ],
+)
+def test_a_miss_is_warned_of_and_noted(call, words):
+    with pytest.warns(fs.FedSkewWarning, match=words) as caught:
+        part = call()
+    assert str(caught[0].message) in part.notes
