@@ -8,7 +8,7 @@ from fedskew.core.errors import FedSkewError
 from fedskew.core.text import suggest
 from fedskew.splitting.schemes.base import Scheme
 from fedskew.splitting.schemes.sizes import LongTail, SizeLaw
-from fedskew.splitting.schemes.strata import Strata
+from fedskew.splitting.schemes.strata import Strata, Subclasses
 from fedskew.splitting.shifts.base import Shift, as_list
 from fedskew.splitting.values import Value, spelling, subclasses
 
@@ -22,9 +22,7 @@ def _known(base: type[Value]) -> dict[str, type[Value]]:
     import fedskew
 
     public = (cls for cls in (base, *subclasses(base)) if getattr(fedskew, cls.__name__, None) is cls)
-    return {
-        spelling(cls.__name__): cls for cls in public if cls.__name__ not in ("Scheme", "Shift", "SizeLaw")
-    }
+    return {spelling(cls.__name__): cls for cls in public if cls not in (Scheme, Shift, SizeLaw)}
 
 
 def _head(text: str) -> tuple[str, str]:
@@ -106,7 +104,7 @@ def parse_value(text: str, base: type[Value], flag: str) -> Any:
 
     def parsed(key: str, item: str) -> Any:
         if key == "by":
-            return parse_strata(item) if name == "subclasses" else _unquoted(item)
+            return parse_strata(item) if known[name] is Subclasses else _unquoted(item)
         return parse_value(item, _INNER[key], flag) if key in _INNER else _literal(item)
 
     return known[name](**{key: parsed(key, item) for key, item in given.items()})

@@ -1,7 +1,7 @@
 """What users are told: the error, the warning, and the notes that a result keeps."""
 
+import inspect
 import logging
-import sys
 import warnings
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -49,8 +49,8 @@ class FedSkewWarning(UserWarning):
 
 def warn(message: str) -> None:
     """Warn, pointing at the first caller outside fedskew."""
-    frame, level = sys._getframe(), 1
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith("fedskew."):
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_back and frame.f_globals.get("__name__", "").startswith("fedskew."):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, FedSkewWarning, stacklevel=level)
 

@@ -1,10 +1,12 @@
 """The base of every recipe value: frozen, printed as typed, and written to JSON and back."""
 
 import dataclasses
+import inspect
 import re
 from abc import ABC
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, TypeVar, dataclass_transform
 
 import numpy as np
@@ -62,7 +64,7 @@ class Value(ABC):  # noqa: B024 - its subclasses have the abstract methods
         first = {
             name: item for name, item in list(given.items())[:1] if item is not None and item is not False
         }
-        shown = (f"{name}={typed(item)}" for name, item in (first | changed_arguments(self)).items())
+        shown = (f"{name}={typed(item)}" for name, item in (first | self._changed()).items())
         return f"{type(self).__name__}({', '.join(shown)})"
 
     def __eq__(self, other: object) -> bool:
@@ -76,12 +78,7 @@ class Value(ABC):  # noqa: B024 - its subclasses have the abstract methods
 
 def arguments_of(item: Value) -> dict[str, Any]:
     """The arguments of a value's constructor."""
-    return item._arguments()
-
-
-def changed_arguments(item: Value) -> dict[str, Any]:
-    """The arguments that differ from their defaults."""
-    return item._changed()
+    return item._arguments()  # noqa: SLF001 - a hook that stays out of the public surface
 
 
 def added_fields(item: Value | type[Value]) -> dict[str, Any]:
@@ -138,6 +135,35 @@ def inner_values(item: Any) -> Iterator[Value]:
         for each in item:
             if isinstance(each, Value | tuple):
                 yield from inner_values(each)
+
+
+def nearest_method(item: Value, interface: Callable[..., Any]) -> tuple[Callable[..., Any], int]:
+    """A value's own version of a base class's method, and how many classes up that is defined.
+
+    A class that was written for an earlier release may use the name for something else. So only a function
+    that takes the same arguments counts.
+    """
+    arguments = interface.__code__.co_argcount
+    for distance, base in enumerate(type(item).__mro__):
+        method = vars(base).get(interface.__name__)
+        if method is interface or (inspect.isfunction(method) and _takes(method, arguments)):
+            return method, distance
+    raise TypeError(f"{item!r} does not derive from the class of {interface.__qualname__}.")
+
+
+@lru_cache
+def _takes(function: Callable[..., Any], arguments: int) -> bool:
+    try:
+        inspect.signature(function).bind(*[None] * arguments)
+    except TypeError:
+        return False
+    return True
+
+
+def distance_to(item: Value, *methods: str) -> int:
+    """How many classes up the nearest of these methods is defined."""
+    bases = enumerate(type(item).__mro__)
+    return next(distance for distance, base in bases if any(callable(vars(base).get(m)) for m in methods))
 
 
 def spelling(name: str) -> str:

@@ -20,7 +20,7 @@ class HubTable(ArrowTable):
         super().__init__(dataset.data.table)
         self.schema = dataset.features.arrow_schema
         # The public `dataset[name]` gathers a shuffled or filtered dataset one row at a time.
-        indices = dataset._indices
+        indices = dataset._indices  # noqa: SLF001
         self._rows = None if indices is None else indices.column(0).to_numpy().astype(np.int64)
         if self._rows is not None:
             self.order = hashlib.sha256(self._rows.astype("<i8").data).hexdigest()

@@ -1,11 +1,8 @@
 """The interface of a scheme: what it is asked, the plan that it answers with, and its traits."""
 
-import inspect
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cache
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,7 +13,7 @@ from fedskew.core.encode import Coded
 from fedskew.core.errors import FedSkewError, MinSizeError, Note
 from fedskew.core.text import either, listed, plural
 from fedskew.splitting.allocation.fit import apportion
-from fedskew.splitting.values import Unknown, Value
+from fedskew.splitting.values import Unknown, Value, distance_to, nearest_method
 
 
 @dataclass(frozen=True)
@@ -363,44 +360,32 @@ class Scheme(Value):
         return None
 
 
-@cache
-def _method(cls: type[Scheme], name: str) -> tuple[Callable[..., Any], int]:
-    """A method of the interface as a class has it, and how many classes up it is defined.
-
-    Classes that were written for release 0.2 may use these names for things of their own, which do not count.
-    """
-    arguments = [None] * len(inspect.signature(vars(Scheme)[name]).parameters)
-    for distance, base in enumerate(cls.__mro__):
-        if inspect.isfunction(method := vars(base).get(name)):
-            with suppress(TypeError):
-                inspect.signature(method).bind(*arguments)
-                return method, distance
-    raise AssertionError("Scheme has every method")
+def traits_of(scheme: Scheme | Unknown) -> SchemeTraits:
+    """The traits of a scheme whose class may not have been imported."""
+    if isinstance(scheme, Unknown):
+        return SchemeTraits()
+    traits = nearest_method(scheme, Scheme.traits)[0](scheme)
+    return traits if isinstance(traits, SchemeTraits) else Scheme.traits(scheme)
 
 
 def prepared(
     scheme: Scheme, request: SplitRequest, hellinger: Callable[[Scheme], float], note: Callable[[Note], None]
 ) -> Scheme:
     """The scheme with its parameters settled."""
-    return cast(Scheme, _method(type(scheme), "prepare")[0](scheme, request, hellinger, note))
+    prepare, _ = nearest_method(scheme, Scheme.prepare)
+    return cast(Scheme, prepare(scheme, request, hellinger, note))
 
 
 def quota_of(scheme: Scheme, request: SplitRequest) -> tuple[Array, Array] | None:
     """The rows that the scheme wants to use."""
-    return cast(tuple[Array, Array] | None, _method(type(scheme), "quota")[0](scheme, request))
-
-
-def _distance(scheme: Scheme, name: str) -> int:
-    """How many classes up a scheme has a member of that name."""
-    return next(
-        distance for distance, base in enumerate(type(scheme).__mro__) if callable(vars(base).get(name))
-    )
+    quota, _ = nearest_method(scheme, Scheme.quota)
+    return cast(tuple[Array, Array] | None, quota(scheme, request))
 
 
 def plan_of(scheme: Scheme, request: SplitRequest, rng: Rng) -> Plan:
     """The scheme's plan. A subclass's own `weights` replace any plan that it inherits."""
-    plan, distance = _method(type(scheme), "plan")
-    if _distance(scheme, "weights") <= distance:
+    plan, distance = nearest_method(scheme, Scheme.plan)
+    if distance_to(scheme, "weights") <= distance:
         plan = Scheme.plan
     return _checked(plan(scheme, request, rng), request, type(scheme).__name__)
 
@@ -408,17 +393,10 @@ def plan_of(scheme: Scheme, request: SplitRequest, rng: Rng) -> Plan:
 def description_of(scheme: Scheme | Unknown) -> str:
     """The scheme's sentence, unless that was written for a plan that a subclass has replaced."""
     if isinstance(scheme, Scheme):
-        describe, distance = _method(type(scheme), "describe")
-        if distance <= min(_distance(scheme, "weights"), _method(type(scheme), "plan")[1]):
+        describe, distance = nearest_method(scheme, Scheme.describe)
+        if distance <= distance_to(scheme, "weights", "plan"):
             return str(describe(scheme))
     return f"the rows were spread by {scheme!r}"
-
-
-def traits_of(scheme: Scheme | Unknown) -> SchemeTraits:
-    """The traits of a scheme whose class may not have been imported."""
-    if isinstance(scheme, Unknown):
-        return SchemeTraits()
-    return cast(SchemeTraits, _method(type(scheme), "traits")[0](scheme))
 
 
 def _checked(plan: object, request: SplitRequest, who: str) -> Plan:

@@ -1,9 +1,8 @@
 """What a shift is, and what it is given."""
 
 import dataclasses
-import inspect
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,7 +16,7 @@ from fedskew.core.streams import normal_at, uniform_at
 from fedskew.core.text import joined, plural
 from fedskew.data.source import PARTS
 from fedskew.splitting.shifts.own_fields import SCOPE, has_own, is_inherited, make_room
-from fedskew.splitting.values import ADDED, Value, added_fields, value
+from fedskew.splitting.values import ADDED, Value, added_fields, distance_to, nearest_method, value
 
 
 @dataclass(frozen=True)
@@ -407,29 +406,27 @@ def defines(shift: Shift, method: str) -> bool:
 
 def traits_of(shift: Shift) -> ShiftTraits:
     """A shift's traits, as far as they hold for it."""
-    for method, outdated in _methods(shift, "traits", []):
-        if isinstance(traits := method(shift), ShiftTraits):
-            return dataclasses.replace(traits, deterministic=False, changes=None) if outdated else traits
-    return ShiftTraits()
+    if not isinstance(shift, Shift):
+        return ShiftTraits()
+    method, distance = nearest_method(shift, Shift.traits)
+    if not isinstance(traits := method(shift), ShiftTraits):
+        return ShiftTraits()
+    if _is_replaced(shift, distance):
+        return dataclasses.replace(traits, deterministic=False, changes=None)
+    return traits
 
 
 def clause_of(shift: Shift, drawn: Mapping[str, Array]) -> str:
     """What a shift says of itself, or else the default."""
-    for method, outdated in _methods(shift, "describe", ["drawn"]):
-        if not outdated:
-            return str(method(shift, drawn))
-    return Shift.describe(shift, drawn)
+    if not isinstance(shift, Shift):
+        return Shift.describe(shift, drawn)
+    describe, distance = nearest_method(shift, Shift.describe)
+    return Shift.describe(shift, drawn) if _is_replaced(shift, distance) else str(describe(shift, drawn))
 
 
-def _methods(shift: Shift, name: str, parameters: list[str]) -> Iterator[tuple[Callable[..., Any], bool]]:
-    """The methods of this form, nearest first, each with whether a subclass has replaced the behaviour."""
-    outdated = False
-    for base in type(shift).__mro__:
-        member = vars(base).get(name)
-        if inspect.isfunction(member) and list(inspect.signature(member).parameters)[1:] == parameters:
-            yield member, outdated
-        if not vars(base).keys().isdisjoint(("draw", "change_x", "change_y")):
-            outdated = True
+def _is_replaced(shift: Shift, distance: int) -> bool:
+    """Whether a subclass has changed what the shift does since the class that is so far up."""
+    return distance_to(shift, "draw", "change_x", "change_y") < distance
 
 
 def as_list(given: Any) -> tuple[Any, ...]:
