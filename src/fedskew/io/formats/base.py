@@ -153,13 +153,37 @@ def cannot_hold(title: str, name: str, why: str) -> FedSkewError:
     return FedSkewError(f"{title} cannot hold column {name!r}, {why}. Use {option('format', 'parquet')}.")
 
 
-def tell_of_features_beside_x(state: State, data: Data, plan: ExportPlan) -> ExportPlan:
-    """The `prepare` of a format that has an x."""
+def prepare_values(state: State, data: Data, plan: ExportPlan) -> ExportPlan:
+    """The `prepare` of a format that holds values without their Arrow types."""
+    for entry in plan.schema:
+        if (foreign := _foreign_numbers(entry)) is not None:
+            raise cannot_hold("This format", entry.name, f"of the type {foreign}")
+    return plan
+
+
+def _foreign_numbers(entry: Any) -> str | None:
+    """The type in a field whose numbers only another library can read, as pandas stores March 2020 as 602.
+
+    Until that library is loaded, Arrow has the type's name in the field's metadata.
+    """
+    from fedskew.data.arrow_types import is_number, storage
+
+    unloaded = (entry.metadata or {}).get(b"ARROW:extension:name", b"").decode()
+    extension: str = getattr(entry.type, "extension_name", unloaded)
+    kind = storage(entry.type)
+    if extension and not extension.startswith("arrow.") and is_number(kind):
+        return extension
+    inner = (_foreign_numbers(kind.field(place)) for place in range(kind.num_fields))
+    return next(filter(None, inner), None)
+
+
+def prepare_x(state: State, data: Data, plan: ExportPlan) -> ExportPlan:
+    """`prepare_values` for a format that has an x."""
     if plan.lone_array is not None and (others := [n for n in plan.features if n != plan.lone_array]):
         data.notes.tell(
             f"x holds {plan.lone_array!r} alone. The features {listed(others)} are under 'columns'."
         )
-    return plan
+    return prepare_values(state, data, plan)
 
 
 def need_classes(state: State, title: str) -> None:
@@ -173,27 +197,11 @@ def need_classes(state: State, title: str) -> None:
         raise FedSkewError(f"{title} has no place for unlabelled rows. Leave them out with {option('keep')}.")
 
 
-def check_plain_numbers(entry: Any, name: str, title: str) -> None:
-    """Refuse a field whose numbers only another library can read, as pandas stores March 2020 as 602.
-
-    Until that library is loaded, Arrow has the type's name in the field's metadata.
-    """
-    from fedskew.data.arrow_types import is_number, storage
-
-    unloaded = (entry.metadata or {}).get(b"ARROW:extension:name", b"").decode()
-    extension, kind = getattr(entry.type, "extension_name", unloaded), storage(entry.type)
-    if extension and not extension.startswith("arrow.") and is_number(kind):
-        raise cannot_hold(title, name, f"of the type {extension}")
-    for place in range(kind.num_fields):
-        check_plain_numbers(kind.field(place), name, title)
-
-
-def single_values(table: Any, name: str, title: str) -> Cells:
+def single_values(cells: Cells, name: str, title: str) -> Cells:
     """A column of one number, date or text a row, without a dictionary. Any other is refused."""
     from fedskew.data.arrow_types import is_bytes, storage, without_dictionaries
 
-    check_plain_numbers(table.field(name), name, title)
-    cells = without_dictionaries(table[name])
+    cells = without_dictionaries(cells)
     if cells.type.num_fields or is_bytes(cells.type) or storage(cells.type) != cells.type:
         raise cannot_hold(title, name, f"of the type {cells.type}")
     return cells

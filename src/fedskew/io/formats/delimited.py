@@ -19,7 +19,16 @@ from fedskew.core.text import option, plural
 from fedskew.data.cells import is_sparse
 from fedskew.data.spelling import blank, read_text
 from fedskew.data.table import check_names
-from fedskew.io.formats.base import Content, ExportPlan, Files, Format, Writer, cannot_hold, single_values
+from fedskew.io.formats.base import (
+    Content,
+    ExportPlan,
+    Files,
+    Format,
+    Writer,
+    cannot_hold,
+    prepare_values,
+    single_values,
+)
 from fedskew.io.formats.parts import Steps
 from fedskew.io.formats.text_table import (
     TABLE_OPTIONS,
@@ -259,7 +268,7 @@ def _flat(table: Any, plan: ExportPlan) -> Any:
     for name, cells in zip(table.column_names, table.columns, strict=True):
         if (array := plan.array(cells, name, "CSV")) is None:
             names.append(name)
-            columns.append(_with_unit(single_values(table, name, "CSV")))
+            columns.append(_with_unit(single_values(cells, name, "CSV")))
         elif is_sparse(array):
             raise cannot_hold("CSV", name, "which is sparse")
         else:
@@ -276,7 +285,7 @@ FORMAT = Format(
     r"\.(csv|tsv|tab)(\.gz)?",
     1,
     partial(_read, is_csv=True),
-    Writer(_write, "{client}/{part}.csv", is_text=True),
+    Writer(_write, "{client}/{part}.csv", is_text=True, prepare=prepare_values),
     options=("encoding", *TABLE_OPTIONS),
 )
 PLAIN_TEXT = Format(

@@ -24,7 +24,7 @@ from fedskew.io.formats.base import (
     Format,
     Writer,
     cannot_hold,
-    check_plain_numbers,
+    prepare_values,
     stacked,
 )
 
@@ -101,12 +101,10 @@ def _read(files: Files) -> Content:
     return as_records(tables, lambda: [lines_of(files.text(path)) for path in files.paths], _TITLE)
 
 
-def python_values(table: Any, name: str, title: str) -> list[Any]:
+def python_values(cells: Cells, name: str, title: str) -> list[Any]:
     """A column's cells as values for `json`. What would be lost or changed is refused."""
-    check_plain_numbers(table.field(name), name, title)
-    if holds(table[name].type, is_bytes):
+    if holds(cells.type, is_bytes):
         raise cannot_hold(title, name, "which holds bytes")
-    cells = table[name]
     if pa.types.is_floating(cells.type):
         cells = cells.cast(pa.float64())
         cells = pc.if_else(pc.is_nan(cells), None, cells)
@@ -172,7 +170,7 @@ def _line(record: dict[str, Any]) -> str:
 
 
 def _records(table: Any, names: Sequence[str]) -> Iterator[dict[str, Any]]:
-    columns = [python_values(table, name, _TITLE) for name in names]
+    columns = [python_values(table[name], name, _TITLE) for name in names]
     return (dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True))
 
 
@@ -198,5 +196,5 @@ def _write(path: Path, client: str, tables: Iterable[Any], plan: ExportPlan) -> 
             file.writelines(f"{line}\n" for line in _lines(table, plan))
 
 
-_WRITER = Writer(_write, "{client}/{part}.jsonl", decodes=False, originals=True)
+_WRITER = Writer(_write, "{client}/{part}.jsonl", decodes=False, originals=True, prepare=prepare_values)
 FORMAT = Format("jsonl", _TITLE, r"\.(jsonl|ndjson)(\.gz)?", 1, _read, _WRITER, options=("encoding",))

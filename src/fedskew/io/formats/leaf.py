@@ -24,7 +24,7 @@ from fedskew.io.formats.base import (
     Format,
     Writer,
     cannot_hold,
-    tell_of_features_beside_x,
+    prepare_x,
 )
 from fedskew.io.formats.json_lines import python_values
 from fedskew.io.formats.parts import Steps, part_named
@@ -128,7 +128,7 @@ def _values(table: Any, name: str, plan: ExportPlan) -> list[Any]:
     """LEAF reads with Python's json, which knows Infinity."""
     if name in plan.arrays and not is_tensor(table[name].type):
         return list(_dense(table, name, plan).tolist())
-    return python_values(table, name, "LEAF")
+    return python_values(table[name], name, "LEAF")
 
 
 FORMAT = Format(
@@ -137,7 +137,7 @@ FORMAT = Format(
     r"\.json",
     4,
     _read,
-    Writer(_write, "{part}/{client}.json", prepare=tell_of_features_beside_x),
+    Writer(_write, "{part}/{client}.json", prepare=prepare_x),
     is_leaf,
     _select,
     options=("encoding",),

@@ -24,8 +24,8 @@ from fedskew.io.formats.base import (
     Format,
     Writer,
     cannot_hold,
+    prepare_x,
     single_values,
-    tell_of_features_beside_x,
 )
 from fedskew.io.formats.npy import read_header, refuse_pickles
 from fedskew.io.formats.parts import part_named
@@ -151,13 +151,13 @@ def _read(files: Files) -> Content:
 def _write(path: Path, client: str, tables: Iterable[Any], plan: ExportPlan) -> None:
     table = plan.whole(tables)
     arrays: dict[str, Any] = {}
-    if beside := {name: _to_numpy(table, name, plan) for name in plan.beside_x}:
+    if beside := {name: _to_numpy(table[name], name, plan) for name in plan.beside_x}:
         arrays["columns"] = _structured(beside, len(table))
     if plan.label is not None:
-        arrays["y"] = _to_numpy(table, plan.label, plan)
+        arrays["y"] = _to_numpy(table[plan.label], plan.label, plan)
     if plan.lone_array is not None:
         arrays |= _named(plan.array(table[plan.lone_array], plan.lone_array, ".npz"))
-    elif columns := {name: _to_numpy(table, name, plan) for name in plan.features}:
+    elif columns := {name: _to_numpy(table[name], name, plan) for name in plan.features}:
         floats = all(a.ndim == 1 and a.dtype.kind == "f" for a in columns.values())
         if floats and len({plan.schema.field(name).type for name in columns}) == 1:
             arrays["x"] = np.column_stack(list(columns.values()))
@@ -181,13 +181,13 @@ def _named(x: Cells) -> dict[str, Any]:
     return {"format": b"csr", "shape": x.shape, "data": x.data, "indices": x.indices, "indptr": x.indptr}
 
 
-def _to_numpy(table: Any, name: str, plan: ExportPlan) -> Array:
+def _to_numpy(cells: Cells, name: str, plan: ExportPlan) -> Array:
     """No objects, so no pickle. Missing values become NaN or empty text."""
-    if (array := plan.array(table[name], name, ".npz")) is not None:
+    if (array := plan.array(cells, name, ".npz")) is not None:
         if is_sparse(array):
             raise cannot_hold(".npz", name, "which is sparse, beside other arrays")
         return np.asarray(array)
-    cells = single_values(table, name, ".npz")
+    cells = single_values(cells, name, ".npz")
     if cells.null_count and pa.types.is_boolean(cells.type):
         cells = cells.cast(pa.float64())
     inexact = (
@@ -199,5 +199,5 @@ def _to_numpy(table: Any, name: str, plan: ExportPlan) -> Array:
     return np.asarray(values)
 
 
-_WRITER = Writer(_write, "{client}/{part}.npz", prepare=tell_of_features_beside_x)
+_WRITER = Writer(_write, "{client}/{part}.npz", prepare=prepare_x)
 FORMAT = Format("npz", ".npz", r"\.npz", 1, _read, _WRITER, parts_inside=_parts)
