@@ -57,21 +57,24 @@ def test_x_is_the_features_by_every_route(shell):
     assert json.loads(Path("npz/manifest.json").read_text())["features"] == ["a", "b"]
 
 
-@pytest.mark.parametrize("form", ["jsonl", "leaf"])
-def test_json_is_not_encoded_twice(form):
-    cells = [{"a": [1, None]}, [2], 3.5, {"b": "é"}, None, {}]
-    features = {
-        "c": datasets.Json(),
-        "d": datasets.List({"e": datasets.Json()}),
-        "y": datasets.Value("int64"),
-    }
-    rows = {"c": cells, "d": [[{"e": {"f": 1}}]] * 6, "y": Y}
-    dataset = datasets.Dataset.from_dict(rows, datasets.Features(features))
-    path = export(dataset, form)
-    assert column_in(path) == cells
-    if form == "jsonl":
-        dataset.to_json("theirs.jsonl")
-        assert column_in(path, "d") == column_in(Path("theirs.jsonl"), "d") == rows["d"]
+# The feature is newer than the lowest version of datasets.
+if hasattr(datasets, "Json"):
+
+    @pytest.mark.parametrize("form", ["jsonl", "leaf"])
+    def test_json_is_not_encoded_twice(form):
+        cells = [{"a": [1, None]}, [2], 3.5, {"b": "é"}, None, {}]
+        features = {
+            "c": datasets.Json(),
+            "d": datasets.List({"e": datasets.Json()}),
+            "y": datasets.Value("int64"),
+        }
+        rows = {"c": cells, "d": [[{"e": {"f": 1}}]] * 6, "y": Y}
+        dataset = datasets.Dataset.from_dict(rows, datasets.Features(features))
+        path = export(dataset, form)
+        assert column_in(path) == cells
+        if form == "jsonl":
+            dataset.to_json("theirs.jsonl")
+            assert column_in(path, "d") == column_in(Path("theirs.jsonl"), "d") == rows["d"]
 
 
 @pytest.mark.parametrize("form", ["jsonl", "leaf", "csv", "npz"])
