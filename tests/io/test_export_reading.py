@@ -112,3 +112,13 @@ def test_an_export_shows_its_recipe_and_is_not_shifted_again(shell, table):
     assert repr(part.recipe) in shown
     assert "Made elsewhere" not in shown
     assert json.loads(shell("show", "out", "--json").stdout)["counts"] == part.counts[:, [1, 0, 2]].tolist()
+
+
+def test_an_earlier_split_finds_its_subjects_in_the_data(table):
+    frame = table.assign(patient=np.arange(300) % 50)
+    part = fs.partition(frame, label="y", clients=2, subject="patient")
+    part.save("new.npz")
+    with np.load("new.npz") as arrays:
+        np.savez("old.npz", **{key: arrays[key] for key in arrays if key != "subjects"})
+    fs.export(fs.load("old.npz"), frame, "out")
+    assert np.load("out/subjects.npy").tolist() == frame.patient[np.concatenate([part[0], part[1]])].tolist()

@@ -11,11 +11,11 @@ from fedskew.core.arrays import group
 from fedskew.core.errors import FedSkewError
 from fedskew.core.files import read_json, reading
 from fedskew.core.version import __version__
-from fedskew.data.columns import encode_with_missing, flat_column
 from fedskew.data.data import Data
 from fedskew.io.formats.base import Writer
 from fedskew.io.formats.registry import WRITERS
 from fedskew.splitting.state import State
+from fedskew.splitting.subsets import subjects_of
 
 MANIFEST = "manifest.json"
 MANIFEST_VERSION = 1
@@ -100,18 +100,14 @@ def _columns(data: Data, writer: Writer) -> dict[str, Any]:
 
 def subjects_file(state: State, data: Data) -> dict[str, bytes]:
     """If the split kept subjects whole, each row's subject as a number, in the order of the files."""
-    given = state.recipe.subject if state.recipe else None
-    if isinstance(given, str) and data.table.lookup(given):
-        given = data.values(given, "subject")
-    elif given is None or isinstance(given, str) or np.size(given) != data.rows:
-        # A split by `like` has the recipe of other rows.
+    if (subjects := subjects_of(state, data)) is None:
         return {}
     rows = np.flatnonzero(state.owner >= 0)
     if state.part is not None:
         rows = rows[group(state.part[rows])]
     rows = rows[group(state.owner[rows])]
     buffer = io.BytesIO()
-    np.save(buffer, encode_with_missing(flat_column(given, "subjects")).codes[rows])
+    np.save(buffer, subjects[rows])
     return {SUBJECTS: buffer.getvalue()}
 
 

@@ -66,8 +66,13 @@ def staged(state: State, count: int, scheme: Scheme, data: Data | None) -> list[
     stage = _stage_of(Coded(state.client_names, state.owner[rows]), scheme, request, state) % count
     # A place is one stage at one client.
     place = state.owner[rows] * np.int32(count) + stage
-    if (subjects := _subjects(state, data, notes)) is not None:
+    if (subjects := subjects_of(state, data)) is not None:
         place = _with_whole_subjects(place, subjects[rows], scheme, request, state, notes)
+    elif state.recipe and state.recipe.subject is not None:
+        notes.warn(
+            "This split does not know its rows' subjects, so a subject may be in several stages. Pass the "
+            "table that names them as data=."
+        )
     for text in _empty_stages(state, rows, place, count):
         notes.warn(text)
     stage = np.full(len(state.owner), -1, np.int32)
@@ -98,7 +103,7 @@ def _stage_request(state: State, count: int, scheme: Scheme, data: Data | None) 
     return SplitRequest(own or target.coded, None if own else target.names, state.clients * count, None, 0)
 
 
-def _subjects(state: State, data: Data | None, notes: Notes) -> Codes | None:
+def subjects_of(state: State, data: Data | None) -> Codes | None:
     """Each row's subject. A file of release 0.2 has only the column's name."""
     by = state.recipe.subject if state.recipe else None
     if state.subjects is not None or by is None:
@@ -107,10 +112,6 @@ def _subjects(state: State, data: Data | None, notes: Notes) -> Codes | None:
         return read_column(data, by, "subject").codes
     if not isinstance(by, str) and np.shape(by) == state.owner.shape:
         return encode(np.asarray(by), "subjects").codes
-    notes.warn(
-        "This split does not know its rows' subjects, so a subject may be in several stages. Pass the table "
-        "that names them as data=."
-    )
     return None
 
 
