@@ -279,7 +279,7 @@ def test_a_pattern_stays_one_argument_on_windows(shell, table):
         "y.npy --scheme dirichlet:0",
         "y.npy --shift noise:1",
         "t.csv --scheme shards",
-        "t.csv --label dose --ignore age",
+        "t.csv --label dose --ignore age --scheme shards",
         "t.csv --label y --scheme natural:site --over zip",
         "t.csv --label y --scheme natural:site --min-size 140",
     ],
