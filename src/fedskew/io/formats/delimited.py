@@ -130,6 +130,13 @@ def _is_spaced(head: bytes, others: int, named: int, is_csv: bool) -> bool:
     return any(holds_numbers(column if is_csv else column[1:]) for column in cells.columns)
 
 
+def _has_cell(content: bytes, word: str, separator: str) -> bool:
+    """Whether a word stands alone in a cell, without quotes."""
+    cell, edge = re.escape(word), re.escape(separator) + r"\r\n"
+    # A pattern that begins with the word itself is searched for much faster.
+    return bool(re.search(f"{cell}(?<![^{edge}]{cell})(?![^{edge}])".encode(), content))
+
+
 def _quotes_its_text(head: bytes, separator: str) -> bool:
     """Whether cells below the first line have quotes that they do not need, as all text has from R."""
     edge = re.escape(separator).encode() + rb"\r\n"
@@ -158,7 +165,7 @@ def _with_short_header(cells: Any, line: Any, separator: str) -> Any | None:
 
 def _cells(content: bytes, separator: str, width: int, skip_rows: int, path: Path, files: Files) -> Any:
     """Every cell as text. Short lines at the top are a title, and any other odd line is an error."""
-    has_marks = any(mark.encode() in content for mark in _BARE_MISSING)
+    has_marks = any(_has_cell(content, mark, separator) for mark in _BARE_MISSING)
     quoted = has_marks and _quotes_its_text(_head(content, skip_rows), separator)
     cells, odd = _parse(content, separator, width, skip_rows, _BARE_MISSING if quoted else ())
     # A quote that is never closed takes the rest of the file, line end and all, into the last cell.
