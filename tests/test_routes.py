@@ -176,3 +176,9 @@ def test_every_route_gives_the_same_values(case, random):
                 assert data is frame or pq.read_schema(path).metadata == arrow.schema.metadata
                 back, rows = pd.read_parquet(path), frame.iloc[part.train[1]]
                 pd.testing.assert_frame_equal(back[["row", "size", "note"]], rows[["row", "size", "note"]])
+
+
+def test_a_columns_noise_does_not_depend_on_its_place_in_the_table():
+    frame = pd.DataFrame({"a": np.zeros(6), "b": np.zeros(6), "y": [0, 1] * 3})
+    part = fs.partition(frame, label="y", clients=1, shifts=[fs.Noise([3])])
+    assert part.bind(frame[["b", "a", "y"]])[0][0][["a", "b"]].equals(part.bind(frame)[0][0])

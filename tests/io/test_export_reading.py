@@ -115,8 +115,9 @@ def test_an_export_shows_its_recipe_and_is_not_shifted_again(shell, table):
 
 
 def test_an_earlier_split_finds_its_subjects_in_the_data(table):
-    frame = table.assign(patient=np.arange(300) % 50)
-    part = fs.partition(frame, label="y", clients=2, subject="patient")
+    kept = np.arange(300) > 0
+    frame = table.assign(patient=np.where(kept, np.arange(300) % 50, np.nan))
+    part = fs.partition(frame, label="y", clients=2, subject="patient", keep=kept)
     part.save("new.npz")
     with np.load("new.npz") as arrays:
         np.savez("old.npz", **{key: arrays[key] for key in arrays if key != "subjects"})

@@ -40,7 +40,8 @@ def run_recipe(data: Data, recipe: Recipe) -> State:
         state = _with_parts(state, inputs, recipe)
         state = _with_shifts(state, inputs, recipe, notes)
         compare(Outcome(recipe, inputs, dealt, state), notes)
-    return state.with_notes(notes.all)
+    # The schema comes last, since any step may have settled it.
+    return replace(state, schema=described_by(inputs.data)).with_notes(notes.all)
 
 
 def _check_runnable(recipe: Recipe) -> None:
@@ -83,7 +84,6 @@ def _state(inputs: Inputs, pools: Pools, dealt: Dealt, recipe: Recipe) -> State:
         names=plan.names,
         client_groups=client_groups,
         truth={name: drawn for name, drawn in truth.items() if drawn},
-        schema=described_by(data),
         fingerprints={name: data.fingerprint(name) for name in deciding},
         feature_marks=feature_marks(data) if any(strata_traits(by).features for by in strata) else {},
         order=data.table.order,

@@ -13,9 +13,10 @@ from fedskew.core.errors import FedSkewError, Note, Notes
 from fedskew.core.streams import key, stream
 from fedskew.core.text import either, plural
 from fedskew.data.adapters.arrays import ArrayTable
+from fedskew.data.columns import encode_with_missing
 from fedskew.data.data import Data
 from fedskew.splitting.allocation.subjects import divided, joint, whole_subjects
-from fedskew.splitting.inputs import own_strata, read_column
+from fedskew.splitting.inputs import own_strata
 from fedskew.splitting.outcome import LARGE_MISS, Departure
 from fedskew.splitting.schemes.assign import assign, check_inner, inside_each
 from fedskew.splitting.schemes.base import Scheme, SplitRequest, for_rows, prepared, traits_of
@@ -109,7 +110,8 @@ def subjects_of(state: State, data: Data | None) -> Codes | None:
     if state.subjects is not None or by is None:
         return state.subjects
     if isinstance(by, str) and data is not None and data.table.lookup(by):
-        return read_column(data, by, "subject").codes
+        # Rows that `keep` left out may lack a subject.
+        return encode_with_missing(data.values(by, "subject")).codes
     if not isinstance(by, str) and np.shape(by) == state.owner.shape:
         return encode(np.asarray(by), "subjects").codes
     return None
