@@ -148,6 +148,20 @@ def test_files_from_r_and_pandas_are_alike(shell, first, other):
     assert (result.kinds, result.columns) == (set(), ())
 
 
+def test_files_that_spell_their_dates_differently_are_alike(shell):
+    forms = ["%Y-%m-%d", "%d.%m.%Y", "%m/%d/%Y %H:%M", "%d %b %Y"]
+    days = pd.date_range("2024-01-01", periods=60).repeat(5)
+    Path("sites").mkdir()
+    for form, (name, table) in zip(forms, equal_sites().items(), strict=True):
+        table.assign(seen=days.strftime(form)).to_csv(f"sites/{name}.csv", index=False)
+    data = fs.read("sites", "ill")
+    assert data.x["seen"].to_pylist() == days.tolist() * 4
+    assert not fs.diagnose(data).kinds
+    Path("t.csv").write_text("seen\n2024-01-20\n01/02/2024\n")
+    with pytest.warns(fs.FedSkewWarning, match="the day or the month"):
+        assert fs.read("t.csv").x["seen"].to_pylist() == ["2024-01-20", "01/02/2024"]
+
+
 def test_a_counter_that_starts_again_in_one_file_is_an_index(shell):
     pd.concat(equal_sites().values()).to_csv("t.csv")
     assert fs.read("t.csv").schema["column1"] == ("index", None)

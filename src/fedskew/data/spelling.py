@@ -36,7 +36,8 @@ class Reading:
 
     `form` is "text", "truth", a form of numbers, or "date" with its `pattern`: strptime's, or a time zone
     for ISO 8601. `remark` is what a user should know, and `problem` why the values cannot be read.
-    `merged` are spellings of one number, which as codes would differ: 401.1 and 401.10.
+    `merged` are spellings of one number, which as codes would differ: 401.1 and 401.10. Where dates come in
+    several shapes, as from several sites, `by_shape` has a reading for each.
     """
 
     form: str = "text"
@@ -44,6 +45,7 @@ class Reading:
     remark: str | None = None
     problem: str | None = None
     merged: tuple[str, ...] = ()
+    by_shape: tuple[tuple[str, "Reading"], ...] = ()
 
     @property
     def kind(self) -> Literal["number", "category", "date"] | None:
@@ -71,6 +73,10 @@ class Reading:
         text = blank(text, _spells_missing(text))
         if self.form == "truth":
             return pc.match_substring_regex(text, "(?i)true|1")
+        if self.by_shape:
+            shapes = _shapes(text)
+            each = (one.typed(blank(text, pc.not_equal(shapes, shape))) for shape, one in self.by_shape)
+            return pc.coalesce(*(dates.cast(pa.timestamp("us")) for dates in each))
         if self.form == "date" and "%" in (self.pattern or ""):
             return pc.strptime(text, self.pattern, "us")
         if self.form == "date":
@@ -184,7 +190,26 @@ def _dates(distinct: Cells, name: str) -> Reading | None:
             problem=f"Column {name!r} has dates such as {distinct[0].as_py()!r}, where the day or the "
             "month may come first. Save them as year-month-day, or ignore the column."
         )
-    return Reading("date", fits[0]) if fits else None
+    return Reading("date", fits[0]) if fits else _mixed_dates(distinct, name)
+
+
+def _shapes(text: Cells) -> Cells:
+    """How dates are written, whichever they are: 2024-05-06 is y-n-n, and 6.5.2024 is n.n.y."""
+    for pattern, mark in ((r"\pL+", "a"), (r"\d{4,}", "y"), (r"\d+", "n")):
+        text = pc.replace_substring_regex(text, pattern, mark)
+    return text
+
+
+def _mixed_dates(distinct: Cells, name: str) -> Reading | None:
+    shapes, readings = _shapes(distinct), {}
+    if len(different := pc.unique(shapes).to_pylist()) == 1:
+        return None
+    for shape in different:
+        reading = _dates(distinct.filter(pc.equal(shapes, shape)), name)
+        if reading is None or reading.problem:
+            return reading
+        readings[shape] = reading
+    return Reading("date", by_shape=tuple(readings.items()))
 
 
 def _doubt(text: Cells, rows: Cells, distinct: Cells, name: str) -> str | None:
