@@ -104,7 +104,7 @@ def test_labels_count_only_by_their_rank(name, case, rename):
 
 
 @every_scheme
-@pytest.mark.filterwarnings("ignore:The test part is empty")
+@pytest.mark.filterwarnings("ignore:(The test part is empty|With whole rows)")
 @quick
 @given(requests())
 def test_later_stages_move_no_row_and_global_state_is_left_alone(name, case):
@@ -137,7 +137,7 @@ def test_the_saved_file_and_the_recipe_give_the_split_back(name, tmp_path):
 
 
 @every_scheme
-@pytest.mark.filterwarnings("ignore:The (test|val) part is empty")
+@pytest.mark.filterwarnings("ignore:(The (test|val) part is empty|With whole rows)")
 @quick
 @given(requests())
 def test_a_validation_part_and_unseen_clients_move_no_row(name, case):

@@ -83,6 +83,8 @@ def test_a_validation_part_moves_no_row_beside_public_rows_and_an_order():
     options = {"clients": 4, "order": RNG.permutation(1200), "public": 100, "test": 0.2}
     plain, full = fs.partition(Y, **options), fs.partition(Y, **options, val=0.1)
     assert (full, full.test, full.public.tolist()) == (plain, plain.test, plain.public.tolist())
+    late = np.sum(options["order"][full.public] > 840)
+    assert f"{late} of the server's rows are from the period of the validation rows" in full.describe()
 
 
 @pytest.mark.parametrize("ill_visits", ["all", "the first"])
@@ -187,7 +189,10 @@ def test_a_released_scheme_may_use_the_names_of_the_interface_for_itself():
         def describe(self, verbose):
             raise AssertionError
 
-        def prepare(self):
+        def prepare(self, totals, clients, rng):
+            raise AssertionError
+
+        def quota(self, clients):
             raise AssertionError
 
         def weights(self, totals, clients, rng):
@@ -256,3 +261,44 @@ def test_a_miss_is_warned_of_and_noted(call, words):
     with pytest.warns(fs.FedSkewWarning, match=words) as caught:
         part = call()
     assert str(caught[0].message) in part.notes
+
+
+def test_counts_are_met_for_an_id_that_a_random_sample_would_lose():
+    ids = np.repeat(np.arange(4), [1000, 950, 40, 10])
+    assert fs.partition(ids % 2, fs.Natural(ids), sizes=[10] * 4).sizes.tolist() == [10] * 4
+
+
+def test_like_says_when_ids_divide_a_subject():
+    table = sites(0).assign(patient=np.arange(6000))
+    part = fs.partition(table, fs.Natural("site"), label="y", subject="patient")
+    with pytest.warns(fs.FedSkewWarning, match="2 subjects have several ids"):
+        part.like(table.assign(patient=np.arange(6000) % 2))
+
+
+def test_a_schemes_own_promise_is_checked_and_an_inherited_one_is_dropped():
+    class Boastful(Staircase):
+        def traits(self):
+            return fs.SchemeTraits(labels_per_client=2)
+
+    @dataclass(frozen=True)
+    class Even(fs.ClassesPerClient):
+        tag: str = ""
+
+        def weights(self, totals, clients, rng):
+            return np.ones((clients, len(totals)))
+
+    with pytest.warns(fs.FedSkewWarning, match="do not have exactly 2 labels"):
+        fs.partition(Y, Boastful(1), clients=3)
+    assert fs.partition(Y, Even(2, None, "b"), clients=3, public=60).notes == ()
+
+
+@pytest.mark.parametrize(
+    ("members", "words"),
+    [
+        ({"traits": fs.SchemeTraits()}, "must be a method"),
+        ({"plan": lambda self, request: None}, "these names"),
+    ],
+)
+def test_a_hook_that_would_not_be_called_is_refused(members, words):
+    with pytest.raises(fs.FedSkewError, match=words):
+        fs.partition(Y, type("Own", (fs.Dirichlet,), members)(0.5), clients=2)

@@ -14,8 +14,8 @@ from fedskew.core.files import check_not_input, check_target
 from fedskew.data.data import Data
 from fedskew.diagnosis.survey.survey import SURVEY_FILE, Request, Summary, record_of
 from fedskew.metrics.plots import plot_bars, plot_heatmap
+from fedskew.splitting.imported import state_from_counts
 from fedskew.splitting.matching import matched
-from fedskew.splitting.outside import state_from_counts
 from fedskew.splitting.partition import load
 from fedskew.splitting.views import Partition, state_of
 

@@ -19,7 +19,7 @@ from fedskew.data.arguments import open_data
 from fedskew.data.data import Data
 from fedskew.data.source import PARTS
 from fedskew.io.read import read
-from fedskew.splitting.outside import read_indices
+from fedskew.splitting.imported import read_indices
 from fedskew.splitting.partition import load
 from fedskew.splitting.views import Partition, state_of
 

@@ -156,15 +156,15 @@ class Partitioner(FlowerPartitioner):  # type: ignore[misc]
         state, table = state_of(self._saved), HubTable(self.dataset)
         advice = (
             SHUFFLED
-            if state.order
+            if state.shuffle_mark
             else "FederatedDataset shuffles before it partitions: pass it shuffle=False."
         )
-        if state.target.fingerprint is None and not state.fingerprints and table.order != state.order:
+        if state.target.fingerprint is None and not state.fingerprints and table.order != state.shuffle_mark:
             raise FedSkewError(f"This split has no labels to check the order of the rows against. {advice}")
         try:
             matched(state, table, self._options.get("label"))
         except FedSkewError as mismatch:
-            if state.order:
+            if state.shuffle_mark:
                 raise
             raise FedSkewError(f"{mismatch} {advice}") from None
         return self._saved

@@ -21,7 +21,7 @@ from fedskew.data.embedding import principal_components
 from fedskew.splitting.allocation import counts as distances
 from fedskew.splitting.allocation.counts import Occupied
 from fedskew.splitting.binding import Binding
-from fedskew.splitting.outside import state_from_counts
+from fedskew.splitting.imported import state_from_counts
 from fedskew.splitting.schemes.strata import Strata, StrataLike, as_strata, find_strata
 from fedskew.splitting.state import State
 from fedskew.splitting.target import no_target, read_target

@@ -85,9 +85,10 @@ class Dealt:
 def deal_rows(inputs: Inputs, pool: Rows | None, recipe: Recipe, notes: Notes) -> Dealt:
     """Deal the rows of the `pool`, or all."""
     request, lifted = _request(inputs, pool, recipe)
-    dealt = _run(recipe, pool, request, _quota(recipe, request), notes)
     if request.sizes is not None and request.sizes.sum() < request.rows and not recipe.legacy:
-        dealt = _nearer_to_counts(dealt, recipe, pool, request)
+        dealt = _with_rows_to_spare(recipe, pool, request, notes)
+    else:
+        dealt = _run(recipe, pool, request, _quota(recipe, request), notes)
     dealt = replace(dealt, lifted=dealt.lifted + lifted, offered=request.rows)
     if recipe.within is not None:
         dealt = _redeal_within(dealt, inputs, recipe)
@@ -158,20 +159,32 @@ def _hellinger(request: SplitRequest, recipe: Recipe, scheme: Scheme) -> float:
     return mean_hellinger(assign(scheme, request, recipe.iid_share, recipe.seed).counts())
 
 
-def _nearer_to_counts(dealt: Dealt, recipe: Recipe, pool: Rows | None, request: SplitRequest) -> Dealt:
-    """Counts that leave rows over, for a scheme that ties rows to clients.
+def _with_rows_to_spare(recipe: Recipe, pool: Rows | None, request: SplitRequest, notes: Notes) -> Dealt:
+    """Counts that leave rows over are dealt from a random sample.
 
-    Such a scheme cannot meet them from a random sample. It gets all rows, and each client keeps its count.
+    A scheme that ties rows to clients cannot meet them so. It gets all rows, and each client keeps its count.
     """
     assert request.sizes is not None
-    miss = np.abs(tally(dealt.owner, request.clients) - request.sizes).sum()
-    if not miss:
-        return dealt
+    try:
+        sampled = _run(recipe, pool, request, _quota(recipe, request), notes)
+    except FedSkewError:
+        return _thinned(recipe, pool, request, notes)
+    if not _miss(sampled):
+        return sampled
+    thinned = _thinned(replace(recipe, scheme=sampled.scheme), pool, request, Notes())
+    return min(sampled, thinned, key=_miss)
+
+
+def _miss(dealt: Dealt) -> int:
+    assert dealt.request.sizes is not None
+    return int(np.abs(tally(dealt.owner, dealt.request.clients) - dealt.request.sizes).sum())
+
+
+def _thinned(recipe: Recipe, pool: Rows | None, request: SplitRequest, notes: Notes) -> Dealt:
+    assert request.sizes is not None
     scaled = replace(request, sizes=apportion(request.sizes, request.rows, request.min_size))
-    whole = _run(replace(recipe, scheme=dealt.scheme), pool, scaled, None, Notes())
+    whole = _run(recipe, pool, scaled, None, notes)
     sizes = np.minimum(tally(whole.owner, request.clients), request.sizes)
-    if (request.sizes - sizes).sum() >= miss:
-        return dealt
     used = np.flatnonzero(draw_quota(whole.owner, sizes, stream(recipe.seed, "leave-out")))
     return replace(
         whole,

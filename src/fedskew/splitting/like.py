@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fedskew.core.arrays import Array, Codes, Counts, Owner, Rng, Rows, crosstab, places_within, tally
+from fedskew.core.arrays import Array, Codes, Owner, Rows, crosstab, tally
 from fedskew.core.checks import fits_table
 from fedskew.core.encode import Coded, encode
 from fedskew.core.errors import FedSkewError, Note, Notes
@@ -16,9 +16,10 @@ from fedskew.core.text import listed, plural
 from fedskew.data.arguments import open_data
 from fedskew.data.data import Data
 from fedskew.splitting.allocation.counts import Occupied, total_variation
-from fedskew.splitting.allocation.deal import deal, deal_listed, draw_quota
+from fedskew.splitting.allocation.deal import deal, draw_quota
 from fedskew.splitting.allocation.fit import fit
-from fedskew.splitting.allocation.subjects import joint, whole_subjects
+from fedskew.splitting.allocation.proportion import Kinds, in_proportion
+from fedskew.splitting.allocation.subjects import divided, joint, whole_subjects
 from fedskew.splitting.inputs import read_column
 from fedskew.splitting.matching import as_split
 from fedskew.splitting.outcome import ROUNDING
@@ -26,67 +27,8 @@ from fedskew.splitting.schemes.base import SchemeTraits, traits_of
 from fedskew.splitting.state import Provenance, State
 from fedskew.splitting.target import Target
 
-_LIFTS = 8
 # Mixes whose total variation is within this of what chance gives count as the same.
 _ALIKE = 0.1
-
-
-class Kinds(NamedTuple):
-    """The `old` rows and the `new` ones, in the same codes, of which there are `size`."""
-
-    old: Codes
-    new: Codes
-    size: int
-
-
-def in_proportion(owner: Owner, clients: int, kinds: Sequence[Kinds], rng: Rng) -> Owner:
-    """The new rows' clients. Each row follows the first of the `kinds` of which any client has its own.
-
-    A kind's new rows take the clients of evenly spaced old ones, so every cell is right to one row.
-    """
-    found, rest = np.empty(len(kinds[0].new), np.int32), np.arange(len(kinds[0].new))
-    shuffled = np.append(rng.permutation(clients), 0).astype(np.int32)
-    unshuffled, bits = np.empty(clients, np.int32), clients.bit_length()
-    unshuffled[shuffled[:-1]] = np.arange(clients)
-    for old, new, count in kinds:
-        keys: Array = old.astype(np.int32 if count.bit_length() + bits < 32 else np.int64)
-        keys <<= bits
-        keys |= shuffled[owner]
-        keys = keys[owner >= 0] if owner.min() < 0 else keys
-        keys.sort()
-        starts = np.searchsorted(keys, np.arange(count + 1, dtype=keys.dtype) << bits)
-        held = np.diff(starts)[new[rest]] > 0
-        rows, rest = rest[held], rest[~held]
-        totals = tally(codes := new[rows], count)
-        step = np.diff(starts) / np.maximum(totals, 1)
-        first = starts[:-1] + step * rng.uniform(0, 1 - 1e-6, count)
-        picks = (np.repeat(first, totals) + places_within(totals) * np.repeat(step, totals)).astype(np.int64)
-        owners = unshuffled[keys[picks] & ((1 << bits) - 1)]
-        if not len(rest) and len(rows) == len(found) >= clients:
-            _lift(owners, totals, owner, old, clients, rng)
-        found[rows] = deal_listed(codes, totals, owners, rng)
-        if not len(rest):
-            break
-    return found
-
-
-def _lift(owners: Owner, totals: Counts, owner: Owner, old: Codes, clients: int, rng: Rng) -> None:
-    """Empty clients take a row of a kind that they have, from a client with several. Changes `owners`."""
-    sizes, starts = tally(owners, clients), np.cumsum(totals) - totals
-    rows = np.flatnonzero(np.append(sizes == 0, False)[owner])
-    rows = rows[totals[old[rows]] > 0]
-    for _ in range(_LIFTS):
-        one = np.full(clients, -1)
-        one[owner[rows]] = rows
-        takers = np.flatnonzero((one >= 0) & (sizes == 0))
-        kind = old[one[takers]]
-        slots = starts[kind] + rng.integers(totals[kind])
-        givers, turn = owners[slots], np.arange(len(slots))
-        one[givers] = turn
-        moves = (one[givers] == turn) & (sizes[givers] > 1)
-        owners[slots[moves]], sizes[takers[moves]] = takers[moves], 1
-        sizes[givers[moves]] -= 1
-        rows = rng.permutation(rows[sizes[owner[rows]] == 0])
 
 
 class Followed(NamedTuple):
@@ -127,13 +69,15 @@ def like_state(state: State, other: Any, exact: bool, sparse: bool) -> State:
         provenance=Provenance(derived=True),
         fingerprints={data.table.find(name): data.fingerprint(data.table.find(name)) for name in read},
         feature_marks={},
-        order=data.table.order,
+        shuffle_mark=data.table.order,
         strata=columns["strata"].new if "strata" in columns else None,
         groups=columns["groups"].new if "groups" in columns else None,
         ids=columns["ids"].new if "ids" in columns else None,
         subjects=subjects,
         shift_seed=key(state.shift_seed, "like"),
     )
+    if subjects is not None and (split := len(divided(owner[owner >= 0], subjects[owner >= 0]))):
+        notes.warn(f"{plural(split, 'subject')} have several ids in these rows, and so several clients.")
     if empty := int((like.sizes == 0).sum()):
         notes.keep(f"{plural(empty, 'client')} got no rows.")
     if exact and (astray := _astray(state.occupied, like.occupied)) >= ROUNDING:

@@ -54,7 +54,7 @@ def matched(state: State, x: Any, y: Any = None, *, strict: bool = False) -> Dat
     whole = y is None and (state.target.kind != "none" or unwrapped(x) is not None)
     data = as_split(state, open_data(x) if whole else open_pair(x, y))
     if (problem := _mismatch(state, data)) is not None:
-        reordered = state.order is not None and state.order != data.table.order
+        reordered = state.shuffle_mark is not None and state.shuffle_mark != data.table.order
         # What was guessed about the files, such as which part to read, may be the cause.
         raise FedSkewError(" ".join([problem, *([SHUFFLED] if reordered else data.notes)]))
     if state.feature_marks:

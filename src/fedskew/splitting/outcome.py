@@ -1,7 +1,7 @@
 """Compare what a recipe asked for with what came out.
 
-This is the one place that finds a miss. Each becomes a `Note`, from which the warnings, `Partition.notes`,
-`fedskew show` and `describe()` all draw. A minimum that is missed is an error.
+Each miss becomes a `Note`, from which the warnings, `Partition.notes`, `fedskew show` and `describe()` all
+draw. A minimum that is missed is an error. `like` and `stages` have no recipe, and add notes of their own.
 """
 
 from collections.abc import Callable, Iterator
@@ -12,11 +12,12 @@ import numpy as np
 
 from fedskew.core.arrays import Codes, Counts, Owner, crosstab, tally
 from fedskew.core.errors import FedSkewError, MinSizeError, Note, Notes
-from fedskew.core.text import option, plural
+from fedskew.core.text import either, option, plural
 from fedskew.splitting.allocation.counts import Occupied, mean_hellinger
 from fedskew.splitting.allocation.subjects import joint
 from fedskew.splitting.dealing import Dealt
 from fedskew.splitting.inputs import Inputs
+from fedskew.splitting.parts import read_order
 from fedskew.splitting.recipe import Recipe
 from fedskew.splitting.schemes.assign import pooled_rows
 from fedskew.splitting.schemes.base import traits_of
@@ -134,8 +135,20 @@ def _keep(outcome: Outcome) -> Iterator[Note]:
 
 
 def _public(outcome: Outcome) -> Iterator[Note]:
-    if (public := outcome.state.public) is None or outcome.inputs.subjects is None:
+    if (public := outcome.state.public) is None:
         return
+    asked = outcome.asked
+    if asked.order is not None and asked.test and asked.val and not asked.legacy:
+        time = read_order(outcome.inputs.data, asked)
+        offered = np.append(public, np.flatnonzero(outcome.state.owner >= 0))
+        start = np.quantile(time[offered], 1 - asked.test - asked.val, method="higher")
+        if late := int((time[public] > start).sum()):
+            fact = f"{late:,} of the server's rows are from the period of the validation rows"
+            yield Note(
+                f"{fact}. {either('legacy=True', '--legacy')} keeps them earlier, but then the validation "
+                "share changes the clients' rows.",
+                methods=fact,
+            )
     wanted = public_count(outcome.asked.public, outcome.dealt.offered + len(public))
     if len(public) != wanted:
         text = f"With whole subjects, the server has {plural(len(public), 'row')}, not {wanted:,}."
@@ -251,14 +264,15 @@ def _subject(outcome: Outcome) -> Iterator[Note]:
 
 
 def _scheme(outcome: Outcome) -> Iterator[Note]:
-    """A plan keeps the scheme's promises. They can break when rows are left out of it, or moved."""
-    dealt, traits = outcome.dealt, traits_of(outcome.asked.scheme)
-    if dealt.rows is None and dealt.owner is dealt.planned:
-        return
+    dealt, traits, clients = outcome.dealt, traits_of(outcome.asked.scheme), outcome.state.clients
     if traits.labels_per_client is None and traits.hellinger is None:
         return
-    strata, clients = dealt.request.strata, outcome.state.clients
-    counts = Occupied.count(dealt.owner, clients, strata.codes, len(strata.values))
+    strata, plan = dealt.request.strata, dealt.plan
+    is_as_planned = dealt.rows is None and dealt.owner is dealt.planned and not outcome.asked.iid_share
+    if is_as_planned and plan.counts is not None and plan.pools is None:
+        counts = Occupied.of_table(plan.counts)
+    else:
+        counts = Occupied.count(dealt.owner, clients, strata.codes, len(strata.values))
     held = np.diff(counts.starts)
     promised = None if outcome.asked.iid_share else traits.labels_per_client
     if promised is not None and (other := int((held != promised).sum())):
@@ -267,7 +281,7 @@ def _scheme(outcome: Outcome) -> Iterator[Note]:
             f"{held.min():,} to {held.max():,}"
         )
         yield Note(
-            f"{fact}, since rows were left out or moved with their subjects.",
+            f"{fact}. Leaving rows out or keeping subjects whole can cause that.",
             methods=f"in the end, {fact}",
             warning=True,
         )
@@ -275,7 +289,7 @@ def _scheme(outcome: Outcome) -> Iterator[Note]:
         traits.hellinger is not None
         and abs((reached := mean_hellinger(counts)) - traits.hellinger) > TOLERANCE
     ):
-        text = f"With whole subjects, hellinger={traits.hellinger:g} comes to {reached:.2f}."
+        text = f"In the end, hellinger={traits.hellinger:g} comes to {reached:.2f}."
         yield Note(text, warning=True)
 
 

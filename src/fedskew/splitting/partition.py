@@ -14,8 +14,8 @@ from fedskew.core.errors import FedSkewError
 from fedskew.core.files import PathLike
 from fedskew.data.arguments import names_columns, open_data, with_features
 from fedskew.data.cells import is_a
+from fedskew.splitting.imported import read_indices
 from fedskew.splitting.matching import matched
-from fedskew.splitting.outside import read_indices
 from fedskew.splitting.pipeline import run_recipe
 from fedskew.splitting.recipe import Recipe
 from fedskew.splitting.schemes.base import Scheme

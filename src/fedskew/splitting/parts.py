@@ -39,25 +39,25 @@ from fedskew.splitting.recipe import Recipe
 
 @dataclass(frozen=True)
 class Share:
-    """A share of the clients' `sizes`, taken from their rows `left`, of which `keep` must stay."""
+    """A share of the clients' `sizes`, taken from their rows `left`, of which `least` must stay."""
 
     share: float
     sizes: Counts
     left: Counts
-    keep: int
+    least: int
 
     @cached_property
     def wanted(self) -> Counts:
         """Each client's rows to take: at least one, if it can spare that."""
         rows = np.maximum(np.rint(self.share * self.sizes), 1)
-        return np.asarray(np.minimum(rows, np.maximum(self.left - self.keep, 0)), np.int64)
+        return np.asarray(np.minimum(rows, np.maximum(self.left - self.least, 0)), np.int64)
 
     @property
     def of_left(self) -> Array:
         """The share of each client's rows that are left."""
-        real = np.minimum(self.share * self.sizes, np.maximum(self.left - self.keep, 0))
+        real = np.minimum(self.share * self.sizes, np.maximum(self.left - self.least, 0))
         return np.where(
-            (self.left == self.sizes) & (self.keep == 1), self.share, real / np.maximum(self.left, 1)
+            (self.left == self.sizes) & (self.least == 1), self.share, real / np.maximum(self.left, 1)
         )
 
 
@@ -147,7 +147,7 @@ def latest(owner: Owner, share: Share, time: Codes, subject: Coded | None) -> Ma
     later = np.cumsum(weight) - weight - (np.cumsum(share.left) - share.left)[client]
     near = (later + weight / 2 <= share.wanted[client]) | (later == 0)
     taken, held = np.empty(len(order), bool), np.zeros(len(owner), bool)
-    taken[order] = near & (later + weight <= (share.left - share.keep)[client])
+    taken[order] = near & (later + weight <= (share.left - share.least)[client])
     held[rows] = taken[unit]
     return held
 
@@ -204,16 +204,16 @@ def _held(owner: Owner, share: Share, inputs: Inputs, recipe: Recipe, name: str)
     if subject is None:
         return held
     rows = np.flatnonzero(owner >= 0)
-    least = np.column_stack([np.minimum(share.keep, share.left), share.wanted > 0]).ravel()
+    least = np.column_stack([np.minimum(share.least, share.left), share.wanted > 0]).ravel()
     cells = owner[rows].astype(np.int64) * len(labels.values) + labels.codes[rows]
     rng = stream(recipe.seed, name, "subjects")
     held[rows] = whole_subjects(2 * owner[rows] + held[rows], cells, subject.codes[rows], least, rng) % 2
     # A client whose subjects cannot give both parts trains on them all.
-    held[rows] &= (share.left - tally(owner[held], len(share.left)) >= share.keep)[owner[rows]]
+    held[rows] &= (share.left - tally(owner[held], len(share.left)) >= share.least)[owner[rows]]
     if not recipe.legacy:
         subjects = encode(subject.codes[rows], "subjects")
         held[rows] = spread_labels(
-            held[rows], owner[rows], labels.codes[rows], subjects, share.of_left, share.keep, rng
+            held[rows], owner[rows], labels.codes[rows], subjects, share.of_left, share.least, rng
         )
     return held
 

@@ -19,7 +19,7 @@ from fedskew.splitting.matching import feature_marks
 from fedskew.splitting.outcome import Outcome, compare, why_min_size
 from fedskew.splitting.parts import cut_into_parts, least_size
 from fedskew.splitting.recipe import Recipe
-from fedskew.splitting.schemes.base import traits_of
+from fedskew.splitting.schemes.base import check_hooks, traits_of
 from fedskew.splitting.schemes.strata import strata_traits
 from fedskew.splitting.set_aside import Pools, set_aside
 from fedskew.splitting.shifts.drawing import check_shifts, draw_shifts, free_key
@@ -48,6 +48,7 @@ def _check_runnable(recipe: Recipe) -> None:
     for value in inner_values(recipe):
         if isinstance(value, Unknown):
             raise value.error()
+    check_hooks(recipe.scheme)
     check_shifts(recipe.shifts)
 
 
@@ -86,7 +87,7 @@ def _state(inputs: Inputs, pools: Pools, dealt: Dealt, recipe: Recipe) -> State:
         truth={name: drawn for name, drawn in truth.items() if drawn},
         fingerprints={name: data.fingerprint(name) for name in deciding},
         feature_marks=feature_marks(data) if any(strata_traits(by).features for by in strata) else {},
-        order=data.table.order,
+        shuffle_mark=data.table.order,
         strata=_strata(inputs, recipe),
         groups=read_column(data, traits.groups, "Nested") if isinstance(traits.groups, str) else None,
         ids=inputs.strata if is_packed else None,
@@ -109,7 +110,9 @@ def _with_shifts(state: State, inputs: Inputs, recipe: Recipe, notes: Notes) -> 
 def _strata(inputs: Inputs, recipe: Recipe) -> Coded | None:
     if recipe.over is not None:
         return inputs.strata
-    return inputs.subclasses and _with_labels(inputs.subclasses, inputs.target)
+    if inputs.subclasses is not None:
+        return _with_labels(inputs.subclasses, inputs.target)
+    return None
 
 
 def _with_labels(subclasses: Coded, target: Target) -> Coded:

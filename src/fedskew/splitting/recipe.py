@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import KW_ONLY, replace
 from numbers import Real
 from typing import Any
 
@@ -68,6 +68,7 @@ class Recipe(Value):
     keep: LongTail | str | ArrayLike | None = added(None)
     public: float = added(0)
     unseen: float | Sequence[int | str] = added(0)
+    _: KW_ONLY
     legacy: bool = added(False)
 
     def __post_init__(self) -> None:
@@ -85,7 +86,8 @@ class Recipe(Value):
                     raise FedSkewError(f"{name} takes {also}a column's name or values, not {given!r}.")
                 self._set(name, name_or_values(sorted(given) if isinstance(given, set) else given, name))
         if not isinstance(self.unseen, Real):
-            self._set("unseen", 0 if self.unseen is None else as_list(self.unseen) or 0)
+            named = () if self.unseen is None else as_list(self.unseen)
+            self._set("unseen", named or 0)
         super().__post_init__()
 
     def _check(self) -> None:

@@ -71,7 +71,9 @@ def _may_be_public(inputs: Inputs, recipe: Recipe, rows: Rows, notes: Notes) -> 
         if recipe.legacy:
             before = 1 - recipe.test - recipe.val
         time = read_order(inputs.data, recipe)[rows]
-        barred["among the latest of all rows"] = time > np.quantile(time, before, method="higher")
+        barred[f"among the latest {100 * (1 - before):.3g}% of all rows"] = time > np.quantile(
+            time, before, method="higher"
+        )
     origin = inputs.groups
     if origin is None and traits_of(recipe.scheme).ids is not None:
         origin = inputs.strata

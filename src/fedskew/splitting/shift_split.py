@@ -112,15 +112,9 @@ def shift_split(
     scheme: Scheme = IID(stratified=True)
     slots: dict[str, Any] = {"over": {"numbers": Bins(), "sets": RarestLabel()}.get(target.kind)}
     if strength and kind == "covariate":
-        scheme, slots = (
-            Sorted(
-                principal_components(data, 1, stream(check_whole("seed", seed, 0), "axis"), "shift_split")[
-                    :, 0
-                ],
-                strength,
-            ),
-            {},
-        )
+        rng = stream(check_whole("seed", seed, 0), "axis")
+        first_component = principal_components(data, 1, rng, "shift_split")[:, 0]
+        scheme, slots = Sorted(first_component, strength), {}
     elif strength and kind == "prior":
         scheme = _Tilt(4 * strength)
     elif strength and kind == "concept" and target.kind == "numbers":

@@ -73,7 +73,7 @@ class State:
         A mark of each column that decided the split.
     feature_marks
         A mark of the first rows of some features, if those decided it.
-    order
+    shuffle_mark
         A mark of the rows' order, if they were a shuffled or filtered view of other data.
     strata, groups
         What `over` gave, or else the subclasses of `within`; and the groups of `Nested`.
@@ -95,7 +95,7 @@ class State:
     schema: Schema = field(default_factory=Schema)
     fingerprints: Mapping[str, str] = field(default_factory=dict)
     feature_marks: Mapping[str, str] = field(default_factory=dict)
-    order: str | None = None
+    shuffle_mark: str | None = None
     strata: Coded | None = None
     shift_seed: int = 0
     notes: tuple[Note, ...] = ()

@@ -141,23 +141,18 @@ def nearest_method(item: Value, interface: Callable[..., Any]) -> tuple[Callable
     """A value's own version of a base class's method, and how many classes up that is defined.
 
     A class that was written for an earlier release may use the name for something else. So only a function
-    that takes the same arguments counts.
+    whose parameters have the same names counts.
     """
-    arguments = interface.__code__.co_argcount
     for distance, base in enumerate(type(item).__mro__):
         method = vars(base).get(interface.__name__)
-        if method is interface or (inspect.isfunction(method) and _takes(method, arguments)):
+        if inspect.isfunction(method) and _parameters(method) == _parameters(interface):
             return method, distance
     raise TypeError(f"{item!r} does not derive from the class of {interface.__qualname__}.")
 
 
 @lru_cache
-def _takes(function: Callable[..., Any], arguments: int) -> bool:
-    try:
-        inspect.signature(function).bind(*[None] * arguments)
-    except TypeError:
-        return False
-    return True
+def _parameters(method: Callable[..., Any]) -> tuple[str, ...]:
+    return tuple(inspect.signature(method).parameters)[1:]
 
 
 def distance_to(item: Value, *methods: str) -> int:

@@ -18,9 +18,9 @@ from fedskew.core.text import html_card, short
 from fedskew.data.data import Data
 from fedskew.splitting.binding import Binding
 from fedskew.splitting.describe import describe
+from fedskew.splitting.imported import state_from_indices
 from fedskew.splitting.like import like_state
 from fedskew.splitting.matching import matched
-from fedskew.splitting.outside import state_from_indices
 from fedskew.splitting.recipe import Recipe
 from fedskew.splitting.schemes.base import Scheme
 from fedskew.splitting.schemes.mixes import IID

@@ -16,6 +16,7 @@ from fedskew.splitting.schemes.base import (
     Plan,
     Scheme,
     SplitRequest,
+    check_hooks,
     check_room,
     for_rows,
     plan_of,
@@ -88,6 +89,7 @@ def check_inner(scheme: object, who: str) -> None:
     """Refuse what cannot run inside groups."""
     if not isinstance(scheme, Scheme):
         raise FedSkewError(f"{who} needs a scheme, such as Dirichlet(alpha=0.5), not {scheme!r}.")
+    check_hooks(scheme)
     if traits_of(scheme).groups is not None:
         raise FedSkewError(f"{who} cannot hold a Nested. Make one column that has the finer groups.")
     if option := traits_of(scheme).fixes_sizes:

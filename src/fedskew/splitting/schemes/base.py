@@ -229,8 +229,8 @@ class Scheme(Value):
 
     To write your own, derive a frozen dataclass from this class and define `weights`. fedskew then turns the
     weights into exact counts, meets `sizes` and `min_size`, and deals the rows. For more control define
-    `plan` and `traits`, as the built-in schemes do. If `partition` is given `over`, every scheme spreads
-    those groups, called strata, in place of the labels.
+    `plan` and `traits`, as the built-in schemes do, with the parameters' names as they are here. If
+    `partition` is given `over`, every scheme spreads those groups, called strata, in place of the labels.
 
     Examples
     --------
@@ -364,8 +364,24 @@ def traits_of(scheme: Scheme | Unknown) -> SchemeTraits:
     """The traits of a scheme whose class may not have been imported."""
     if isinstance(scheme, Unknown):
         return SchemeTraits()
-    traits = nearest_method(scheme, Scheme.traits)[0](scheme)
-    return traits if isinstance(traits, SchemeTraits) else Scheme.traits(scheme)
+    method, distance = nearest_method(scheme, Scheme.traits)
+    if not isinstance(traits := method(scheme), SchemeTraits):
+        return Scheme.traits(scheme)
+    if distance_to(scheme, "weights", "plan") < distance:
+        # A subclass that plans for itself is not held to the promises of the plan that it replaced.
+        return replace(traits, limits_labels=False, labels_per_client=None, hellinger=None)
+    return traits
+
+
+def check_hooks(scheme: Scheme) -> None:
+    """Refuse a scheme whose `plan` or `traits` is meant for fedskew, and would not be called."""
+    who = type(scheme).__name__
+    if isinstance(scheme.traits, SchemeTraits):
+        raise FedSkewError(f"{who}.traits must be a method that returns the SchemeTraits.")
+    if distance_to(scheme, "plan") < min(
+        nearest_method(scheme, Scheme.plan)[1], distance_to(scheme, "weights")
+    ):
+        raise FedSkewError(f"{who}.plan must take the parameters (self, request, rng), by these names.")
 
 
 def prepared(
@@ -394,8 +410,8 @@ def description_of(scheme: Scheme | Unknown) -> str:
     """The scheme's sentence, unless that was written for a plan that a subclass has replaced."""
     if isinstance(scheme, Scheme):
         describe, distance = nearest_method(scheme, Scheme.describe)
-        if distance <= distance_to(scheme, "weights", "plan"):
-            return str(describe(scheme))
+        if distance <= distance_to(scheme, "weights", "plan") and isinstance(text := describe(scheme), str):
+            return text
     return f"the rows were spread by {scheme!r}"
 
 

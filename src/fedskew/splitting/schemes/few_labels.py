@@ -2,7 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import KW_ONLY, replace
 from typing import Any
 
 import numpy as np
@@ -261,6 +261,7 @@ class ClassesPerClient(Scheme):
 
     k: int
     alpha: float | None = None
+    _: KW_ONLY
     mixed: bool = added(True, absent=False)
 
     def _check(self) -> None:

@@ -404,7 +404,7 @@ def defines(shift: Shift, method: str) -> bool:
     return getattr(type(shift), method) is not getattr(Shift, method)
 
 
-def traits_of(shift: Shift) -> ShiftTraits:
+def shift_traits(shift: Shift) -> ShiftTraits:
     """A shift's traits, as far as they hold for it."""
     if not isinstance(shift, Shift):
         return ShiftTraits()
@@ -421,7 +421,9 @@ def clause_of(shift: Shift, drawn: Mapping[str, Array]) -> str:
     if not isinstance(shift, Shift):
         return Shift.describe(shift, drawn)
     describe, distance = nearest_method(shift, Shift.describe)
-    return Shift.describe(shift, drawn) if _is_replaced(shift, distance) else str(describe(shift, drawn))
+    if not _is_replaced(shift, distance) and isinstance(text := describe(shift, drawn), str):
+        return text
+    return Shift.describe(shift, drawn)
 
 
 def _is_replaced(shift: Shift, distance: int) -> bool:

@@ -64,6 +64,10 @@ class Noise(_ByColumn):
     FedSkewError
         If `sigma` is negative. A column that does not exist raises it once the features are known.
 
+    Notes
+    -----
+    The partition's `truth` has each client's `sigma`.
+
     References
     ----------
     Li et al. (2022). "Federated Learning on Non-IID Data Silos: An Experimental Study". ICDE.
@@ -86,18 +90,6 @@ class Noise(_ByColumn):
         self._set("columns", None if self.columns is None else as_list(self.columns))
 
     def draw(self, setting: Setting) -> Mapping[str, Array]:
-        """Work out how much noise each client gets.
-
-        Parameters
-        ----------
-        setting : Setting
-            The clients, classes and columns of the split, and a random generator.
-
-        Returns
-        -------
-        mapping
-            Each client's `sigma`.
-        """
         return {"sigma": setting.levels(self.sigma)}
 
     def traits(self) -> ShiftTraits:
@@ -109,20 +101,6 @@ class Noise(_ByColumn):
         )
 
     def change_x(self, x: Array, batch: Batch) -> Array:
-        """Add the client's noise to some rows.
-
-        Parameters
-        ----------
-        x : numpy.ndarray
-            The features of some rows of one client.
-        batch : Batch
-            Which client and rows these are, and what `draw` gave that client.
-
-        Returns
-        -------
-        numpy.ndarray
-            The changed features, in the same shape.
-        """
         if not batch.params["sigma"]:
             return x
         noise = batch.normal(*x.shape[1:])
@@ -160,6 +138,12 @@ class Rescale(_ByColumn):
         If `gain` is not from 0 to 10, or if `offset` is negative. A column that does not exist raises it once
         the features are known.
 
+    Notes
+    -----
+    The partition's `truth` has each client's `key`, a random number from which its gains and offsets follow.
+    If the columns are known, it also has `gain` and `offset`, with a row for each client and a column for
+    each feature.
+
     Examples
     --------
     >>> import numpy as np
@@ -181,24 +165,6 @@ class Rescale(_ByColumn):
         self._set("columns", None if self.columns is None else as_list(self.columns))
 
     def draw(self, setting: Setting) -> Mapping[str, Array]:
-        """Draw each client's calibration.
-
-        Parameters
-        ----------
-        setting : Setting
-            The clients, classes and columns of the split, and a random generator.
-
-        Returns
-        -------
-        mapping
-            Each client's `key`, a random number from which its gains and offsets follow. If the columns are
-            known, it also has `gain` and `offset`, with a row for each client and a column for each feature.
-
-        Raises
-        ------
-        FedSkewError
-            If `columns` names a column that the setting does not have.
-        """
         keys = setting.rng.integers(2**62, size=setting.clients)
         if setting.columns is None:
             return {"key": keys}
@@ -222,20 +188,6 @@ class Rescale(_ByColumn):
         return np.exp(self.gain * draws[..., 0]), self.offset * draws[..., 1]
 
     def change_x(self, x: Array, batch: Batch) -> Array:
-        """Multiply some rows by the client's gains, and add its offsets.
-
-        Parameters
-        ----------
-        x : numpy.ndarray
-            The features of some rows of one client.
-        batch : Batch
-            Which client and rows these are, and what `draw` gave that client.
-
-        Returns
-        -------
-        numpy.ndarray
-            The changed features, in the same shape.
-        """
         gain, offset = self._calibration(np.array([batch.params["key"]]), batch.columns)
         kind = np.result_type(x.dtype, np.float32)
         scaled: Array = x * gain[0].astype(kind)

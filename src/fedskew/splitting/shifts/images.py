@@ -59,25 +59,6 @@ class ImageShift(Shift):
         super().__post_init__()
 
     def change_x(self, x: Array, batch: Batch) -> Array:
-        """Change some images of one client.
-
-        Parameters
-        ----------
-        x : numpy.ndarray
-            The features of some rows of one client.
-        batch : Batch
-            Which client and rows these are, and what `draw` gave that client.
-
-        Returns
-        -------
-        numpy.ndarray
-            The changed features, in the same shape.
-
-        Raises
-        ------
-        FedSkewError
-            If the rows are not images, if they do not fit `shape`, or if `layout` is needed and not given.
-        """
         who, shape = type(self).__name__, tuple(self.shape or x.shape[1:])
         if math.prod(shape) != math.prod(x.shape[1:]):
             raise FedSkewError(f"{who} has shape={list(shape)}, but a row of x has {x[0].size:,} values.")
@@ -128,6 +109,11 @@ class Rotate(ImageShift):
         If `angles` is empty or holds anything but finite numbers. Reading a client raises it if the features
         are not images.
 
+    Notes
+    -----
+    The partition's `truth` has each client's `angle`, and its `group`, a number that clients with the same
+    angle share.
+
     Examples
     --------
     >>> import numpy as np
@@ -147,18 +133,6 @@ class Rotate(ImageShift):
         self._set("angles", check_levels("angles", self.angles))
 
     def draw(self, setting: Setting) -> Mapping[str, Array]:
-        """Work out each client's angle.
-
-        Parameters
-        ----------
-        setting : Setting
-            The clients, classes and columns of the split, and a random generator.
-
-        Returns
-        -------
-        mapping
-            Each client's `angle`, and its `group`, a number that clients with the same angle share.
-        """
         angle = setting.levels(self.angles)
         return {"angle": angle, "group": np.unique(angle % 360, return_inverse=True)[1]}
 
@@ -229,6 +203,10 @@ class Blur(ImageShift):
     FedSkewError
         If `sigma` is not from 0 to 1,000. Reading a client raises it if the features are not images.
 
+    Notes
+    -----
+    The partition's `truth` has each client's `sigma`.
+
     Examples
     --------
     >>> import fedskew as fs
@@ -243,18 +221,6 @@ class Blur(ImageShift):
         self._set("sigma", check_levels("sigma", self.sigma, 0, 1000))
 
     def draw(self, setting: Setting) -> Mapping[str, Array]:
-        """Work out how much each client's images are blurred.
-
-        Parameters
-        ----------
-        setting : Setting
-            The clients, classes and columns of the split, and a random generator.
-
-        Returns
-        -------
-        mapping
-            Each client's `sigma`.
-        """
         return {"sigma": setting.levels(self.sigma)}
 
     def traits(self) -> ShiftTraits:
@@ -302,6 +268,10 @@ class Color(ImageShift):
     FedSkewError
         If an amount is not from 0 to 1. Reading a client raises it if the features are not images.
 
+    Notes
+    -----
+    The partition's `truth` has each client's `brightness`, its `contrast`, and its three factors of `tint`.
+
     Examples
     --------
     >>> import fedskew as fs
@@ -319,18 +289,6 @@ class Color(ImageShift):
             check_number(name, getattr(self, name), 0, 1)
 
     def draw(self, setting: Setting) -> Mapping[str, Array]:
-        """Draw each client's factors.
-
-        Parameters
-        ----------
-        setting : Setting
-            The clients, classes and columns of the split, and a random generator.
-
-        Returns
-        -------
-        mapping
-            Each client's `brightness`, its `contrast`, and its three factors of `tint`.
-        """
         draws = setting.rng.uniform(-1, 1, (setting.clients, 5))
         draws[~setting.is_chosen] = 0
         return {

@@ -39,20 +39,6 @@ class _Relabel(Shift):
         return classes
 
     def change_y(self, y: Array, batch: Batch) -> Array:
-        """Replace some true labels by those that the client records for them.
-
-        Parameters
-        ----------
-        y : numpy.ndarray
-            The labels of some rows of one client.
-        batch : Batch
-            Which client and rows these are, and what `draw` gave that client.
-
-        Returns
-        -------
-        numpy.ndarray
-            The changed labels, in the same shape.
-        """
         assert batch.classes is not None
         return np.asarray(batch.params["label_map"][np.searchsorted(batch.classes, y)])
 
@@ -86,6 +72,11 @@ class SwapLabels(_Relabel):
     FedSkewError
         If `pairs` does not hold pairs, or if `share` is out of range. `partition` raises it if a label does
         not exist or is in two pairs.
+
+    Notes
+    -----
+    The partition's `truth` has each client's `label_map`, which lists the label that it records for each of
+    the sorted classes, and its `group`, which is 1 if it swaps and otherwise 0.
 
     Examples
     --------
@@ -121,24 +112,6 @@ class SwapLabels(_Relabel):
         self._set("pairs", pairs)
 
     def draw(self, setting: Setting) -> Mapping[str, Array]:
-        """Choose the clients that swap.
-
-        Parameters
-        ----------
-        setting : Setting
-            The clients, classes and columns of the split, and a random generator.
-
-        Returns
-        -------
-        mapping
-            Each client's `label_map`, which lists the label that it records for each of the sorted classes,
-            and its `group`, which is 1 if it swaps and otherwise 0.
-
-        Raises
-        ------
-        FedSkewError
-            If there are fewer than two classes, or if a label does not exist or is in two pairs.
-        """
         classes = self._mapped_classes(setting)
         codes = locate(
             [label for pair in self.pairs for label in pair], classes, "SwapLabels", setting.class_names
@@ -189,6 +162,11 @@ class PermuteLabels(_Relabel):
         If `groups` is less than 1. `partition` raises it if there are more groups than clients, or than
         orders of the labels.
 
+    Notes
+    -----
+    The partition's `truth` has each client's `label_map`, which lists the label that it records for each of
+    the sorted classes, and its `group`.
+
     References
     ----------
     Sattler, Müller and Samek (2021). "Clustered Federated Learning: Model-Agnostic Distributed Multitask
@@ -208,24 +186,6 @@ class PermuteLabels(_Relabel):
         check_whole("groups", self.groups)
 
     def draw(self, setting: Setting) -> Mapping[str, Array]:
-        """Choose each client's group, and each group's order of the labels.
-
-        Parameters
-        ----------
-        setting : Setting
-            The clients, classes and columns of the split, and a random generator.
-
-        Returns
-        -------
-        mapping
-            Each client's `label_map`, which lists the label that it records for each of the sorted classes,
-            and its `group`.
-
-        Raises
-        ------
-        FedSkewError
-            If there are fewer than two classes, or too few clients or orders of the labels for the groups.
-        """
         classes = self._mapped_classes(setting)
         codes = np.arange(len(classes))
         if self.labels is not None:
@@ -298,6 +258,10 @@ class LabelNoise(Shift):
         If `rate` is out of range or `to` is unknown. `partition` raises it unless the labels are classes, and
         there are at least two.
 
+    Notes
+    -----
+    The partition's `truth` has each client's `rate`.
+
     Examples
     --------
     >>> import fedskew as fs
@@ -314,23 +278,6 @@ class LabelNoise(Shift):
         check_choice("to", self.to, ("any", "next"))
 
     def draw(self, setting: Setting) -> Mapping[str, Array]:
-        """Work out each client's chance of a wrong label.
-
-        Parameters
-        ----------
-        setting : Setting
-            The clients, classes and columns of the split, and a random generator.
-
-        Returns
-        -------
-        mapping
-            Each client's `rate`.
-
-        Raises
-        ------
-        FedSkewError
-            If the labels are not classes, or if there are fewer than two.
-        """
         _classes(self, setting)
         return {"rate": setting.levels(self.rate)}
 
@@ -342,20 +289,6 @@ class LabelNoise(Shift):
         return f"labels were replaced by {to} (rate: {levels_in_words(drawn['rate'])})"
 
     def change_y(self, y: Array, batch: Batch) -> Array:
-        """Make each label wrong with the client's chance.
-
-        Parameters
-        ----------
-        y : numpy.ndarray
-            The labels of some rows of one client.
-        batch : Batch
-            Which client and rows these are, and what `draw` gave that client.
-
-        Returns
-        -------
-        numpy.ndarray
-            The changed labels, in the same shape.
-        """
         assert batch.classes is not None
         count, draws = len(batch.classes), batch.uniform(2)
         step = 1 if self.to == "next" else 1 + (draws[:, 1] * (count - 1)).astype(np.int64)

@@ -14,7 +14,7 @@ from fedskew.core.arrays import Array, Mask
 from fedskew.core.errors import FedSkewError
 from fedskew.core.text import listed, option
 from fedskew.data.schema import Schema
-from fedskew.splitting.shifts.base import Shift, as_list, defines, scope_argument, traits_of
+from fedskew.splitting.shifts.base import Shift, as_list, defines, scope_argument, shift_traits
 from fedskew.splitting.shifts.drift import Drift, plain
 from fedskew.splitting.values import Unknown, spelling
 
@@ -60,7 +60,7 @@ class Scoped:
 
     def active(self, drawn: Mapping[str, Array], clients: int) -> Mask:
         """For each client, whether the shift applies to it, and what it drew can change anything."""
-        chosen, changes = self.chosen(drawn, clients), traits_of(self.shift).changes
+        chosen, changes = self.chosen(drawn, clients), shift_traits(self.shift).changes
         if self._columns() == () and not defines(self.shift, "change_y"):
             return np.zeros(clients, bool)
         return chosen if changes is None else chosen & np.asarray(changes(drawn), bool)
@@ -69,7 +69,7 @@ class Scoped:
         """The blocks that the shift touches, by name and in their order, each with the columns to change."""
         if not defines(self.shift, "change_x"):
             return {}
-        if traits_of(self.shift).images:
+        if shift_traits(self.shift).images:
             blocks = _likeliest_images(blocks)
         if (columns := self._columns()) is None:
             return dict.fromkeys(block.name for block in blocks)
@@ -97,7 +97,7 @@ class Scoped:
 
     def _columns(self) -> Wanted:
         columns = getattr(self.shift, "columns", None)
-        return as_list(columns) if columns is not None and traits_of(self.shift).by_column else None
+        return as_list(columns) if columns is not None and shift_traits(self.shift).by_column else None
 
     def _named(self, wanted: Sequence[Any], names: tuple[str, ...] | None) -> tuple[str, ...]:
         places = column_places(tuple(wanted), names, self.who)

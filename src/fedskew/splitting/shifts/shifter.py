@@ -11,7 +11,7 @@ from fedskew.core.encode import locate
 from fedskew.core.errors import FedSkewError
 from fedskew.core.streams import key, uniform_at
 from fedskew.data.cells import concat, holds_arrays, is_sparse
-from fedskew.splitting.shifts.base import Batch, Shift, defines, traits_of
+from fedskew.splitting.shifts.base import Batch, Shift, defines, shift_traits
 from fedskew.splitting.shifts.drift import drifted, plain
 from fedskew.splitting.shifts.scope import Scoped, ShiftedBlock, Wanted, matrix_columns, scoped
 from fedskew.splitting.values import Unknown
@@ -91,7 +91,7 @@ class Shifter:
     @cached_property
     def alike_clients(self) -> Array | None:
         """For each client, the first one whose features get the very same shifts, if that is known."""
-        if not all(traits_of(scope.shift).deterministic for scope in self.scopes):
+        if not all(shift_traits(scope.shift).deterministic for scope in self.scopes):
             return None
         arrays = [array for scope in self.scopes for array in self.truth.get(scope.name, {}).values()]
         if not arrays or not all(array.dtype.kind in "biuf" for array in arrays):

@@ -82,8 +82,10 @@ def state_from_indices(mapping: Mapping[Any, Any] | Sequence[Any], labels: Any, 
 
 def _by_part(client: Any, given: Any) -> dict[str, Array]:
     """One client's rows, which are all training rows unless they come as {part: rows}."""
-    if not isinstance(given, Mapping) or not given:
-        return {"train": _rows(client, given or [] if isinstance(given, Mapping) else given)}
+    if not isinstance(given, Mapping):
+        return {"train": _rows(client, given)}
+    if not given:
+        return {"train": _rows(client, [])}
     found = {name: _rows(client, given[key]) for key in given if (name := part_called(str(key)))}
     if len(found) < len(given):
         raise FedSkewError(f"The parts of client {client} must be train, val and test, not {listed(given)}.")
