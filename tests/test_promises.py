@@ -167,7 +167,7 @@ def test_every_kept_row_is_at_one_client_or_public_and_stages_cut_the_clients(na
 
 
 @every_scheme
-@pytest.mark.filterwarnings("ignore:(The (test|val) part is empty|Kept each of)")
+@pytest.mark.filterwarnings("ignore:(The (test|val) part is empty|Kept each of|.* do not have exactly)")
 @pytest.mark.parametrize("sizes", LAWS[:4])
 def test_a_subject_has_one_client_and_one_part(name, sizes):
     rng = np.random.default_rng(0)
