@@ -270,3 +270,13 @@ def test_a_saved_survey_gives_its_result(folder):
 def test_names_arguments_flags_and_keys_stay(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert not set((RECORDED / "surface.txt").read_text().splitlines()) - set(surface())
+
+
+def test_a_split_of_a_file_that_was_misread_names_the_cause_and_the_way_out(tmp_path):
+    lines = [f"{site},{row % 2},{row}" for row, site in enumerate(['"a"', '"b"', "NA"] * 4)]
+    (file := tmp_path / "r.csv").write_text("\n".join(['"site","y","v"', *lines]))
+    part = fs.load(RECORDED / "bare-na.npz")
+    with pytest.raises(fs.FedSkewError, match='write it as "NA"'):
+        part.bind(fs.read(file))
+    file.write_text(file.read_text().replace("NA", '"NA"'))
+    assert len(part.bind(fs.read(file))[0][1]) == 4

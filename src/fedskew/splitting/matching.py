@@ -56,7 +56,13 @@ def matched(state: State, x: Any, y: Any = None, *, strict: bool = False) -> Dat
     if (problem := _mismatch(state, data)) is not None:
         reordered = state.shuffle_mark is not None and state.shuffle_mark != data.table.order
         # What was guessed about the files, such as which part to read, may be the cause.
-        raise FedSkewError(" ".join([problem, *([SHUFFLED] if reordered else data.notes)]))
+        causes = [SHUFFLED] if reordered else list(data.notes)
+        if data.table.untyped and state.provenance.version in ("0.1.0", "0.2.0"):
+            causes.append(
+                f"The split is from fedskew {state.provenance.version}, which misread some text tables. It "
+                'took a bare NA for text, for one: write it as "NA" to keep that. The upgrading page has all.'
+            )
+        raise FedSkewError(" ".join([problem, *causes]))
     if state.feature_marks:
         now = feature_marks(data, state.feature_marks)
         # Two readers may disagree on one column's gaps, but not on most columns.
