@@ -130,5 +130,5 @@ def test_partition_flower_and_the_shell_take_the_arguments_of_a_recipe():
 
 
 def test_every_argument_is_compared_with_the_outcome_unless_it_cannot_be_missed():
-    always_met = {"clients", "label", "x", "seed", "order", "legacy"}
+    always_met = {"clients", "label", "x", "seed", "legacy"}
     assert {*CHECKS, "shifts"} == set(ARGUMENTS) - always_met

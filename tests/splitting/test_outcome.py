@@ -35,6 +35,7 @@ quiet = pytest.mark.filterwarnings("ignore::fedskew.FedSkewWarning")
             "do not have exactly 3 labels",
         ),
         ({"clients": 2, "keep": fs.LongTail(1000)}, "ratio of 200", "the ratio came to 200"),
+        ({"clients": 2, "keep": fs.LongTail(50), "sizes": [4, 4]}, "ratio of inf", "ratio came to inf"),
         ({"clients": 400, "test": 0.1}, "has 33.3% of the rows", "came to 33.3%"),
         ({"clients": 600, "iid_share": 0.1}, "comes to a share of 0", "pooled share came to 0.0%"),
         (
@@ -166,6 +167,7 @@ def test_an_outside_scheme_has_its_truth_and_its_sentence_inside_nested_too():
         (fs.Plan(counts=np.full((6, 2), 100)), "a row for each client"),
         (fs.Plan(log_weights=np.full((2, 6), np.nan)), "numbers or minus infinity"),
         (fs.Plan(log_weights=np.full((2, 6), -np.inf)), "would be lost"),
+        (fs.Plan(log_weights=np.zeros((2, 6)), sizes=[10, 20]), "a count for each client"),
         (fs.Plan(owner=Y % 2, truth={"a": [1, 2, 3]}), "one entry for each client"),
     ],
 )
@@ -302,3 +304,21 @@ def test_a_schemes_own_promise_is_checked_and_an_inherited_one_is_dropped():
 def test_a_hook_that_would_not_be_called_is_refused(members, words):
     with pytest.raises(fs.FedSkewError, match=words):
         fs.partition(Y, type("Own", (fs.Dirichlet,), members)(0.5), clients=2)
+
+
+def test_ids_that_counts_leave_out_are_counted():
+    part = fs.partition(Y, fs.Natural(PERSON), sizes=[50, 50])
+    ids, used = len(set(PERSON)), len(set(PERSON[part.owner >= 0]))
+    assert f"{ids - used} of the {ids} ids have no row" in part.describe()
+
+
+def test_like_says_that_an_iid_share_does_not_follow_ids():
+    part = fs.partition(sites(0), fs.Natural("site"), label="y", iid_share=0.5)
+    with pytest.warns(fs.FedSkewWarning, match="dealt IID is not kept"):
+        part.like(sites(1))
+
+
+def test_whole_subjects_blur_a_cut_in_time_and_the_description_says_how_far():
+    part = fs.partition(Y, clients=1, subject=PERSON, order=np.arange(1200), test=0.2)
+    early = (part.test[0] < part.train[0].max()).mean()
+    assert f"{early:.1%} of the held-out rows are earlier" in part.describe()

@@ -8,7 +8,7 @@ from fedskew.core.errors import FedSkewError
 from fedskew.core.text import joined, plural
 from fedskew.splitting.allocation.counts import mean_hellinger
 from fedskew.splitting.recipe import Recipe
-from fedskew.splitting.schemes.base import description_of
+from fedskew.splitting.schemes.base import description_of, traits_of
 from fedskew.splitting.schemes.sizes import LongTail, SizeLaw
 from fedskew.splitting.schemes.strata import strata_in_words
 from fedskew.splitting.shifts.sentences import shift_sentences
@@ -97,6 +97,8 @@ def _sizes(state: State, recipe: Recipe) -> Iterator[str]:
         yield recipe.sizes.describe()
     elif recipe.sizes is not None:
         yield f"the clients' sizes were given as {typed(recipe.sizes)}"
+    if recipe.sizes is not None and traits_of(recipe.scheme).needs_labels:
+        yield "where the scheme's own shares gave other sizes, they were rescaled towards these"
 
 
 def _minimums(state: State, recipe: Recipe) -> Iterator[str]:
@@ -107,7 +109,9 @@ def _minimums(state: State, recipe: Recipe) -> Iterator[str]:
 
 def _redealt(state: State, recipe: Recipe) -> Iterator[str]:
     if recipe.iid_share:
-        yield f"then {100 * recipe.iid_share:g}% of each client's rows were pooled and dealt again at random"
+        where = "" if state.client_groups is None else ", inside each group"
+        share = f"{100 * recipe.iid_share:g}% of each client's rows"
+        yield f"then {share} were pooled and dealt again at random{where}"
     if recipe.within is not None:
         yield (
             f"inside each class, a client's mix of subclasses ({strata_in_words(recipe.within.by)}) was "

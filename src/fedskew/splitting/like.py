@@ -55,6 +55,8 @@ def like_state(state: State, other: Any, exact: bool, sparse: bool) -> State:
         if exact:
             owner[~np.isin(np.arange(data.rows), _rows_to_use(state, target, exact, notes))] = -1
         notes.keep(f"Spread like another split, by the ids in {traits.ids!r}.")
+        if state.recipe and state.recipe.iid_share:
+            notes.warn("Each id's rows go to its own client, so the share that was dealt IID is not kept.")
     else:
         owner = _spread(state, target, list(columns.values()), subjects, exact, sparse, notes)
         _say_what_is_lost(state, traits, columns, subjects is not None, notes)
@@ -80,12 +82,9 @@ def like_state(state: State, other: Any, exact: bool, sparse: bool) -> State:
         notes.warn(f"{plural(split, 'subject')} have several ids in these rows, and so several clients.")
     if empty := int((like.sizes == 0).sum()):
         notes.keep(f"{plural(empty, 'client')} got no rows.")
-    if exact and (astray := _astray(state.occupied, like.occupied)) >= ROUNDING:
-        notes.warn(
-            f"exact=True does not hold: these rows follow their ids, groups or subjects, and {astray:.1%} of "
-            "them would have to change for every client's mix of labels to match."
-        )
-    return like.with_notes(notes.all)
+    if exact:
+        _say_how_exact(state, like, notes)
+    return like.with_records(notes.all, like.schema)
 
 
 def _followed(state: State, traits: SchemeTraits, data: Data) -> dict[str, Followed]:
@@ -136,10 +135,12 @@ def _say_what_is_lost(
     if traits.groups is not None and "groups" not in followed:
         notes.warn("These rows do not say which group of Nested they are in, so the groups are mixed.")
     if traits.ids is not None and "ids" not in followed:
-        text = (
-            "These rows' ids cannot be matched with the split's, so the ids are mixed. Name their column in "
-            "Natural, and pass a table that has it."
-        )
+        way_out = "Name their column in Natural, and pass a table that has it."
+        if isinstance(traits.ids, str) and state.ids is None and state.names is None:
+            way_out = (
+                "A split from release 0.1 or 0.2 lacks its ids. Run its recipe again, for the same rows."
+            )
+        text = f"These rows' ids cannot be matched with the split's, so the ids are mixed. {way_out}"
         notes.add(Note(text, warning=isinstance(traits.ids, str)))
     if (recipe.over is not None and "strata" not in followed) or recipe.within or traits.numbers is not None:
         notes.keep("Skew made by choosing rows on their features does not carry over. test= keeps it.")
@@ -147,6 +148,19 @@ def _say_what_is_lost(
         notes.keep("Each subject has one client. One that the split has too may have another there.")
     elif recipe.subject is not None:
         notes.warn("These rows do not name their subjects, so a subject's rows may go to several clients.")
+
+
+def _say_how_exact(state: State, like: State, notes: Notes) -> None:
+    left_out = f"exact=True left out {plural(like.left_out, 'row')}"
+    if astray := _astray(state.occupied, like.occupied):
+        text = (
+            f"exact=True does not hold: these rows follow their ids, groups or subjects, and {astray:.2%} of "
+            f"them would have to change for every client's mix of labels to match. {left_out} for the "
+            "overall mix."
+        )
+        notes.add(Note(text, warning=astray >= ROUNDING))
+    elif like.left_out:
+        notes.keep(f"{left_out}.")
 
 
 def _astray(old: Occupied, new: Occupied) -> float:
@@ -181,7 +195,7 @@ def _with_known_values(state: State, column: Followed, rows: Rows, notes: Notes)
         return rows
     gone = old.values[tally(old.codes[state.owner >= 0], len(old.values)) == 0]
     if (out := np.isin(new.values, gone)).any():
-        notes.keep(f"Left out the rows of {listed(new.values[out])}, since no client is in that group.")
+        notes.keep(f"Left out the rows of {listed(new.values[out])}, since no client has any of them.")
     return np.asarray(rows[~out[new.codes[rows]]])
 
 

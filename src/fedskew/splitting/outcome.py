@@ -114,8 +114,11 @@ def _keep(outcome: Outcome) -> Iterator[Note]:
     target = outcome.inputs.target
     totals = target.coded.totals[int(target.unlabelled) :]
     wanted = tail_sizes(tail, totals)
-    kept = np.minimum(wanted, totals)
-    ratio = kept[0] / kept[-1]
+    used = outcome.state.owner >= 0
+    if outcome.state.public is not None:
+        used[outcome.state.public] = True
+    kept = tally(target.coded.codes[used], len(target.coded.values))[int(target.unlabelled) :]
+    ratio = kept[0] / kept[-1] if kept[-1] else np.inf
     if short := int((wanted > totals).sum()):
         yield Note(
             f"{tail!r} asks more rows of {plural(short, 'class')} than there are, so those keep all. It "
@@ -123,7 +126,7 @@ def _keep(outcome: Outcome) -> Iterator[Note]:
             methods=f"{plural(short, 'class')} had too few rows for that, and kept all",
             warning=True,
         )
-    methods = f"in whole rows, the ratio came to {ratio:.4g}"
+    methods = f"in the rows that are used, the ratio came to {ratio:.4g}"
     if tail.ratio > totals[0] and len(totals) > 1:
         text = f"{tail!r} would empty the last classes. They keep a row, for a ratio of {totals[0]:,}."
         yield Note(text, methods=methods, warning=True)
@@ -243,18 +246,21 @@ def _subject(outcome: Outcome) -> Iterator[Note]:
     departure = Departure.between(dealt.planned, dealt.owner, dealt.strata)
     near = f"are within {plural(int(miss.max()), 'row')} of the plan" if miss.any() else "are as planned"
     methods = ""
-    if departure.astray:
+    traits = traits_of(dealt.scheme)
+    if departure.astray and (traits.needs_labels or traits.places_rows):
         methods = (
             f"to keep subjects whole, {departure.astray:.1%} of the rows departed from that plan, and the "
             f"sizes {near}"
         )
+    elif miss.any():
+        methods = f"with whole subjects, the sizes {near}"
     yield Note(
         f"Kept each of {plural(count, 'subject')} at one client. The sizes {near}, and "
         f"{departure.astray:.1%} of the rows would have to move for the planned mixes.",
         methods=methods,
         warning=max(departure.astray, miss.sum() / len(dealt.owner)) > LARGE_MISS,
     )
-    if traits_of(dealt.scheme).limits_labels and departure.beyond:
+    if traits.limits_labels and departure.beyond:
         yield Note(
             f"Some subjects have several labels, so {plural(departure.beyond, 'row')} are at clients that "
             f"{outcome.who} gave none of their label.",
@@ -265,9 +271,12 @@ def _subject(outcome: Outcome) -> Iterator[Note]:
 
 def _scheme(outcome: Outcome) -> Iterator[Note]:
     dealt, traits, clients = outcome.dealt, traits_of(outcome.asked.scheme), outcome.state.clients
+    strata, plan = dealt.request.strata, dealt.plan
+    if traits.ids is not None and (lost := int((strata.totals == 0).sum())):
+        fact = f"{lost:,} of the {len(strata.values):,} ids have no row among those that are used"
+        yield Note(f"{fact}.", methods=fact)
     if traits.labels_per_client is None and traits.hellinger is None:
         return
-    strata, plan = dealt.request.strata, dealt.plan
     is_as_planned = dealt.rows is None and dealt.owner is dealt.planned and not outcome.asked.iid_share
     if is_as_planned and plan.counts is not None and plan.pools is None:
         counts = Occupied.of_table(plan.counts)
@@ -320,6 +329,25 @@ def _held_out(name: str, use: str, outcome: Outcome) -> Iterator[Note]:
         )
 
 
+def _order(outcome: Outcome) -> Iterator[Note]:
+    """A subject counts by its last row, so its earlier ones can precede other subjects' training rows."""
+    state = outcome.state
+    if outcome.asked.order is None or outcome.inputs.subjects is None or state.part is None:
+        return
+    time = read_order(outcome.inputs.data, outcome.asked)
+    train, held = (state.owner >= 0) & (state.part == 0), (state.owner >= 0) & (state.part > 0)
+    last = np.full(state.clients, time.min())
+    np.maximum.at(last, state.owner[train], time[train])
+    if early := int((time[held] < last[state.owner[held]]).sum()):
+        share = early / held.sum()
+        fact = f"{share:.1%} of the held-out rows are earlier than their client's last training row"
+        yield Note(
+            f"Subjects are held out whole, by their last rows, so {fact}. For a strict cut in time, leave "
+            f"{option('subject')} out.",
+            methods=f"subjects counted by their last rows, so {fact}",
+        )
+
+
 def _parts(outcome: Outcome) -> Iterator[Note]:
     if outcome.asked.parts is None:
         return
@@ -357,6 +385,7 @@ CHECKS: dict[str, Callable[[Outcome], Iterator[Note]]] = {
     "subject": _subject,
     "test": partial(_held_out, "test", "testing"),
     "val": partial(_held_out, "val", "validation"),
+    "order": _order,
     "parts": _parts,
     "unseen": _unseen,
 }

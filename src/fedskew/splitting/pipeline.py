@@ -41,7 +41,7 @@ def run_recipe(data: Data, recipe: Recipe) -> State:
         state = _with_shifts(state, inputs, recipe, notes)
         compare(Outcome(recipe, inputs, dealt, state), notes)
     # The schema comes last, since any step may have settled it.
-    return replace(state, schema=described_by(inputs.data)).with_notes(notes.all)
+    return state.with_records(notes.all, described_by(inputs.data))
 
 
 def _check_runnable(recipe: Recipe) -> None:

@@ -115,11 +115,11 @@ class State:
         # What is cached would come back as arrays that can be written to.
         return {entry.name: getattr(self, entry.name) for entry in fields(self)}
 
-    def with_notes(self, notes: tuple[Note, ...]) -> "State":
-        """The same split with other notes. What has been worked out is kept."""
-        noted = replace(self, notes=notes)
-        vars(noted).update(vars(self), notes=notes)
-        return noted
+    def with_records(self, notes: tuple[Note, ...], schema: Schema) -> "State":
+        """The same split with its final notes and schema. What has been worked out is kept."""
+        final = replace(self)
+        vars(final).update(vars(self), notes=notes, schema=schema)
+        return final
 
     def derive(self, **changes: Any) -> "State":
         """Another split that is made from this one."""

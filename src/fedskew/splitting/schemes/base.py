@@ -427,6 +427,11 @@ def _checked(plan: object, request: SplitRequest, who: str) -> Plan:
     for each in (*plan.truth.values(), plan.names):
         if each is not None and each.shape[:1] != (request.clients,):
             raise FedSkewError(f"The truth and the names of {who} must have one entry for each client.")
+    if plan.sizes is not None:
+        sizes = np.asarray(plan.sizes)
+        if sizes.shape != (request.clients,) or sizes.dtype.kind not in "iu" or sizes.sum() != request.rows:
+            raise FedSkewError(f"The sizes of {who} must be a count for each client, for all rows together.")
+        plan = replace(plan, sizes=sizes)
     form, strata = given[0], plan.pools or request.strata
     array = np.asarray(getattr(plan, form), np.float64 if form == "log_weights" else None)
     if form != "log_weights" and (array.dtype.kind not in "iu" or array.min(initial=0) < 0):
