@@ -180,3 +180,20 @@ def test_na_in_a_file_that_quotes_nothing_is_text_and_is_pointed_out(shell):
     Path("t.csv").write_text('v,land\n1,DE\n2,NA\n3,"Korea, South"\n')
     with pytest.warns(fs.FedSkewWarning, match="'land' of t.csv has NA in 1 row"):
         assert fs.read("t.csv", "land").y.tolist() == ["DE", "NA", "Korea, South"]
+
+
+@pytest.mark.filterwarnings("ignore:Column 'price' has 999")
+@pytest.mark.parametrize("route", ROUTES)
+@pytest.mark.parametrize("others", [[199, 299, 499], range(100, 140)], ids=["a price", "a code"])
+def test_one_odd_row_does_not_make_a_site_read_999_in_another_way(route, others):
+    rng, sites = np.random.default_rng(0), equal_sites()
+    for table in sites.values():
+        table["price"] = np.where(rng.random(300) < 0.25, 999, rng.choice(others, 300))
+    sites["east"].loc[sites["east"].index[0], "price"] = 620
+    assert not ROUTES[route](sites).kinds
+
+
+@pytest.mark.parametrize("values", [[-9, -4, -1, 3, 7, 15], [-9, 0, 1, 8], [199, 299, 499, 999]])
+def test_nines_near_the_other_values_are_values(values):
+    table = pooled(equal_sites()).assign(v=np.random.default_rng(0).choice(values, 1200))
+    assert not any("read as missing" in note for note in fs.diagnose(table, "ill", "site").notes)

@@ -173,3 +173,29 @@ def test_files_follow_one_another_by_their_steps_with_capitals_first(source):
     for name in reversed(order):
         at(f"d/{name}.csv").write_text(f"y\n{name}\n")
     assert fs.read(source, "y").y.tolist() == order
+
+
+def test_times_that_spaces_cut_in_two_do_not_pass_for_row_names():
+    rows = "".join(f"{10 + hour} 2020-01-01 0{hour}:00:00 {hour % 2}\n" for hour in range(9))
+    at("t.txt").write_text('"a" "t" "y"\n' + rows)
+    with pytest.raises(fs.FedSkewError, match="has 3 cells, but most have 4"):
+        fs.read("t.txt")
+    at("t.txt").write_text("a t y\n" + rows)
+    with pytest.warns(fs.FedSkewWarning, match="a date with a time"):
+        fs.read("t.txt")
+
+
+@pytest.mark.parametrize("delimiter", [" ", ","])
+def test_a_first_row_of_numbers_with_exponents_is_not_lost_in_silence(delimiter):
+    np.savetxt("x.txt", np.random.default_rng(0).random((60, 3)), delimiter=delimiter)
+    with pytest.warns(fs.FedSkewWarning, match="looks like data"):
+        fs.read("x.txt")
+    assert fs.partition(fs.read("x.txt", names=list("abc")), clients=2).sizes.sum() == 60
+
+
+def test_the_keys_of_folders_of_csv_files_are_columns():
+    for site, rows in (("a", 3), ("b", 5)):
+        at(f"d/year=2024/site={site}/data_0.csv").write_text("v,y\n" + "1.5,0\n" * rows)
+    source = fs.read("d", "y")
+    assert fs.partition(source, fs.Natural("site")).sizes.tolist() == [3, 5]
+    assert fs.partition(source, fs.Natural("year")).names.tolist() == [2024]

@@ -289,8 +289,16 @@ def test_a_schemes_own_promise_is_checked_and_an_inherited_one_is_dropped():
         def weights(self, totals, clients, rng):
             return np.ones((clients, len(totals)))
 
-    with pytest.warns(fs.FedSkewWarning, match="do not have exactly 2 labels"):
+    class Listed(Boastful):
+        traits = Boastful.traits
+
+        def plan(self, request, rng):
+            return fs.Plan(listed=np.repeat([0, 1, 0, 2], [400, 100, 300, 400]))
+
+    with pytest.warns(fs.FedSkewWarning, match="3 of 3 clients do not have exactly 2 labels"):
         fs.partition(Y, Boastful(1), clients=3)
+    with pytest.warns(fs.FedSkewWarning, match="2 of 3 clients do not have exactly 2 labels, but 1 to 4"):
+        fs.partition(Y, Listed(1), clients=3)
     assert fs.partition(Y, Even(2, None, "b"), clients=3, public=60).notes == ()
 
 

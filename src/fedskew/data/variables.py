@@ -19,8 +19,8 @@ from fedskew.data.schema import Column
 _MOST_CATEGORIES = 30
 # A vector of up to this many values is a few measurements, each with a unit of its own.
 _NARROW = 50
-# The codes for a missing value: -9, -99, -99.9, 999 and so on. A 9 or a 99 is too often meant as it stands.
-_MISSING_CODE = re.compile(r"(-9+|9{3,})\.(0|9+)")
+# The codes for a missing value: -99, -99.9, 999 and so on. A -9 or a 99 is too often meant as it stands.
+_MISSING_CODE = re.compile(r"(-9{2,}|9{3,})\.(0|9+)")
 # A float32 keeps any decimal of this many digits.
 _FLOAT32_DIGITS = 6
 _TICKS = {"day": 1} | {unit: 86_400 * 1000**power for power, unit in enumerate(["s", "ms", "us", "ns"])}
@@ -89,7 +89,11 @@ def _as_entered(values: Array) -> Array:
 
 
 def _missing_codes(values: Array) -> list[float]:
-    """Values such as -9999, if no ordinary value lies even half as far out on their side of 0."""
+    """Outermost values such as -9999, if they lie well clear of the others on their side of 0.
+
+    That is by twice the width of the others' middle 98%, and by its own distance from 0. The sites of a
+    survey each decide alone and must agree, so no single row may tip this.
+    """
     codes = []
     for sign in (-1, 1):
         outward, ends = sign * values, []
@@ -97,7 +101,10 @@ def _missing_codes(values: Array) -> list[float]:
         while _MISSING_CODE.fullmatch(str(sign * end)):
             ends.append(end)
             end = outward.max(initial=0, where=outward < end)
-        codes += [float(sign * code) for code in ends if code > 2 * end]
+        if ends:
+            others = outward[outward < ends[-1]].clip(0)
+            low, high = np.quantile(others, [0.01, 0.99]) if len(others) else (0, 0)
+            codes += [float(sign * code) for code in ends if code - high > max(2 * (high - low), high)]
     return codes
 
 

@@ -81,8 +81,8 @@ def read(
     Durations are seconds, and a cell that is merged over several rows holds for each. A formula gives its
     last saved result. Formulas that were never calculated are noticed only if they fill a whole column.
 
-    `diagnose` and `summarize` read codes such as -99, -9999 and 999 as missing values, if no other value of
-    the column lies even half as far from 0 on that side. Give the column the kind "number" to keep them.
+    `diagnose` and `summarize` read codes such as -99, -9999 and 999 as missing values, if they lie far
+    outside the column's other values. Give the column the kind "number" to keep them.
 
     Examples
     --------

@@ -277,9 +277,12 @@ def _scheme(outcome: Outcome) -> Iterator[Note]:
         yield Note(f"{fact}.", methods=fact)
     if traits.labels_per_client is None and traits.hellinger is None:
         return
-    is_as_planned = dealt.rows is None and dealt.owner is dealt.planned and not outcome.asked.iid_share
-    if is_as_planned and plan.counts is not None and plan.pools is None:
+    is_moved = dealt.rows is not None or dealt.owner is not dealt.planned or outcome.asked.iid_share
+    is_as_planned = not is_moved and plan.pools is None
+    if is_as_planned and plan.counts is not None:
         counts = Occupied.of_table(plan.counts)
+    elif is_as_planned and plan.listed is not None:
+        counts = Occupied.of_listed(plan.listed, clients, strata.totals)
     else:
         counts = Occupied.count(dealt.owner, clients, strata.codes, len(strata.values))
     held = np.diff(counts.starts)

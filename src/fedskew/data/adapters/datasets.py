@@ -167,7 +167,9 @@ def _confirmed(dataset: Any, labels: Array) -> Array | None:
     if object in (seen.dtype, labels.dtype):
         # Masks and records have too many forms to be compared. Single values do not.
         single = all(map(np.isscalar, seen))
-        return None if single and not all(map(np.array_equal, seen, labels[rows])) else labels
+        # NumPy 2.0 can compare a number with text only inside arrays.
+        same = (np.array_equal([item], [stored]) for item, stored in zip(seen, labels[rows], strict=True))
+        return None if single and not all(same) else labels
     if not np.array_equal(seen, labels[rows]):
         return None
     same_sort = seen.dtype.kind in "iu" and np.can_cast(labels.dtype, seen.dtype)

@@ -1,1 +1,1 @@
-"""A diagnosis between sites that keep their rows: what is asked, what is sent, and the files for both."""
+"""A diagnosis from summaries that the sites send: what is asked, what is sent, and the files for both."""

@@ -1,4 +1,4 @@
-"""Survey and summarize(): a diagnosis of sites whose rows stay where they are."""
+"""Survey and summarize(): a diagnosis from summaries that the sites send."""
 
 import numbers
 from collections.abc import Iterable, Sequence
@@ -186,7 +186,10 @@ class Summary:
 
 
 class Survey:
-    """The coordinator's side of a diagnosis in which the sites keep their rows to themselves.
+    """The coordinator's side of a diagnosis from summaries that the sites send.
+
+    The summaries hold exact sums, from which rows can be rebuilt. Share them only with those who may see the
+    rows.
 
     A survey takes three rounds. In each, you send its `request` to every site, the sites answer with
     `summarize`, and you pass their summaries to `receive`. That returns a new survey and leaves the old one

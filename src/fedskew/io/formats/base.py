@@ -1,10 +1,12 @@
 """What a format is: how its files are known, read and written."""
 
+import os
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 from fedskew.core.arrays import Cells
 from fedskew.core.checks import check_whole
@@ -282,6 +284,25 @@ class Format:
     parts_inside: Callable[[Sequence[Path]], Collection[str]] | None = None
     parts_in_names: bool = True
     options: tuple[str, ...] = ()
+
+
+def folder_keys(paths: Sequence[Path], root: Path | None, columns: Collection[str]) -> dict[str, Any]:
+    """Each file's text for the keys that all have in a key=value folder below the root, and not inside."""
+    import pyarrow as pa
+
+    root = (root or Path(os.path.commonpath([path.parent for path in paths]))).absolute()
+    found = [
+        dict(p.split("=", 1) for p in path.absolute().parent.relative_to(root).parts if "=" in p)
+        for path in paths
+    ]
+    keys = {}
+    for name in found[0]:
+        if name not in columns and all(name in entry for entry in found):
+            keys[name] = pa.array(
+                [None if (v := e[name]) == "__HIVE_DEFAULT_PARTITION__" else unquote(v) for e in found],
+                pa.string(),
+            )
+    return keys
 
 
 def check_same_columns(

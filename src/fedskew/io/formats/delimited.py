@@ -26,6 +26,7 @@ from fedskew.io.formats.base import (
     Format,
     Writer,
     cannot_hold,
+    folder_keys,
     prepare_values,
     single_values,
 )
@@ -150,13 +151,18 @@ def _has_decimal_commas(head: bytes, separator: str) -> bool:
     return separator != "," and bool(re.search(number, head))
 
 
-def _with_short_header(cells: Any, line: Any, separator: str) -> Any | None:
-    """The cells below a header that lacks one name, if it is clear which. R gives its row names none."""
+def _with_short_header(cells: Any, line: Any, below: bytes, separator: str) -> Any | None:
+    """The cells below a header that lacks one name, if it is clear which.
+
+    R gives its row names none, and quotes them if it quotes the header. `below` begins with the first row.
+    """
     header = _parse(f"{line.text}\n".encode(), separator, line.actual_columns)[0].columns
     nameless = pa.nulls(1, pa.string())
+    is_unique = pc.count_distinct(cells[0]).as_py() == len(cells)
+    quoted_alike = line.text.startswith('"') == below.startswith(b'"')
     if cells.columns[-1].null_count == len(cells):
         header = [*header, nameless]
-    elif pc.count_distinct(cells[0]).as_py() == len(cells) and any(map(holds_numbers, cells[:1].columns)):
+    elif quoted_alike and is_unique and any(map(holds_numbers, cells[:1].columns)):
         header = [nameless, *header]
     else:
         return None
@@ -183,12 +189,17 @@ def _cells(content: bytes, separator: str, width: int, skip_rows: int, path: Pat
         if (
             files.options.names
             or not is_header
-            or (cells := _with_short_header(cells, row, separator)) is None
+            or (cells := _with_short_header(cells, row, _head(content, place), separator)) is None
         ):
             raise FedSkewError(
                 f"In {path}, the line {row.text[:80]!r} has {plural(row.actual_columns, 'cell')}, but most "
                 f"have {width}. Mend or remove it, or skip lines with {option('skip_rows', 'N')} at the top "
                 f"and {option('skip_footer', 'N')} at the end."
+            )
+        if separator == " " and not row.text.startswith('"'):
+            files.notes.warn(
+                f"The header of {path.name} is one name short, so its first column was read as row names. If "
+                "a cell holds a space instead, as a date with a time does, save the file with commas."
             )
     table = with_header(cells, path, files)
     if has_marks and not quoted:
@@ -233,7 +244,10 @@ def _table(path: Path, files: Files, is_csv: bool) -> tuple[Any, bool]:
 def _read(files: Files, is_csv: bool) -> Content:
     tables, commas = zip(*(_table(path, files, is_csv) for path in files.paths), strict=True)
     cells = one_table(tables, files.paths)
-    return Content(TextTable(cells, files.paths[0], any(commas)), list(map(len, tables)))
+    lengths = list(map(len, tables))
+    for name, text in folder_keys(files.paths, files.root, cells.column_names).items():
+        cells = cells.append_column(name, text.take(np.repeat(np.arange(len(lengths)), lengths)))
+    return Content(TextTable(cells, files.paths[0], any(commas)), lengths)
 
 
 def _select_tables(folder: Path, files: list[Steps]) -> list[Steps]:

@@ -1,13 +1,11 @@
 """Parquet files as one table, read a column or a batch at a time."""
 
-import os
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from itertools import groupby
 from pathlib import Path
 from typing import Any
-from urllib.parse import unquote
 
 import numpy as np
 import pyarrow as pa
@@ -40,6 +38,7 @@ from fedskew.io.formats.base import (
     Format,
     Writer,
     check_same_schemas,
+    folder_keys,
 )
 
 # A footer gives only a row group's total, and all of that may lie in a few rows. So a group with much
@@ -169,7 +168,10 @@ class ParquetTable(Table):
             self._schema = common_schema(schemas)
         except pa.ArrowException as error:
             raise FedSkewError(f"The Parquet files differ in their column types: {error}") from None
-        keys = _folder_keys(paths, root, self._schema.names)
+        keys = {
+            name: _whole_or_text(text, name)
+            for name, text in folder_keys(paths, root, self._schema.names).items()
+        }
         for name, column in keys.items():
             self._schema = self._schema.append(pa.field(name, column.type))
         self.names, self.lengths = self._schema.names, [footer.num_rows for footer in footers]
@@ -284,23 +286,9 @@ def _footer(path: Path) -> tuple[Any, Any]:
         return file.metadata, file.schema_arrow
 
 
-def _folder_keys(paths: Sequence[Path], root: Path | None, columns: Collection[str]) -> dict[str, Any]:
-    """The values of each key that all files have in a key=value folder below the root, and not inside."""
-    root = (root or Path(os.path.commonpath([path.parent for path in paths]))).absolute()
-    found = [
-        dict(p.split("=", 1) for p in path.absolute().parent.relative_to(root).parts if "=" in p)
-        for path in paths
-    ]
-    keys = {}
-    for name in found[0]:
-        if name not in columns and all(name in entry for entry in found):
-            text = pa.array(
-                [None if (v := e[name]) == "__HIVE_DEFAULT_PARTITION__" else unquote(v) for e in found],
-                pa.string(),
-            )
-            typed = read_text(text, name).typed(text)
-            keys[name] = typed if pa.types.is_integer(typed.type) else text
-    return keys
+def _whole_or_text(text: Any, name: str) -> Any:
+    typed = read_text(text, name).typed(text)
+    return typed if pa.types.is_integer(typed.type) else text
 
 
 def _read(files: Files) -> Content:

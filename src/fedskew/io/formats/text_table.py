@@ -23,7 +23,7 @@ _INDEX = "column1"
 _TOTAL = re.compile(
     r"(?i)(grand |sub)?(total[es]?|totaal|sum(me)?|gesamt\w*|mean|average|合计|合計|总计|итого)\b"
 )
-_NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)")
+_NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]\d+)?")
 
 
 def header_hint() -> str:

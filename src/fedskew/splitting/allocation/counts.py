@@ -39,6 +39,16 @@ class Occupied:
         line, column = np.nonzero(table)
         return cls(line, column, table[line, column], (table.shape[0], table.shape[1]))
 
+    @classmethod
+    def of_listed(cls, line: Owner, lines: int, totals: Counts) -> "Occupied":
+        """Count rows that stand in the order of their columns, which have these totals, run by run."""
+        ends = np.cumsum(totals)
+        stops = np.union1d(np.flatnonzero(line[1:] != line[:-1]) + 1, ends[ends > 0])
+        keys = line[stops - 1].astype(np.int64) * len(totals) + np.searchsorted(ends, stops)
+        cells, cell = np.unique(keys, return_inverse=True)
+        rows = np.bincount(cell, np.diff(stops, prepend=0)).astype(np.int64)
+        return cls(*np.divmod(cells, len(totals)), rows, (lines, len(totals)))
+
     def by_line(self, values: Array) -> Array:
         """The sum over each line's cells, as floats."""
         return np.bincount(self.line, values, self.shape[0])
