@@ -43,7 +43,9 @@ class Occupied:
     def of_listed(cls, line: Owner, lines: int, totals: Counts) -> "Occupied":
         """Count rows that stand in the order of their columns, which have these totals, run by run."""
         ends = np.cumsum(totals)
-        stops = np.union1d(np.flatnonzero(line[1:] != line[:-1]) + 1, ends[ends > 0])
+        is_last = np.append(line[1:] != line[:-1], True)
+        is_last[ends[ends > 0] - 1] = True
+        stops = np.flatnonzero(is_last) + 1
         keys = line[stops - 1].astype(np.int64) * len(totals) + np.searchsorted(ends, stops)
         cells, cell = np.unique(keys, return_inverse=True)
         rows = np.bincount(cell, np.diff(stops, prepend=0)).astype(np.int64)
