@@ -166,7 +166,9 @@ def summarize(
     *,
     flags: SourceFlags,
 ) -> None:
-    """Answer a survey's request at a site. No row leaves it.
+    """Answer a survey's request at a site.
+
+    The summary holds exact sums, from which rows can be rebuilt. Send it only to those who may see the rows.
 
     The request names the label and the columns to leave out. --label, --ignore and --subject are for where
     this site's differ.

@@ -300,7 +300,7 @@ def _of_summary(answer: Reply) -> Iterator[str]:
     if body is None:
         yield "It has no content: the site has too few rows, or the survey has left it out."
         return
-    yield f"It holds {_ASKS[answer.round]}. It holds no row."
+    yield f"It holds {_ASKS[answer.round]}. Rows can be rebuilt from a survey's files."
     yield (
         f"Withheld: whatever fewer than {fewest} rows share, or subjects where those are named. Rows with "
         "so rare a label are left out, and such categories are not named. A rarer number is replaced by the "
