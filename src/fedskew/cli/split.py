@@ -24,7 +24,6 @@ from fedskew.splitting.recipe import Recipe
 from fedskew.splitting.schemes.base import Scheme
 from fedskew.splitting.schemes.strata import Subclasses
 from fedskew.splitting.shifts.base import Shift
-from fedskew.splitting.shifts.scope import scoped
 from fedskew.splitting.state import State
 from fedskew.splitting.subsets import check_stages
 from fedskew.splitting.views import state_of
@@ -171,7 +170,7 @@ def _stage_files(output: Path, first: int = 0) -> Iterator[Path]:
 
 
 def _a_row_for_each_shift(state: State) -> Rows:
-    scopes = scoped(state.recipe.shifts if state.recipe else ())
+    scopes = state.shifter.scopes
     among = [scope.chosen(state.truth.get(scope.name, {}), state.clients) for scope in scopes]
     return np.unique(np.concatenate([state.rows[np.argmax(state.sizes * each)][:1] for each in among]))
 

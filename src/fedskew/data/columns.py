@@ -163,6 +163,11 @@ def values_in(by: str | Array, who: str) -> str:
     return f"values in column {by!r}" if isinstance(by, str) else f"values for {who}"
 
 
+def name_or_array(by: Any) -> str | Array:
+    """An argument that is a column's name or its values, as `Data` takes it."""
+    return by if isinstance(by, str) else np.asarray(by)
+
+
 def name_or_values(by: Any, who: str) -> str | Array:
     """A column's name as it is, or a private copy of its values."""
     return by if isinstance(by, str) else own_copy(by, f"values for {who}")

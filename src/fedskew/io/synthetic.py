@@ -12,7 +12,7 @@ from fedskew.core.errors import FedSkewError, Note
 from fedskew.core.streams import stream
 from fedskew.splitting.partition import partition
 from fedskew.splitting.schemes.by_column import Natural
-from fedskew.splitting.shifts.drawing import free_key
+from fedskew.splitting.shifts.scope import free_key
 from fedskew.splitting.views import Federation, Partition, state_of
 
 _FEATURES, _CLASSES = 60, 10

@@ -11,7 +11,7 @@ from fedskew.core.errors import FedSkewError, Notes
 from fedskew.core.streams import stream
 from fedskew.core.text import either, listed, option
 from fedskew.data.arguments import with_role
-from fedskew.data.columns import values_in
+from fedskew.data.columns import name_or_array, values_in
 from fedskew.data.data import Data
 from fedskew.splitting.recipe import Recipe
 from fedskew.splitting.schemes.base import SchemeTraits, traits_of
@@ -76,11 +76,6 @@ def deciding_columns(recipe: Recipe) -> list[str]:
     if isinstance(recipe.order, str):
         names.append(recipe.order)
     return names
-
-
-def name_or_array(by: str | ArrayLike) -> str | Array:
-    """An argument that is a column's name or its values, as `Data` takes it."""
-    return by if isinstance(by, str) else np.asarray(by)
 
 
 def read_column(data: Data, by: str | ArrayLike, who: str) -> Coded:

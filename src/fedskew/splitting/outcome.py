@@ -22,7 +22,7 @@ from fedskew.splitting.recipe import Recipe
 from fedskew.splitting.schemes.assign import pooled_rows
 from fedskew.splitting.schemes.base import traits_of
 from fedskew.splitting.schemes.dirichlet import TOLERANCE
-from fedskew.splitting.schemes.sizes import LongTail, tail_sizes
+from fedskew.splitting.schemes.sizes import LongTail, are_counts, tail_sizes
 from fedskew.splitting.schemes.strata import strata_traits
 from fedskew.splitting.set_aside import public_count
 from fedskew.splitting.shifts.drawing import check_reach
@@ -174,7 +174,7 @@ def _sizes(outcome: Outcome) -> Iterator[Note]:
         return
     got = outcome.state.sizes if dealt.owner is dealt.planned else tally(dealt.planned, len(wanted))
     # Laws and shares hold to one row, and counts exactly.
-    slack = 0 if isinstance(given, tuple) and isinstance(given[0], int) else 1
+    slack = 0 if are_counts(given) else 1
     worst = int(np.abs(got - wanted).argmax())
     if (miss := abs(got[worst] - wanted[worst])) <= slack:
         return

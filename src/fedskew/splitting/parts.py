@@ -27,13 +27,13 @@ from fedskew.core.encode import Coded, encode
 from fedskew.core.errors import FedSkewError
 from fedskew.core.streams import stream
 from fedskew.core.text import listed, option, plural
-from fedskew.data.columns import values_in
+from fedskew.data.columns import name_or_array, values_in
 from fedskew.data.data import Data
 from fedskew.data.source import PARTS, part_called
 from fedskew.splitting.allocation.counts import Occupied, cell_keys
 from fedskew.splitting.allocation.deal import draw_quota
 from fedskew.splitting.allocation.subjects import divided, spread_labels, whole_subjects
-from fedskew.splitting.inputs import Inputs, name_or_array, read_column
+from fedskew.splitting.inputs import Inputs, read_column
 from fedskew.splitting.recipe import Recipe
 
 

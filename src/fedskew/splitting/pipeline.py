@@ -22,7 +22,8 @@ from fedskew.splitting.recipe import Recipe
 from fedskew.splitting.schemes.base import check_hooks, traits_of
 from fedskew.splitting.schemes.strata import strata_traits
 from fedskew.splitting.set_aside import Pools, set_aside
-from fedskew.splitting.shifts.drawing import check_shifts, draw_shifts, free_key
+from fedskew.splitting.shifts.drawing import check_shifts, draw_shifts
+from fedskew.splitting.shifts.scope import free_key
 from fedskew.splitting.state import State, described_by
 from fedskew.splitting.target import Target
 from fedskew.splitting.values import Unknown, inner_values, spelling
@@ -57,7 +58,7 @@ def _with_room_for_parts(recipe: Recipe) -> Iterator[Recipe]:
     """The recipe with the `min_size` that `min_train` needs. An error about that size says why."""
     least = least_size(recipe)
     try:
-        yield replace(recipe, min_size=least)
+        yield recipe if least == recipe.min_size else replace(recipe, min_size=least)
     except MinSizeError as error:
         reason = f"{why_min_size(recipe.min_train, least)} " if least > recipe.min_size else ""
         raise FedSkewError(f"{reason}{error}") from None

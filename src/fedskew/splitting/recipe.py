@@ -16,7 +16,7 @@ from fedskew.data.columns import name_or_values
 from fedskew.splitting.schemes.base import Scheme, traits_of
 from fedskew.splitting.schemes.dirichlet import Dirichlet
 from fedskew.splitting.schemes.mixes import IID
-from fedskew.splitting.schemes.sizes import LongTail, Sizes, as_sizes
+from fedskew.splitting.schemes.sizes import LongTail, Sizes, are_counts, as_sizes
 from fedskew.splitting.schemes.strata import StrataLike, Subclasses, as_strata
 from fedskew.splitting.shifts.base import Shift, as_list
 from fedskew.splitting.values import Unknown, Value, added, from_plain, inner_values, to_plain, value
@@ -194,7 +194,7 @@ class Recipe(Value):
 
 def upgraded(recipe: Recipe, version: int) -> Recipe:
     """A recipe that was saved in this version of the format, as one that gives the same rows today."""
-    has_counts = isinstance(recipe.sizes, tuple) and isinstance(recipe.sizes[0], int)
+    has_counts = are_counts(recipe.sizes)
     has_early_public = recipe.order is not None and recipe.public and recipe.test and recipe.val
     has_held_subjects = recipe.subject is not None and recipe.order is None and (recipe.test or recipe.val)
     is_sampled = any(isinstance(each, Dirichlet) and each.sampled for each in inner_values(recipe.scheme))

@@ -23,7 +23,6 @@ class _Folder(ArrayTable):
     """x holds the files' paths, and an image is decoded only when it is needed."""
 
     def __init__(self, paths: Sequence[str], columns: Mapping[str, Array]) -> None:
-        self._paths, self._columns = paths, columns
         x = pa.StructArray.from_arrays(
             [pa.nulls(len(paths), pa.binary()), pa.array(paths)], fields=list(IMAGE_TYPE)
         )

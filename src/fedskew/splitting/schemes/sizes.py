@@ -216,6 +216,11 @@ def as_sizes(sizes: object) -> SizeLaw | tuple[float, ...] | None:
     return tuple(given.astype(np.float64).tolist())
 
 
+def are_counts(sizes: Sizes | None) -> bool:
+    """Whether what `as_sizes` gave is numbers of rows, and not a law or shares."""
+    return isinstance(sizes, tuple) and isinstance(sizes[0], int)
+
+
 def draw_sizes(
     sizes: SizeLaw | Sequence[float], rows: int, clients: int, min_size: int, rng: Rng
 ) -> tuple[Array, int]:

@@ -13,7 +13,7 @@ from fedskew.core.encode import Coded, encode
 from fedskew.core.errors import FedSkewError
 from fedskew.core.streams import log_gamma
 from fedskew.core.text import either
-from fedskew.data.columns import as_numbers, flat_column, name_or_values, values_in
+from fedskew.data.columns import as_numbers, flat_column, name_or_array, name_or_values, values_in
 from fedskew.data.data import Data
 from fedskew.data.embedding import bin_edges, k_means, principal_components
 from fedskew.data.labels import LabelSets, is_continuous, read_labels
@@ -103,7 +103,7 @@ def find_strata(given: StrataLike, data: Data, rng: Rng, who: str, inside: Coded
     """Each row's stratum."""
     if isinstance(given, Strata):
         return given.find(data, rng, inside)
-    given = given if isinstance(given, str) else np.asarray(given)
+    given = name_or_array(given)
     strata = encode(data.values(given, who), values_in(given, who))
     if is_continuous(strata):
         raise FedSkewError(
@@ -165,7 +165,7 @@ class Bins(Strata):
 
 def _binned(bins: Bins, data: Data) -> Array:
     if bins.by is not None:
-        return data.numbers(bins.by if isinstance(bins.by, str) else np.asarray(bins.by), "Bins")
+        return data.numbers(name_or_array(bins.by), "Bins")
     if (labels := data.labels()) is None:
         raise FedSkewError("Bins needs a column or values, since the data has no target.")
     return as_numbers(flat_column(labels, "targets"), "targets")

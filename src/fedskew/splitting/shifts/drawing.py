@@ -1,7 +1,7 @@
 """Check a recipe's shifts, draw their parameters for each client, and find the clients that they change."""
 
 import sys
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -17,7 +17,6 @@ from fedskew.splitting.shifts.drift import plain, timetable_of
 from fedskew.splitting.shifts.scope import Scoped, blocks_of, matrix_columns, scoped
 from fedskew.splitting.state import State
 from fedskew.splitting.target import Target
-from fedskew.splitting.values import Unknown
 
 # One changed row settles the matter, so a client's rows are tried this many at a time.
 _ROWS_AT_ONCE = 4096
@@ -28,8 +27,6 @@ _FEW_CLIENTS = 4
 def check_shifts(shifts: Sequence[Shift]) -> None:
     """Refuse a shift that cannot run, or whose method is misspelt, since it would quietly do nothing."""
     for shift in map(plain, shifts):
-        if isinstance(shift, Unknown):
-            raise shift.error()
         who = type(shift).__name__
         if isinstance(vars(type(shift)).get("traits"), ShiftTraits):
             raise FedSkewError(f"{who}.traits must be a method that returns the ShiftTraits.")
@@ -66,15 +63,6 @@ def draw_shifts(
         elif misses:
             notes.warn(f"{_shown(scope)} is not used in full: {misses[0]}.")
     return {name: drawn for name, drawn in truth.items() if drawn}
-
-
-def free_key(name: str, taken: Container[str]) -> str:
-    """The key in `truth` for what is no shift. It gives way to a shift's, by which saved draws are found."""
-    key, number = name, 1
-    while key in taken:
-        number += 1
-        key = f"{name}-{number}"
-    return key
 
 
 def _shown(scope: Scoped) -> str:

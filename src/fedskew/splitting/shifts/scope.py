@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass
 from functools import lru_cache
@@ -123,8 +123,20 @@ def scoped(shifts: Sequence[Shift]) -> list[Scoped]:
 
 def _keys(shifts: Sequence[Shift | Unknown]) -> list[str]:
     """'rotate', and 'rotate-2' for a second one."""
-    names = [spelling(shift.name if isinstance(shift, Unknown) else type(shift).__name__) for shift in shifts]
-    return [f"{name}-{n + 1}" if (n := names[:i].count(name)) else name for i, name in enumerate(names)]
+    keys: list[str] = []
+    for shift in shifts:
+        name = shift.name if isinstance(shift, Unknown) else type(shift).__name__
+        keys.append(free_key(spelling(name), keys))
+    return keys
+
+
+def free_key(name: str, taken: Container[str]) -> str:
+    """A key in `truth` that is not taken. Shifts get theirs first, since saved draws are found by them."""
+    key, number = name, 1
+    while key in taken:
+        number += 1
+        key = f"{name}-{number}"
+    return key
 
 
 def blocks_of(schema: Schema) -> tuple[ShiftedBlock, ...]:
