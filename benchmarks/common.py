@@ -33,7 +33,9 @@ def run_measured(*command):
 
 
 def table(title, head, rows):
-    """Print a Markdown table."""
+    """Print a Markdown table, unless it has no rows."""
+    if not rows:
+        return
     print(f"\n{title}\n")
     for row in [head, ["---"] * len(head), *rows]:
         print("| " + " | ".join(map(str, row)) + " |", flush=True)

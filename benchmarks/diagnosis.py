@@ -1,10 +1,8 @@
 """How often diagnose() is right: on real federations, on planted causes, and where nothing differs."""
 
-import argparse
-import warnings
-from functools import cache
 from itertools import product
 from multiprocessing import Pool
+from operator import not_
 
 import mixtures
 import numpy as np
@@ -13,42 +11,55 @@ import planted
 import real
 from common import table, verdict
 from sklearn.metrics import adjusted_rand_score
+from trials import DATA, REAL_DATA, alarmed, chosen, command_line, diagnose, digest, draws, load, share
 
 import fedskew as fs
 
-REAL_DATA = ("MNIST", "Fashion-MNIST", "diamonds")
-DATA = (*REAL_DATA, "binary", "numeric")
 STRENGTHS = (0.5, 0.3, 0.2, 0.1, 0.05, 0.02)
-warnings.simplefilter("ignore", fs.FedSkewWarning)
 
 
-@cache
-def load(name):
-    return planted.load(name) if name in REAL_DATA else outcomes.load(name)
+def digested(trial, arguments):
+    value, found = trial(*arguments)
+    return value, digest(found)
 
 
-def draws(*key):
-    return np.random.default_rng(list(repr(key).encode()))
+class Bench:
+    """Runs trials as the command line asks. A trial returns its value, and the diagnosis behind it."""
+
+    def __init__(self, pool, options):
+        self.pool, self.options = pool, options
+
+    def chosen(self, names):
+        return chosen(names, self.options.only)
+
+    def run(self, trial, runs, missed=not_, whole=False):
+        runs = list(runs)
+        if self.options.quick and not whole:
+            # A stride would fall in step with the settings that follow from the seed.
+            kept = draws(len(runs), self.options.seed, [str(each) for each in runs[0] if not callable(each)])
+            runs = [runs[n] for n in sorted(kept.permutation(len(runs))[: max(round(len(runs) / 3), 1)])]
+        found = self.pool.starmap(digested, [(trial, each) for each in runs])
+        for arguments, (value, line) in zip(runs, found, strict=True):
+            if self.options.verbose and missed(value):
+                shown = ", ".join(getattr(each, "__name__", str(each)) for each in arguments)
+                print(f"{trial.__name__}({shown}): {line}", flush=True)
+        return [value for value, _ in found]
 
 
-def diagnose(x, y, client, seed, **options):
-    return fs.diagnose(x, y, client, seed, progress=False, **options)
-
-
-def share(hits):
-    return f"{sum(hits)} of {len(hits)}"
-
-
-def real_row(federation, seed):
+def real_row(source, seed):
+    federation = real.FEDERATIONS[source]
     x, y, client = federation.load()
-    found = diagnose(x, y, client, seed, numeric=len(np.unique(y)) > 2)
-    effect, gain = real.client_effect(x, y, client), real.boosting_gain(x, y, client)
+    found = diagnose(x, y, client, seed, numeric=len(np.unique(y)) > 2, **federation.roles())
+    effect, gain = real.references(federation)
     probe = found.training["own-bias"].score - found.training["shared"].score
     status = found.tests["P(y|x)"].status
     met = abs(probe - gain) <= 0.04
     met &= effect < 0.03 or (status == "differs" and found.advice != "shared")
     met &= gain >= 0.005 or len(y) <= 5000 or found.advice == "shared"
-    figures = (f"{value:.3f}" for value in (effect, found.tests["P(y|x)"].effect, gain, probe))
+    figures = (
+        "" if value is None else f"{value:.3f}"
+        for value in (effect, found.tests["P(y|x)"].effect, gain, probe)
+    )
     size = f"{len(y):,} in {len(set(client))}"
     return [
         federation.source,
@@ -58,11 +69,12 @@ def real_row(federation, seed):
         ", ".join(sorted(found.causes)),
         found.advice,
         verdict(met),
-    ]
+    ], found
 
 
-def real_federations(pool, seed):
-    rows = pool.starmap(real_row, [(each, seed) for each in real.KNOWN + real.FRESH])
+def real_federations(bench, seed):
+    runs = [(source, seed) for source in bench.chosen(real.FEDERATIONS)]
+    rows = bench.run(real_row, runs, lambda row: row[-1] != verdict(True), whole=True)
     head = [
         "data",
         "rows in clients",
@@ -79,41 +91,41 @@ def real_federations(pool, seed):
 def pure_trial(case, data, clients, strength, seed):
     generator, needed, also = planted.CASES[case]
     found = diagnose(*generator(load(data), clients, strength, draws(case, data, clients, seed)), seed)
-    return needed <= found.kinds <= needed | also
+    return needed <= found.kinds <= needed | also, found
 
 
-def pure_kinds(pool, seed):
+def pure_kinds(bench, seed):
     rows, every = [], []
-    for case in planted.CASES:
+    for case in bench.chosen(planted.CASES):
         rows.append([case])
         for data in DATA:
             # A number has no two labels to swap, and no sub-populations inside a label.
             if data == "numeric" and case in ("label skew", "sub-populations", "label swap"):
                 rows[-1].append("")
                 continue
-            hits = pool.starmap(
+            hits = bench.run(
                 pure_trial, [(case, data, k, 1.0, seed + n) for k in (5, 10, 20) for n in range(2)]
             )
             rows[-1].append(share(hits))
             every += hits
     table("Pure kinds named rightly, at 6,000 rows and 5, 10 or 20 clients", ["planted", *DATA], rows)
-    print(f"\n{share(every)} (target 95%: {verdict(np.mean(every) >= 0.95)})")
+    if every:
+        print(f"\n{share(every)} (target 95%: {verdict(np.mean(every) >= 0.95)})")
 
 
 def pair_trial(pair, data, clients, seed):
     found = diagnose(*mixtures.build(load(data), pair, clients, 400, draws(pair, data, clients, seed)), seed)
-    return found.causes == {mixtures.CAUSES[each] for each in pair}
+    return found.causes == {mixtures.CAUSES[each] for each in pair}, found
 
 
-def pairs(pool, seed):
-    rows = []
-    for pair in mixtures.PAIRS:
+def pairs(bench, seed):
+    rows, named = [], {" and ".join(pair): pair for pair in mixtures.PAIRS}
+    for name in bench.chosen(named):
         hits = [
-            pool.starmap(pair_trial, [(pair, data, k, seed + n) for k in (6, 12) for n in range(2)])
-            for data in DATA
+            bench.run(pair_trial, product([named[name]], [data], (6, 12), (seed, seed + 1))) for data in DATA
         ]
-        rows.append([" and ".join(pair), *map(share, hits), verdict(np.mean(hits) >= 0.8)])
-    table("Both causes named, and no other, at 400 rows a client", ["planted", *DATA, "target 80%"], rows)
+        rows.append([name, *map(share, hits), verdict(np.mean(hits) >= 0.9)])
+    table("Both causes named, and no other, at 400 rows a client", ["planted", *DATA, "target 90%"], rows)
 
 
 def odd_trial(cause, data, seed):
@@ -121,7 +133,7 @@ def odd_trial(cause, data, seed):
     odd = int(rng.integers(20))
     found = diagnose(*mixtures.build(load(data), [cause], 20, 200, rng, odd), seed)
     named = found.by_cause.get(mixtures.CAUSES[cause])
-    return named is not None and odd in named.clients, bool(set(found.clients) - {odd})
+    return (named is not None and odd in named.clients, bool(set(found.clients) - {odd})), found
 
 
 def column_trial(kind, seed):
@@ -131,14 +143,22 @@ def column_trial(kind, seed):
     y = outcomes.outcome(x[:, 0] - x[:, 1], False, rng)
     x[:, j] = x[:, j] + np.where(client % 2, 0.5, -0.5) if kind == "level" else x[:, j] * (1 + (client == 3))
     found = diagnose(x, y, client, seed)
-    return f"x{j}" in found.columns, len(found.columns) > 1
+    return (f"x{j}" in found.columns, len(found.columns) > 1), found
 
 
-def odd_ones(pool, seed):
+def not_named_alone(value):
+    named, other = value
+    return other or not named
+
+
+def odd_ones(bench, seed):
     rows = []
-    for cause in mixtures.CAUSES:
+    for cause in bench.chosen(mixtures.CAUSES):
         found = np.array(
-            [pool.starmap(odd_trial, [(cause, data, seed + n) for n in range(6)]) for data in DATA]
+            [
+                bench.run(odd_trial, [(cause, data, seed + n) for n in range(6)], not_named_alone)
+                for data in DATA
+            ]
         )
         named, innocent = found[..., 0], found[..., 1].ravel()
         rows.append(
@@ -151,25 +171,20 @@ def odd_ones(pool, seed):
         )
     table("One odd client of 20, at 200 rows each", ["planted", *DATA, "an innocent one", "90% and 5%"], rows)
     rows = []
-    for kind, text in {
-        "level": "one of 200 moved by ±0.5",
-        "spread": "one of 100 twice as wide at one client",
-    }.items():
-        named, other = zip(*pool.starmap(column_trial, [(kind, seed + n) for n in range(20)]), strict=True)
+    kinds = {"one of 200 moved by ±0.5": "level", "one of 100 twice as wide at one client": "spread"}
+    for text in bench.chosen(kinds):
+        found = bench.run(column_trial, [(kinds[text], seed + n) for n in range(20)], not_named_alone)
+        named, other = zip(*found, strict=True)
         rows.append([text, share(named), share(other), verdict(np.mean(named) >= 0.9)])
     table(
         "One odd column, at 20 clients of 200 rows", ["planted", "named", "another too", "target 90%"], rows
     )
 
 
-def alarmed(found):
-    return bool(found.kinds - {"quantity-skew"} or found.also_fits)
-
-
 def iid_trial(generator, seed):
     data, clients = DATA[seed % 5], 4 + seed % 17
     found = diagnose(*generator(load(data), clients, 1.0, draws(generator.__name__, seed)), seed)
-    return alarmed(found)
+    return alarmed(found), found
 
 
 def subject_trial(named, seed):
@@ -177,7 +192,7 @@ def subject_trial(named, seed):
         seed % 2, (2, 5, 12)[seed % 3], 4 + seed % 17, draws("subjects", seed)
     )
     found = diagnose(x, y, client, seed, subject=subject if named else None)
-    return alarmed(found)
+    return alarmed(found), found
 
 
 def visits_trial(seed):
@@ -187,23 +202,22 @@ def visits_trial(seed):
     client = draws("visits", seed).integers(4 + seed % 5, size=visits.id.max() + 1)[visits.id]
     x = visits[["age", "sex", "bili", "albumin", "ast", "protime"]]
     found = diagnose(x, visits.stage == 4, client, seed, subject=visits.id)
-    return alarmed(found)
+    return alarmed(found), found
 
 
 def curved_trial(curve, numeric, columns, clients, seed):
     found = diagnose(
         *outcomes.curved(curve, numeric, columns, clients, draws(curve, numeric, clients, seed)), seed
     )
-    return found.tests["P(y|x)"].status == "differs"
+    return found.tests["P(y|x)"].status == "differs", found
 
 
 def swap_trial(pair, data, seed):
-    return bool(
-        diagnose(*mixtures.build(load(data), pair, 4 + seed % 9, 400, draws(pair, data, seed)), seed).swaps
-    )
+    found = diagnose(*mixtures.build(load(data), pair, 4 + seed % 9, 400, draws(pair, data, seed)), seed)
+    return bool(found.swaps), found
 
 
-def false_alarms(pool, seed):
+def false_alarms(bench, seed):
     def runs(count, *before):
         return [(*before, seed + n) for n in range(count)]
 
@@ -213,23 +227,22 @@ def false_alarms(pool, seed):
         ("binary", "diamonds"),
         range(seed, seed + 25),
     )
-    found = {
-        "IID, 6,000 rows": pool.starmap(iid_trial, runs(100, planted.iid)),
-        "IID, 20 rows a client": pool.starmap(iid_trial, runs(200, planted.iid_tiny)),
-        "IID, sizes from 1 to 100": pool.starmap(iid_trial, runs(100, planted.quantity)),
-        "2 to 12 rows a subject, with `subject=`": pool.starmap(subject_trial, runs(150, True)),
-        "pbcseq's patients dealt at random, with `subject=`": pool.starmap(visits_trial, runs(100)),
-        "P(y\\|x) under strong covariate shift with a curved truth": pool.starmap(curved_trial, curves),
-        "a swap, under label skew with another cause": pool.starmap(swap_trial, innocent),
+    cases = {
+        "IID, 6,000 rows": (iid_trial, runs(100, planted.iid), 0.05),
+        "IID, 20 rows a client": (iid_trial, runs(200, planted.iid_tiny), 0.05),
+        "IID, sizes from 1 to 100": (iid_trial, runs(100, planted.quantity), 0.05),
+        "2 to 12 rows a subject, with `subject=`": (subject_trial, runs(150, True), 0.05),
+        "pbcseq's patients dealt at random, with `subject=`": (visits_trial, runs(100), 0.05),
+        "P(y\\|x) under strong covariate shift with a curved truth": (curved_trial, curves, 0.03),
+        "a swap, under label skew with another cause": (swap_trial, innocent, 0.01),
+        "2 to 12 rows a subject, without it": (subject_trial, runs(20, False), None),
     }
-    rows = [
-        [name, share(hits), verdict(np.mean(hits) <= (0.01 if "swap" in name else 0.05))]
-        for name, hits in found.items()
-    ]
-    rows.append(
-        ["2 to 12 rows a subject, without it", share(pool.starmap(subject_trial, runs(20, False))), ""]
-    )
-    table("False alarms", ["case", "alarms", "5%, or 1% for a swap"], rows)
+    rows = []
+    for name in bench.chosen(cases):
+        trial, arguments, most = cases[name]
+        hits = bench.run(trial, arguments, bool if most else lambda _: False)
+        rows.append([name, share(hits), f"{most:.0%}: {verdict(np.mean(hits) <= most)}" if most else ""])
+    table("False alarms", ["case", "alarms", "target"], rows)
 
 
 def group_trial(count, data, seed):
@@ -242,15 +255,18 @@ def group_trial(count, data, seed):
         x, y, _ = planted.iid(load(data), clients, 1.0, rng)
         fed = fs.partition(y, clients=clients, shifts=[fs.PermuteLabels(groups=count)], seed=seed).bind(x, y)
         (x, y, client), truth = fed.arrays(), fed.partition.truth["permute-labels"]["group"]
-    return adjusted_rand_score(truth, [row["group"] for row in diagnose(x, y, client, seed).by_client])
+    found = diagnose(x, y, client, seed)
+    return adjusted_rand_score(truth, [row["group"] for row in found.by_client]), found
 
 
-def groups(pool, seed):
+def groups(bench, seed):
     rows = []
-    for count in (None, 2, 4):
-        data = REAL_DATA if count == 4 else DATA[:4]
-        found = pool.starmap(group_trial, list(product([count], data, range(seed, seed + 4))))
-        name = "a swap at half the clients" if count is None else f"`PermuteLabels(groups={count})`"
+    counts = {"a swap at half the clients": None} | {f"`PermuteLabels(groups={n})`": n for n in (2, 4)}
+    for name in bench.chosen(counts):
+        data = REAL_DATA if counts[name] == 4 else DATA[:4]
+        found = bench.run(
+            group_trial, product([counts[name]], data, range(seed, seed + 4)), lambda index: index < 0.9
+        )
         rows.append(
             [
                 name,
@@ -266,17 +282,16 @@ def groups(pool, seed):
     )
 
 
-def weakest(pool, seed):
+def weakest(bench, seed):
     rows = []
-    for case in ("label skew", "selection on x", "sub-populations", "style", "label swap", "label noise"):
+    cases = ("label skew", "selection on x", "sub-populations", "style", "label swap", "label noise")
+    for case in bench.chosen(cases):
         rows.append([case])
         for data in REAL_DATA:
             reached = "over 0.5"
             for strength in STRENGTHS:
-                if (
-                    sum(pool.starmap(pure_trial, [(case, data, 10, strength, seed + n) for n in range(4)]))
-                    < 3
-                ):
+                hits = bench.run(pure_trial, [(case, data, 10, strength, seed + n) for n in range(4)])
+                if np.mean(hits) < 0.75:
                     break
                 reached = strength
             rows[-1].append(reached)
@@ -293,11 +308,9 @@ PARTS = {
 }
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
-    parser.add_argument("--processes", type=int)
-    parser.add_argument("--seed", type=int, default=1000, help="the method was tuned on seeds below 1000")
+    parser = command_line(__doc__, PARTS)
+    parser.add_argument("--quick", action="store_true", help="a third of the planted runs")
     options = parser.parse_args()
     with Pool(options.processes) as workers:
         for name in options.parts:
-            PARTS[name](workers, options.seed)
+            PARTS[name](Bench(workers, options), options.seed)
