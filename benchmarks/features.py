@@ -1,16 +1,14 @@
-"""Shifts, clusters, diagnosis and the Flower partitioner, each against the bare library call on MNIST."""
+"""Shifts, clusters and the Flower partitioner, each against the bare library call on MNIST."""
 
 import os
 
 os.environ["FLWR_TELEMETRY_ENABLED"] = "0"
 
-import sys
-import time
 from functools import partial
 
 import numpy as np
 import planted
-from common import best_of, run_measured, table, verdict
+from common import best_of, table, verdict
 from scipy import ndimage
 from sklearn.cluster import KMeans
 from sklearn.decomposition import PCA
@@ -81,33 +79,6 @@ def shifts():
     table("All of MNIST over 100 clients", ["fedskew", "against", "ratio", "target"], lines)
 
 
-def diagnose(copies, clients):
-    x, y = np.tile(X, (copies, 1, 1)), np.tile(Y, copies)
-    fed = fs.partition(y, fs.Dirichlet(0.5), clients=clients, shifts=[fs.Rotate([0, 90])]).bind(x, y)
-    start = time.perf_counter()
-    fs.diagnose(fed, progress=False)
-    return time.perf_counter() - start
-
-
-def diagnosis():
-    flat = X.reshape(len(X), -1).astype(np.float32)
-    (pca,) = best_of(3, lambda: PCA(32).fit(flat))
-    _, peak = run_measured(sys.executable, __file__, "diagnose")
-    base = diagnose(1, 100)
-    longer, wider = diagnose(10, 100) / base, diagnose(1, 3500) / base
-    lines = [
-        [
-            "MNIST, 100 clients",
-            f"{base / pca:.1f} x one PCA(32) fit in float32",
-            f"14: {verdict(base <= 14 * pca)}",
-        ],
-        ["its peak memory", f"{peak / 1e9:.2f} GB", f"1: {verdict(peak < 1e9)}"],
-        ["10 times the rows", f"{longer:.1f} x as long", f"10: {verdict(longer <= 10)}"],
-        ["3,500 clients", f"{wider:.1f} x as long", f"35: {verdict(wider <= 35)}"],
-    ]
-    table(f"Diagnosis ({base:.1f} s)", ["case", "cost", "target"], lines)
-
-
 def flower():
     from datasets import ClassLabel, Dataset, Image, disable_progress_bars
     from flwr_datasets.partitioner import DirichletPartitioner
@@ -139,9 +110,5 @@ def flower():
 
 
 if __name__ == "__main__":
-    if sys.argv[1:] == ["diagnose"]:
-        diagnose(1, 100)
-    else:
-        shifts()
-        diagnosis()
-        flower()
+    shifts()
+    flower()
