@@ -5,8 +5,11 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 
 from fedskew.core.arrays import Array, Counts
+from fedskew.diagnosis.model.rows import LabelKind
 
-How: TypeAlias = Literal["constant", "gaps", "sentinel", "unit", "categories", "level", "spread"]
+How: TypeAlias = Literal[
+    "constant", "gaps", "sentinel", "unit", "slope", "categories", "correlation", "level", "spread"
+]
 
 
 @dataclass(frozen=True)
@@ -15,6 +18,9 @@ class ColumnFinding:
 
     The figures are shares of the rows for missing values, and for the `value` of a sentinel or a category.
     They are means for a level, and standard deviations for a spread. For a unit, `here` is the factor.
+    For a correlation they are correlations with the column `value`. For a slope they are the label's change
+    for one standard deviation of the column, for its category `value`, or from 0 to 1 of a yes-or-no column,
+    in the unit of the bias; with more than two classes they are NaN.
     `is_fault` if it looks like a matter of record keeping, rather than a difference between people.
     """
 
@@ -95,6 +101,13 @@ class OddSlope:
 
 
 @dataclass(frozen=True)
+class SetAside:
+    """Columns that give a client away by how it records them. P(y|x) and the biases do not allow for them."""
+
+    columns: Sequence[str]
+
+
+@dataclass(frozen=True)
 class UnequalSizes:
     """The rows of the smallest and the largest client."""
 
@@ -136,6 +149,7 @@ Finding: TypeAlias = (
     | ChangedLabels
     | Swap
     | OddSlope
+    | SetAside
     | UnequalSizes
     | Mismatch
     | LeftOut
@@ -168,7 +182,8 @@ class Answer:
     status : "differs", "same" or "undetermined"
         "same" means that no difference was detected.
     effect : float or None
-        The share of variance that the client explains beyond chance, from 0 to 1.
+        The share of variance that the client explains beyond chance, from 0 to 1. For the rate of one of two
+        classes, or of an event, it is that on the scale of log odds or log hazards.
     p_value : float or None
         Before the correction for four tests. The smallest that is given is 0.001.
     reason : str or None
@@ -177,6 +192,10 @@ class Answer:
         The effect's range, at about 95% confidence.
     grade : "negligible", "small", "large" or None
         The effect in a word: below 0.01, below 0.06, or more.
+    detectable : float or None
+        The smallest effect that would have been found in four cases of five.
+    parts : mapping
+        For P(y|x), the p-values of its two tests: "base rate" and "slopes".
     """
 
     status: Status
@@ -185,6 +204,8 @@ class Answer:
     reason: str | None = None
     interval: tuple[float, float] | None = None
     grade: Grade | None = None
+    detectable: float | None = None
+    parts: Mapping[str, float] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -218,12 +239,18 @@ class Training:
     interval : pair of float
         The score's range, at about 95% confidence.
     by_client : mapping
-        Each client's score: the squared error saved against the federation's mean label, in the same unit.
+        Each client's score: 1 - its squared error / that of the federation's mean label on its rows.
+    global_score : float
+        The score of a client's model on everyone's rows, averaged over the clients.
+    gain_interval : pair of float
+        The range of this way's score less that of "shared", at about 95% confidence.
     """
 
     score: float
     interval: tuple[float, float]
     by_client: Mapping[Any, float]
+    global_score: float
+    gain_interval: tuple[float, float]
 
 
 @dataclass(frozen=True)
@@ -232,16 +259,21 @@ class Outlook:
 
     Attributes
     ----------
-    gain, gains
-        What joining in the advised way gives over training alone: in all, and at each client.
+    advice, global_advice
+        The way for a model for one's own site, and for a model for everyone.
+    gain, gain_interval, gains
+        What joining in the advised way gives over training alone: in all, and at each client. For a client
+        that was left out as unreliable, it is NaN.
     gainers, losers, losers_if_shared
         The clients that clearly gain or lose by that, and those that would lose with one shared model.
     """
 
     training: Mapping[Way, Training]
     advice: Way
+    global_advice: Way
     groups: tuple[tuple[Any, ...], ...]
     gain: float
+    gain_interval: tuple[float, float]
     gains: Array
     gainers: Sequence[Any]
     losers: Sequence[Any]
@@ -252,6 +284,7 @@ class Outlook:
 class Details:
     """The numbers behind the report, for the clients and rows that were looked at.
 
+    `counts` are clients x `labels`, which are classes, findings, or the values or ranges of a number.
     `differences` has, for each column that differs, each client's distance from the rest in deviations.
     """
 
@@ -260,7 +293,7 @@ class Details:
     labels: list[Any]
     counts: Counts | None
     differences: Mapping[str, Array]
-    numeric: bool
+    label: LabelKind
     has_images: bool
 
 
@@ -277,7 +310,11 @@ class Standouts:
 
 @dataclass(frozen=True)
 class Result:
-    """A diagnosis before it is put into words. `sizes` are all clients', and `sampled` the sample's."""
+    """A diagnosis before it is put into words. `sizes` are all clients', and `sampled` the sample's.
+
+    Each row of `by_client` has a `bias` and a `bias_interval`, which are None unless the label is a number, a
+    time to an event, or one of two classes. They are then of the second class.
+    """
 
     kinds: frozenset[str]
     also_fits: frozenset[str]
@@ -290,3 +327,5 @@ class Result:
     sizes: Counts
     sampled: Counts
     details: Details
+    bias_spread: float | None
+    unreliable: tuple[Any, ...]
