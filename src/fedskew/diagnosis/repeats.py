@@ -83,7 +83,7 @@ def _nearly_repeated(sample: Sample) -> bool:
     # Missing values, and columns with few values, make unrelated rows equal.
     varied = (np.diff(np.sort(numbers, axis=0), axis=0) > 0).sum(axis=0) >= _FAR
     numbers = numbers[:, varied & (np.isnan(numbers).mean(axis=0) < 0.2)]
-    points = max([numbers, *pooled.blocks], key=lambda each: each.shape[1])
+    points = numbers
     if points.shape[1] < 3 or len(pooled) < 2 * _FAR:
         return False
     points = (rankdata(np.nan_to_num(numbers, nan=np.inf), axis=0) if points is numbers else points).astype(

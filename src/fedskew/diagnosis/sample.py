@@ -16,7 +16,8 @@ from fedskew.data.labels import has_unlabelled, is_continuous, need_single, read
 from fedskew.data.matrices import as_matrix
 from fedskew.data.schema import Column
 from fedskew.data.variables import Variable, comparable_features, sort_features
-from fedskew.diagnosis.features import FeatureBlock, Field, RowLayout, SiteRows
+from fedskew.diagnosis.components import principal_components
+from fedskew.diagnosis.model.rows import Field, RowLayout, SiteRows
 from fedskew.splitting.allocation.deal import draw_quota
 
 MOST_CLASSES = 1_000
@@ -166,7 +167,7 @@ class Sample:
         pooled = self.pooled
         for rows in pieces(group(self.client), np.bincount(self.client)):
             y, subject = (None if each is None else each[rows] for each in (pooled.y, pooled.subject))
-            yield SiteRows(pooled.values[rows], [block[rows] for block in pooled.blocks], y, subject)
+            yield SiteRows(pooled.values[rows], y, subject)
 
 
 def choose_rows(clients: Coded, budget: int, rng: Rng) -> Array:
@@ -207,12 +208,12 @@ def make_sample(data: Data, clients: Coded, subjects: Coded | None, numeric: boo
             at_one_client(subjects.codes[counted[places]], clients.codes[places], y, data.notes, rng)
         ]
     rows, chosen = counted[places], clients.only(places)
-    fields, values, blocks, matrices = _features(data, rows, chosen.codes, rng, needed=every is None)
+    fields, values, has_images = _features(data, rows, chosen.codes, rng, needed=every is None)
     labels = labels_of(places)
     return Sample(
-        _layout(fields, blocks, labels),
+        _layout(fields, has_images, labels),
         rows,
-        SiteRows(values, matrices, labels.y if labels else None, subjects.codes[rows] if subjects else None),
+        SiteRows(values, labels.y if labels else None, subjects.codes[rows] if subjects else None),
         chosen.codes.astype(np.int64),
         chosen.values.tolist(),
         clients.totals[np.unique(clients.codes[places])],
@@ -228,15 +229,17 @@ def _budget(data: Data) -> int:
     return ROWS if wide else int(np.clip(_TABLE_CELLS // len(variables), ROWS, TABLE_ROWS))
 
 
-def _layout(fields: list[Field], blocks: list[FeatureBlock], labels: Labels | None) -> RowLayout:
+def _layout(fields: list[Field], has_images: bool, labels: Labels | None) -> RowLayout:
     if labels is None:
-        return RowLayout(fields, blocks)
-    return RowLayout(fields, blocks, labels.classes, labels.classes is None, labels.lumped)
+        return RowLayout(fields, has_images=has_images)
+    if labels.classes is None:
+        return RowLayout(fields, "number", has_images=has_images)
+    return RowLayout(fields, "classes", labels.classes, labels.lumped, has_images)
 
 
 def _features(
     data: Data, rows: Rows, client: Codes, rng: Rng, needed: bool
-) -> tuple[list[Field], Array, list[FeatureBlock], list[Any]]:
+) -> tuple[list[Field], Array, bool]:
     needed = needed or bool(data.schema.features)
     variables, wide = comparable_features(data, rows, "diagnose") if needed else ([], [])
     variables = [_without_ids(variable, client, data.notes) for variable in variables]
@@ -244,7 +247,7 @@ def _features(
     variables.sort(key=lambda each: each.name.casefold())
     wide.sort(key=lambda each: each.name.casefold())
     fields = [Field(each.name, each.categories, each.ticks is not None) for each in variables]
-    values, blocks, matrices = [np.empty((len(rows), 0)), *(each.values for each in variables)], [], []
+    values = [np.empty((len(rows), 0), np.float32), *(each.values for each in variables)]
     for column in wide:
         matrix = as_matrix(data, column, rows, rng)
         filled = matrix if is_sparse(matrix) else mean_imputed(matrix)
@@ -255,9 +258,10 @@ def _features(
             values.append(matrix)
             if is_table:
                 continue
-        blocks.append(FeatureBlock(matrix.shape[1], column.kind))
-        matrices.append(filled)
-    return fields, np.column_stack(values), blocks, matrices
+        components, scores = principal_components(column.name, filled, rng)
+        fields += components
+        values.append(scores)
+    return fields, np.column_stack(values), any(column.kind == "image" for column in wide)
 
 
 def _without_ids(variable: Variable, client: Codes, notes: Notes) -> Variable:
