@@ -4,7 +4,8 @@ from fedskew.core.errors import FedSkewError, FedSkewWarning
 from fedskew.core.version import __version__
 from fedskew.data.source import Source
 from fedskew.diagnosis.diagnose import diagnose, diagnose_shift
-from fedskew.diagnosis.diagnosis import Diagnosis, save_report
+from fedskew.diagnosis.diagnosis import Diagnosis
+from fedskew.diagnosis.report import save_report
 from fedskew.diagnosis.survey.survey import Request, Summary, Survey, summarize
 from fedskew.io.export import export
 from fedskew.io.read import read

@@ -11,7 +11,8 @@ from fedskew.cli.summary import say, say_table
 from fedskew.core.files import check_target
 from fedskew.core.text import joined
 from fedskew.diagnosis.diagnose import diagnose
-from fedskew.diagnosis.diagnosis import Diagnosis, save_report
+from fedskew.diagnosis.diagnosis import Diagnosis
+from fedskew.diagnosis.report import save_report
 from fedskew.diagnosis.survey.survey import Survey, summarize
 from fedskew.metrics.measure import measure
 from fedskew.metrics.plots import plot_compare, plot_heatmap, plot_samples

@@ -6,12 +6,15 @@ from typing import Annotated
 import typer
 
 from fedskew.cli import source as options
+from fedskew.cli.diagnose import say_diagnosis
 from fedskew.cli.source import SourceFlags, open_split, own_clients, viewed
 from fedskew.cli.spec import parse_strata
 from fedskew.cli.summary import as_dict, say, say_json, say_summary, scores_of
 from fedskew.core.errors import FedSkewError
 from fedskew.core.files import check_not_input, check_target
 from fedskew.data.data import Data
+from fedskew.diagnosis.diagnosis import Diagnosis
+from fedskew.diagnosis.records import is_diagnosis
 from fedskew.diagnosis.survey.survey import SURVEY_FILE, Request, Summary, record_of
 from fedskew.metrics.plots import plot_bars, plot_heatmap
 from fedskew.splitting.imported import state_from_counts
@@ -25,7 +28,7 @@ def show(
         Path,
         typer.Argument(
             help="A saved split, a {client: rows} or LEAF .json file, an export, a folder of PFLlib or "
-            "FL-bench, or a survey's file."
+            "FL-bench, a saved diagnosis, or a survey's file."
         ),
     ],
     source: Annotated[
@@ -43,6 +46,7 @@ def show(
     describe: Annotated[
         bool, typer.Option("--describe", help="Print a paragraph for a paper's methods.")
     ] = False,
+    html: options.Html = None,
     select: options.Select = None,
     number: options.Round = None,
     force: options.Force = False,
@@ -61,8 +65,17 @@ def show(
       fedskew show split.npz data.csv --over region
       fedskew show split.npz --describe
       fedskew show PFLlib/dataset/MNIST --plot split.pdf
+      fedskew show found.json --html report.html
       fedskew show zurich-1.npz
     """
+    if html is not None or is_diagnosis(split):
+        if source is not None or plot is not None or describe or over:
+            raise FedSkewError("A saved diagnosis is shown without data, and only with --json or --html.")
+        check_not_input(html, [split])
+        if html is not None:
+            check_target(html, force)
+        say_diagnosis(Diagnosis.load(split), as_json, html, split.stem, force)
+        return
     if (holds := _survey_file(split)) is not None:
         if source is not None or plot is not None:
             raise FedSkewError(f"{split} is a {holds}, which is shown without data and has no plot.")

@@ -1,24 +1,23 @@
 """What a diagnosis found, and its account in plain words."""
 
+import math
 import textwrap
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-from fedskew.core.files import PathLike, atomic
-from fedskew.core.text import html_card, printable
-from fedskew.diagnosis.result import Answer, Cause, CauseName, Result, Training, UnequalSizes, Way
-from fedskew.diagnosis.wording import (
-    PROBE,
-    SHIFT_WORDS,
-    Account,
-    give_account,
-    named,
-    sentence,
-)
+import numpy as np
 
-# So many findings fit on a screen with the rest.
-_PRINTED_FINDINGS = 7
+from fedskew.core.files import PathLike
+from fedskew.core.text import html_card, printable
+from fedskew.diagnosis import records
+from fedskew.diagnosis.account import SHIFT_WORDS, Account, Table, give_account
+from fedskew.diagnosis.headline import headline_of
+from fedskew.diagnosis.result import Answer, Cause, CauseName, Result, Training, UnequalSizes, Way
+from fedskew.diagnosis.wording import named, sentence
+
+# So many findings, and so many groups, fit on a screen with the rest.
+_PRINTED_FINDINGS, _PRINTED_GROUPS = 5, 4
 _WIDTH = 100
 
 
@@ -27,10 +26,12 @@ class Diagnosis:
     """How a federation's clients differ, and how to train on it.
 
     You get one from `diagnose`, `diagnose_shift` or `Survey.result`. Print it for an account in plain words,
-    or pass it to `save_report` for a page with plots.
+    pass it to `save_report` for a page with plots, or `save` it for later.
 
     Attributes
     ----------
+    headline : str
+        What was found, in words that need no knowledge of federated learning.
     kinds : frozenset of str
         The kinds of skew that were found: "label-skew", "feature-skew", "same-label-different-features",
         "same-features-different-label" and "quantity-skew", or "mixed" if there are several causes. It is
@@ -50,18 +51,27 @@ class Diagnosis:
         "P(x)"; in the features of each label, "P(x|y)"; and in the label for the same features, "P(y|x)".
         Each answer has a `status` of "differs", "same" or "undetermined", where "same" only means that
         nothing was detected. It also has a `p_value`, an `effect` from 0 to 1 with its `interval` and
-        `grade`, and a `reason` if it is undetermined.
+        `grade`, the smallest effect that was `detectable`, and a `reason` if it is undetermined.
     training : mapping
         How well a small test model, a ridge regression, does when it is trained in each of five ways:
         "alone", "shared", "own-bias", "personalised" and "groups". Each has a `score`, where 1 is perfect and
-        0 is no better than the mean label, its `interval`, and the scores `by_client`. It is empty if there
-        is no label to model.
+        0 is no better than the mean label, its `interval`, and the scores `by_client`. These are on each
+        client's own rows, and `global_score` is on everyone's. `gain_interval` is the range of the score less
+        that of "shared". It is empty if there is no label to model.
     advice : str or None
-        The simplest of those ways whose score is within noise, or within 0.01, of the best.
+        The way to train a model for one's own site: the simplest that no other clearly beats.
+    global_advice : str or None
+        The way to train a model for everyone.
+    unreliable : tuple
+        The clients whose labels are noisy. The ways to train are scored without them.
     groups : tuple of tuples
         The groups of clients that should share a model. There is one group if no grouping is better.
     by_client : tuple of dict
-        One row of figures for each client. Pass it to `pandas.DataFrame` for a table.
+        One row of figures for each client. Pass it to `pandas.DataFrame` for a table. Its `bias`, with a
+        `bias_interval`, is the client's difference from the average client at the same features: a log odds
+        ratio for two classes, a log hazard ratio with `time`, and in the label's units for a number.
+    bias_spread : float or None
+        The standard deviation of the clients' true biases, which a meta-analysis calls tau.
     by_column : tuple of dict
         Rows of figures for the feature columns, in the same form.
     clients : tuple
@@ -108,6 +118,10 @@ class Diagnosis:
     findings: tuple[str, ...]
     notes: tuple[str, ...]
     _account: Account
+    headline: str = ""
+    global_advice: Way | None = None
+    bias_spread: float | None = None
+    unreliable: tuple[Any, ...] = ()
 
     def to_dict(self) -> dict[str, Any]:
         """Convert the diagnosis to plain values, ready for `json.dumps`.
@@ -115,7 +129,8 @@ class Diagnosis:
         Returns
         -------
         dict
-            An entry for each attribute. Sets become sorted lists, and clients that are keys become text.
+            An entry for each attribute. Sets become sorted lists, clients that are keys become text,
+            and a figure that is unknown or infinite becomes None.
 
         Examples
         --------
@@ -128,58 +143,145 @@ class Diagnosis:
         >>> result.to_dict()["clients"]
         ['west']
         """
-        sets = {name: sorted(getattr(self, name)) for name in ("kinds", "also_fits", "causes")}
-        records = {
-            name: {key: asdict(record) for key, record in getattr(self, name).items()}
-            for name in ("by_cause", "tests", "training")
-        }
-        for way in records["training"].values():
-            way["by_client"] = {str(client): score for client, score in way["by_client"].items()}
-        lists = {name: list(value) for name, value in vars(self).items() if isinstance(value, tuple)}
-        return sets | records | {"advice": self.advice} | lists
+        content = {name: value for name, value in vars(self).items() if not name.startswith("_")}
+        for name, value in content.items():
+            if isinstance(value, frozenset):
+                content[name] = sorted(value)
+            elif isinstance(value, tuple):
+                content[name] = list(value)
+            elif isinstance(value, Mapping):
+                content[name] = {key: asdict(record) for key, record in value.items()}
+        return {name: _for_json(value) for name, value in content.items()}
 
-    def _all_notes(self) -> tuple[str, ...]:
-        return (*self.notes, PROBE) if self.training else self.notes
+    def save(self, path: PathLike, overwrite: bool = False) -> None:
+        """Write the diagnosis to a JSON file, which `Diagnosis.load` and `fedskew show` read.
 
-    def _groups(self) -> list[str]:
-        groups = self.groups if 1 < len(self.groups) <= 4 and self.advice == "groups" else ()
-        return [f"Group {number}: {named(group)}." for number, group in enumerate(groups)]
+        The file holds what the report shows: names of clients, labels and columns, and figures about them.
+
+        Parameters
+        ----------
+        path : str or path
+            The file to write. Missing folders are created.
+        overwrite : bool
+            Whether to replace a file that already exists.
+
+        Raises
+        ------
+        FedSkewError
+            If `path` is a folder, or if the file exists and `overwrite` is False.
+
+        Examples
+        --------
+        >>> import tempfile
+        >>> import numpy as np
+        >>> import fedskew as fs
+        >>> x = np.random.default_rng(0).normal(size=(600, 4))
+        >>> result = fs.diagnose(x, client=np.repeat(["north", "south", "west"], 200))
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     result.save(f"{folder}/diagnosis.json")
+        ...     str(fs.Diagnosis.load(f"{folder}/diagnosis.json")) == str(result)
+        True
+        """
+        records.write(self, path, overwrite)
+
+    @classmethod
+    def load(cls, path: PathLike) -> "Diagnosis":
+        """Read a diagnosis that `save` or `fedskew diagnose --out` wrote.
+
+        Parameters
+        ----------
+        path : str or path
+            The file to read.
+
+        Returns
+        -------
+        Diagnosis
+            With the attributes, the text and the report of the one that was saved.
+
+        Raises
+        ------
+        FedSkewError
+            If the file is missing, damaged, something else, or from a newer fedskew.
+
+        Examples
+        --------
+        >>> import tempfile
+        >>> import numpy as np
+        >>> import fedskew as fs
+        >>> x = np.random.default_rng(0).normal(size=(600, 4))
+        >>> site = np.repeat(["north", "south", "west"], 200)
+        >>> x[site == "west"] += 1
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     fs.diagnose(x, client=site).save(f"{folder}/diagnosis.json")
+        ...     fs.Diagnosis.load(f"{folder}/diagnosis.json").clients
+        ('west',)
+        """
+        return records.read(cls, path)
+
+    def _findings(self) -> list[str]:
+        if self.advice != "groups" or not 1 < len(self.groups) <= _PRINTED_GROUPS:
+            return list(self.findings)
+        groups = [f"Group {number}: {named(group)}." for number, group in enumerate(self.groups)]
+        return [*groups, *self.findings]
 
     def __repr__(self) -> str:
-        def wrap(text: str, first: str = "") -> str:
-            indent = " " * min(len(first), 2)
-            return textwrap.fill(
-                printable(text),
-                _WIDTH,
-                initial_indent=first,
-                subsequent_indent=indent,
-                break_on_hyphens=False,
-            )
-
-        account = self._account
-        questions = [["", "", "", "effect", "range", "p-value"], *account.questions]
-        ways = [["", "", "", "score", "range"], *account.ways] if self.training else []
-        findings = [*self._groups(), *self.findings]
+        account, findings = self._account, self._findings()
         if len(findings) > _PRINTED_FINDINGS + 1:
             more = len(findings) - _PRINTED_FINDINGS
             findings[_PRINTED_FINDINGS:] = [f"The HTML report and the JSON have {more:,} more findings."]
         sections = [
-            [wrap(f"{account.verdict}, in {account.scope}.")],
-            [wrap(text, f"{heading}: ") for heading, text in account.opening],
-            ["{:<7} {:<40} {:<12} {:>6}  {:<16} {:>7}".format(*row).rstrip() for row in questions],
-            ["{:<13} {:<34} {:<12} {:>6}  {}".format(*row) for row in ways],
-            [wrap(finding, "- ") for finding in findings],
-            [wrap(note, "Note: ") for note in self._all_notes()],
+            [_wrapped(self.headline), _wrapped(f"{account.verdict}, in {account.scope}.")],
+            [_wrapped(text, f"{heading}: ") for heading, text in account.opening],
+            *(_lines(table) for table in account.tables.values()),
+            [_wrapped(finding, "- ") for finding in findings],
+            [_wrapped(note, "Note: ") for note in self.notes],
         ]
         return "\n\n".join("\n".join(lines) for lines in sections if lines)
 
     def _repr_html_(self) -> str:
         account = self._account
         opening = [f"{heading}: {text}" for heading, text in account.opening]
-        rows = [*account.questions, *([*row, ""] for row in account.ways)]
-        notes = [*opening, *self._groups(), *self.findings, *self._all_notes()]
-        head = ["", "", "", "effect or score", "range", "p-value"]
-        return html_card(f"{account.verdict}, in {account.scope}", head, rows, notes)
+        cards = [html_card(self.headline, [], [], [f"{account.verdict}, in {account.scope}.", *opening])]
+        cards += [
+            html_card(each.title, each.head, each.rows, [each.note]) for each in account.tables.values()
+        ]
+        if rest := [*self._findings(), *self.notes]:
+            cards.append(html_card("Findings and notes", [], [], rest))
+        return "".join(cards)
+
+
+def _for_json(item: Any) -> Any:
+    if isinstance(item, np.generic | np.ndarray):
+        item = item.tolist()
+    if isinstance(item, Mapping):
+        return {str(key): _for_json(value) for key, value in item.items()}
+    if isinstance(item, list):
+        return [_for_json(each) for each in item]
+    if isinstance(item, tuple):
+        return tuple(_for_json(each) for each in item)
+    if isinstance(item, float):
+        return item if math.isfinite(item) else None
+    return item if item is None or isinstance(item, str | int) else str(item)
+
+
+def _wrapped(text: str, first: str = "") -> str:
+    indent = "  " if first else ""
+    return textwrap.fill(
+        printable(text), _WIDTH, initial_indent=first, subsequent_indent=indent, break_on_hyphens=False
+    )
+
+
+def _lines(table: Table) -> list[str]:
+    rows = [table.head, *table.rows]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = []
+    for row in rows:
+        words = map(str.ljust, row[: table.words], widths)
+        numbers = map(str.rjust, row[table.words :], widths[table.words :])
+        lines.append("  ".join([*words, *numbers]).rstrip())
+    if table.note:
+        lines.append(_wrapped(table.note))
+    return lines
 
 
 def account_of(diagnosis: Diagnosis) -> Account:
@@ -187,58 +289,16 @@ def account_of(diagnosis: Diagnosis) -> Account:
     return diagnosis._account  # noqa: SLF001
 
 
-def save_report(diagnosis: Diagnosis, path: PathLike, *, title: str = "", overwrite: bool = False) -> None:
-    """Write a diagnosis as one HTML file, with plots and a table of the clients.
-
-    The page needs no network and runs no script.
-
-    Parameters
-    ----------
-    diagnosis : Diagnosis
-        The result of `diagnose`, `diagnose_shift` or a `Survey`.
-    path : str or path
-        The file to write. Missing folders are created.
-    title : str
-        A title for the page, such as the name of the data set.
-    overwrite : bool
-        Whether to replace a file that already exists.
-
-    Raises
-    ------
-    FedSkewError
-        If `path` is a folder, or if the file exists and `overwrite` is False.
-
-    Examples
-    --------
-    >>> import tempfile
-    >>> import numpy as np
-    >>> import fedskew as fs
-    >>> from pathlib import Path
-    >>> x = np.random.default_rng(0).normal(size=(600, 4))
-    >>> site = np.repeat(["north", "south", "west"], 200)
-    >>> x[site == "west"] += 1
-    >>> result = fs.diagnose(x, client=site)
-    >>> with tempfile.TemporaryDirectory() as folder:
-    ...     fs.save_report(result, f"{folder}/report.html", title="Three sites")
-    ...     "Three sites" in Path(folder, "report.html").read_text("utf-8")
-    True
-    """
-    from fedskew.diagnosis.report import html_report
-
-    page = html_report(diagnosis, title)
-    with atomic(path, overwrite) as draft:
-        draft.write_text(page, "utf-8")
-
-
 def put_into_words(
     result: Result, about_input: Iterable[str], *, shift: bool, exact: bool = True
 ) -> Diagnosis:
     """The diagnosis that users get. With `shift`, the two clients are a training set and a test set.
 
-    Counts are not `exact` where sites withheld the small ones.
+    Figures are not `exact` where the sites added noise.
     """
     found, sizes, sampled, notes = result.standouts, result.sizes, result.sampled, list(about_input)
     findings, outlook = found.findings, result.outlook
+    headline = headline_of(result, shift)
     if shift:
         result = replace(result, kinds=_as_shifts(result.kinds), also_fits=_as_shifts(result.also_fits))
         findings = [finding for finding in findings if not isinstance(finding, UnequalSizes)]
@@ -264,9 +324,13 @@ def put_into_words(
         labels=tuple(dict.fromkeys(found.labels)),
         columns=tuple(dict.fromkeys(found.columns)),
         swaps=tuple(found.swaps),
-        findings=tuple(sentence(finding, exact) for finding in findings),
+        findings=tuple(sentence(finding, exact, result.details.label) for finding in findings),
         notes=tuple(notes),
-        _account=give_account(result, shift),
+        _account=give_account(result, shift, exact),
+        headline=headline,
+        global_advice=outlook.global_advice if outlook else None,
+        bias_spread=result.bias_spread,
+        unreliable=result.unreliable,
     )
 
 
