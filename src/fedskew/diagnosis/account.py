@@ -186,7 +186,8 @@ def bias_name(label: LabelKind) -> str:
 
 def with_biases(by_client: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
     """The rows of the clients whose bias is known."""
-    return [row for row in by_client if row.get("bias") is not None and row["bias_interval"] is not None]
+    known = [row for row in by_client if row.get("bias") is not None and row["bias_interval"] is not None]
+    return [row for row in known if math.isfinite(row["bias"])]
 
 
 def with_interval(row: Mapping[str, Any], label: LabelKind) -> str:
@@ -231,7 +232,7 @@ def _table_of_ways(outlook: Outlook, words: Mapping[Way, str], both_aims: bool) 
     head = ["", "trains", "", "score", "gain over shared"]
     advised: dict[Way, str] = {outlook.advice: "advised"}
     if both_aims:
-        head = ["", "trains", "best for", "own site", "everyone", "own-site gain over shared"]
+        head = ["", "trains", "advised", "own site", "everyone", "own-site gain over shared"]
         advised = {outlook.advice: "own site", outlook.global_advice: "everyone"}
         if outlook.advice == outlook.global_advice:
             advised = {outlook.advice: "both"}

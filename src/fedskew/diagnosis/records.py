@@ -7,6 +7,7 @@ A field that a record gains needs a default, so that older files still open.
 
 import json
 import math
+import mmap
 import re
 import zlib
 from collections.abc import Callable, Mapping
@@ -122,11 +123,11 @@ def write(diagnosis: Any, path: PathLike, overwrite: bool) -> None:
 
 
 def is_diagnosis(path: Path) -> bool:
-    """Whether a file starts as a saved diagnosis does. Other JSON can be too large to parse for this."""
-    if not path.is_file():
+    """Whether a file says that it is a saved diagnosis. Other JSON can be too large to parse for this."""
+    if not path.is_file() or not path.stat().st_size:
         return False
-    with path.open("rb") as file:
-        return re.search(rf'"format"\s*:\s*"{FORMAT}"'.encode(), file.read(100)) is not None
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+        return re.search(rf'"format"\s*:\s*"{FORMAT}"'.encode(), content) is not None
 
 
 def read(kind: Callable[..., Kind], path: PathLike) -> Kind:
