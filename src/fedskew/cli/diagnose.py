@@ -62,8 +62,6 @@ def diagnose(
         raise FedSkewError("Give only one of --client, --split and --against.")
     if split is None and (select is not None or number is not None):
         raise FedSkewError("--select and --round need a --split.")
-    if against is not None and time is not None:
-        raise FedSkewError("--time does not go with --against. Put both sets in one table, and use --client.")
     outputs = [check_target(path, force) for path in (html, out) if path is not None]
     if len({path.resolve() for path in outputs}) < len(outputs):
         raise FedSkewError("--html and --out name the same file.")
@@ -84,7 +82,9 @@ def diagnose(
         train, test = flags.open(source), flags.files(against)
         keep([*train.origin.stamps, *test.origin.stamps])
         test = with_label(test, test.table.lookup(flags.label) if flags.label else None)
-        result = entry.diagnose_shift((train, None), (test, None), seed, numeric=numeric, subject=subject)
+        result = entry.diagnose_shift(
+            (train, None), (test, None), seed, numeric=numeric, subject=subject, time=time
+        )
     else:
         data = flags.open(source)
         keep(list(data.origin.stamps))

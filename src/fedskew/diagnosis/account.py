@@ -87,7 +87,7 @@ _FEW_CLIENTS = 4
 
 
 @dataclass(frozen=True)
-class Table:
+class TextTable:
     """Cells of text. The first so many columns hold `words`, and the others numbers."""
 
     title: str
@@ -118,7 +118,7 @@ class Account:
     verdict: str
     scope: str
     opening: list[tuple[str, str]]
-    tables: dict[str, Table]
+    tables: dict[str, TextTable]
     bias_caption: str
     both_aims: bool
     details: Details
@@ -163,7 +163,7 @@ def _verdict(result: Result) -> str:
     return "Skew not detected"
 
 
-def _table_of_questions(tests: Mapping[str, Answer]) -> Table:
+def _table_of_questions(tests: Mapping[str, Answer]) -> TextTable:
     rows = []
     for question, answer in tests.items():
         row = [question, _ASKS[question], "not detected" if answer.status == "same" else answer.status]
@@ -172,7 +172,7 @@ def _table_of_questions(tests: Mapping[str, Answer]) -> Table:
         row.append("-" if answer.detectable is None else f"{answer.detectable:.3f}")
         rows.append(row)
     head = ["", "compares", "answer", "effect", "95% interval", "p-value", "detectable"]
-    return Table("The four questions", head, rows, words=3)
+    return TextTable("The four questions", head, rows, words=3)
 
 
 def _range(interval: tuple[float, float], decimals: int) -> str:
@@ -213,7 +213,7 @@ def _of_biases(result: Result) -> str:
     return f"{said} The clients' true values have a standard deviation, tau, of {spread}."
 
 
-def _table_of_biases(rows: list[dict[str, Any]], label: LabelKind, caption: str) -> Table:
+def _table_of_biases(rows: list[dict[str, Any]], label: LabelKind, caption: str) -> TextTable:
     def clearness(row: dict[str, Any]) -> float:
         low, high = row["bias_interval"]
         return float(abs(row["bias"]) / (high - low)) if high > low else math.inf
@@ -225,10 +225,10 @@ def _table_of_biases(rows: list[dict[str, Any]], label: LabelKind, caption: str)
     rows = sorted(rows, key=lambda row: -row["bias"])
     cells = [[short(row["client"], 40), f"{row['rows']:,}", with_interval(row, label)] for row in rows]
     head = [who, "rows", f"adjusted {bias_name(label)} (95% interval)"]
-    return Table(f"Each client's adjusted {bias_name(label)}", head, cells, words=1, note=caption)
+    return TextTable(f"Each client's adjusted {bias_name(label)}", head, cells, words=1, note=caption)
 
 
-def _table_of_ways(outlook: Outlook, words: Mapping[Way, str], both_aims: bool) -> Table:
+def _table_of_ways(outlook: Outlook, words: Mapping[Way, str], both_aims: bool) -> TextTable:
     head = ["", "trains", "", "score", "gain over shared"]
     advised: dict[Way, str] = {outlook.advice: "advised"}
     if both_aims:
@@ -243,7 +243,7 @@ def _table_of_ways(outlook: Outlook, words: Mapping[Way, str], both_aims: bool) 
             if both_aims:
                 row.append(f"{each.global_score:z.3f}")
             rows.append([*row, "" if way == "shared" else _gain_over(each, shared, 3)])
-    return Table("Ways to train", head, rows, words=3, note=_PROBE)
+    return TextTable("Ways to train", head, rows, words=3, note=_PROBE)
 
 
 def _gain_over(way: Training, shared: Training, decimals: int) -> str:

@@ -152,7 +152,14 @@ def _labels(details: Details, counts: Counts) -> Figure:
         Occupied.of_table(table), details.clients, [short(label, 60) for label in details.labels]
     )
     figure = new_figure(9, 3.6)
-    for axes, shares in zip(figure.subplots(1, 2), (False, True), strict=True):
-        draw_bars(axes, arranged, class_colours(len(arranged.classes)), shares, ticks=10)
+    colours = class_colours(len(arranged.classes))
+    if details.label == "findings":
+        # A row has any number of findings, so they do not stack up to the rows.
+        axes = figure.subplots()
+        draw_bars(axes, arranged, colours, True, ticks=10)
+        axes.set_ylabel("share of the client's findings")
+    else:
+        for axes, shares in zip(figure.subplots(1, 2), (False, True), strict=True):
+            draw_bars(axes, arranged, colours, shares, ticks=10)
     draw_key(figure.axes, arranged.classes)
     return figure
