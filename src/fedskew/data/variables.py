@@ -63,8 +63,8 @@ def comparable_features(data: Data, rows: Rows, who: str) -> tuple[list[Variable
     stated = {column.name for column in data.schema.features if column.kind_stated}
     for place, variable in enumerate(variables):
         if variable.categories is None and variable.ticks is None:
-            values = _as_entered(variable.values)
-            if variable.name not in stated and (codes := _missing_codes(values)):
+            values = as_entered(variable.values)
+            if variable.name not in stated and (codes := missing_codes(values)):
                 coded = np.isin(values, codes)
                 values[coded] = np.nan
                 data.notes.warn(
@@ -76,7 +76,7 @@ def comparable_features(data: Data, rows: Rows, who: str) -> tuple[list[Variable
     return variables, wide
 
 
-def _as_entered(values: Array) -> Array:
+def as_entered(values: Array) -> Array:
     """Numbers with the error of a float32 taken out, so that its 0.1 equals that of a float64."""
     with np.errstate(over="ignore"):
         places = np.flatnonzero((values.astype(np.float32) == values) & (np.rint(values) != values))
@@ -88,7 +88,7 @@ def _as_entered(values: Array) -> Array:
     return values
 
 
-def _missing_codes(values: Array) -> list[float]:
+def missing_codes(values: Array) -> list[float]:
     """Outermost values such as -9999, if they lie well clear of the others on their side of 0.
 
     That is by twice the width of the others' middle 98%, and by its own distance from 0. The sites of a

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from fedskew.core.arrays import Array
 from fedskew.core.checks import check_whole
 from fedskew.core.encode import Coded
 from fedskew.core.streams import stream
@@ -15,7 +16,7 @@ from fedskew.diagnosis.model.profiles import profile
 from fedskew.diagnosis.model.release import no_noise
 from fedskew.diagnosis.model.rounds import Rounds, answer
 from fedskew.diagnosis.model.rows import SiteRows
-from fedskew.diagnosis.repeats import warn_of_dependence, warn_of_row_ids
+from fedskew.diagnosis.repeats import warn_of_copies, warn_of_dependence, warn_of_row_ids
 from fedskew.diagnosis.sample import Sample, make_sample
 
 # The share of the progress bar that each round takes.
@@ -26,6 +27,7 @@ def examine(
     data: Data,
     clients: Coded,
     subjects: Coded | None,
+    times: Array | None,
     numeric: bool | None,
     seed: int,
     progress: bool | None,
@@ -36,15 +38,17 @@ def examine(
     seed = check_whole("seed", seed, 0)
     # The matrices are small, and more threads only get in each other's way.
     with threadpool_limits(1):
-        sample = make_sample(data, clients, subjects, numeric, stream(seed, "sample"))
+        sample = make_sample(data, clients, subjects, times, numeric, stream(seed, "sample"))
         if data.table.named:
             warn_of_row_ids(sample, data.notes)
         weights = np.array([0, 1]) if shift else sample.sizes
         with progress_bar("Diagnosing", progress) as advance:
             rounds = run_rounds(sample, seed, advance)
             result = rounds.result(sample.clients, sample.sizes, sample.all_sizes, weights)
-        if subjects is None and any(test.status == "differs" for test in result.tests.values()):
-            warn_of_dependence(sample, data)
+        warn_of_copies(sample, data.notes)
+        if subjects is None:
+            differs = any(test.status == "differs" for test in result.tests.values())
+            warn_of_dependence(sample, data, stream(seed, "ties"), differs=differs)
     for note in sample.notes:
         data.notes.keep(note)
     return put_into_words(result, data.notes, shift=shift)

@@ -1,18 +1,30 @@
-"""Warnings about pooled input: row ids among the features, and rows that are not independent."""
+"""Warnings about pooled input: row ids among the features, copies, and rows that depend on each other.
+
+Each check takes what chance allows from the same rows, so that neither skew nor coarse columns trip it.
+"""
+
+from collections.abc import Iterator
 
 import numpy as np
 
-from fedskew.core.arrays import Array, Codes
+from fedskew.core.arrays import Array, Codes, Mask, Rng, group
 from fedskew.core.errors import Notes
 from fedskew.core.text import option
 from fedskew.data.cells import to_arrow
 from fedskew.data.columns import encode_with_missing
 from fedskew.data.data import Data
-from fedskew.diagnosis.sample import Sample
+from fedskew.diagnosis.sample import ROWS, Sample
 
-_QUERIES = 300
-# The neighbours by whose distances the data's dimension is judged.
+# How often independent rows may raise a warning.
+_LEVEL = 1e-5
+# Fewer values than this show no pattern.
+_FEWEST = 15
+# Dependence is worth a warning if it holds this share of a column's variance, or of the rows.
+_MUCH = 1 / 4
+# A row's nearest neighbour is compared with these later ones, which should lie beyond a subject's rows.
 _NEAR, _FAR = 10, 30
+# A twin is so close that chance gives one to this share of the rows, and so many rows are searched for one.
+_TWIN, _QUERIES = 0.05, 300
 
 
 def _named_like_an_id(name: str) -> bool:
@@ -20,82 +32,210 @@ def _named_like_an_id(name: str) -> bool:
 
 
 def looks_like_row_ids(name: str, values: Array) -> bool:
-    """Whether codes or whole numbers never repeat, and count up or fill their range."""
-    if len(values) < 15 or (values % 1 != 0).any() or len(np.unique(values)) < len(values):
+    """Whether codes or whole numbers never repeat, and count up or fill most of their range."""
+    if len(values) < _FEWEST or (values % 1 != 0).any() or len(np.unique(values)) < len(values):
         return False
     return bool(_named_like_an_id(name) or (np.diff(values) > 0).all() or np.ptp(values) < 2 * len(values))
 
 
+def _columns(sample: Sample) -> Iterator[tuple[str, Array, bool]]:
+    """The name of each modelled field's column, its values, and whether those are categories."""
+    for field, values in zip(sample.layout.fields, sample.pooled.values.T, strict=True):
+        if field.modelled:
+            yield field.block or field.name, values, field.categories is not None
+
+
 def warn_of_row_ids(sample: Sample, notes: Notes) -> None:
     """Warn of features that look like row ids."""
-    for field, values in zip(sample.layout.fields, sample.pooled.values.T, strict=True):
-        if field.modelled and looks_like_row_ids(field.name, values):
+    for name, values, _ in _columns(sample):
+        if looks_like_row_ids(name, values):
             notes.warn(
-                f"Column {field.name!r} looks like a row id or a time stamp: no value repeats. It can give "
+                f"Column {name!r} looks like a row id or a time stamp: no value repeats. It can give "
                 f"the client away without being a feature. Leave it out with {option('ignore')}."
             )
 
 
-def warn_of_dependence(sample: Sample, data: Data) -> None:
-    """Warn where a column repeats as a subject's id does, or where rows nearly repeat within a client."""
-    advice = f"Rows of one patient or device look like skew, unless you name them with {option('subject')}."
-    fields = zip(sample.layout.fields, sample.pooled.values.T, strict=True)
-    aside = [c for c in data.schema.columns if c.role in ("id", "ignored") and c.name in data.table.names]
-    columns = {}
-    for name, cells in data.table.take(sample.rows, [column.name for column in aside]).items():
-        if getattr(cells, "ndim", 1) == 1 and not (arrow := to_arrow(cells)).type.num_fields:
-            columns[name] = (
-                np.where(np.asarray(arrow.is_valid()), encode_with_missing(arrow).codes, np.nan),
-                True,
-            )
-    columns |= {
-        field.name: (values, _named_like_an_id(field.name)) for field, values in fields if field.modelled
-    }
-    for name, (values, is_id) in columns.items():
-        if _nested(values, sample.client, is_id):
-            data.notes.warn(f"The values of column {name!r} repeat, each within one client. {advice}")
-            return
-    if _nearly_repeated(sample):
+def warn_of_copies(sample: Sample, notes: Notes) -> None:
+    """Warn if two clients have more rows in common than chance allows.
+
+    However two clients differ, two of their rows coincide no more often between them than within them, since
+    2pq <= p² + q². So the pairs within them show what chance allows.
+    """
+    from scipy.special import bdtrc
+
+    columns = [values for _, values, _ in _columns(sample)]
+    if not columns:
+        return
+    if sample.pooled.y is not None:
+        columns.append(sample.pooled.y)
+    clients = len(sample.clients)
+    held, counts = np.unique(
+        _row_codes(np.column_stack(columns)) * clients + sample.client, return_counts=True
+    )
+    row, client = np.divmod(held, clients)
+    within = np.bincount(client[counts == 2], minlength=clients)
+    shared = (row[1:] == row[:-1]) & (counts[1:] == 1) & (counts[:-1] == 1)
+    pairs, between = np.unique((client[:-1] * clients + client[1:])[shared], return_counts=True)
+    first, second = np.divmod(pairs, clients)
+    chance = bdtrc(between - 1, between + within[first] + within[second], 1 / 2)
+    copied = np.flatnonzero(chance * clients * (clients - 1) / 2 < _LEVEL)
+    if len(copied):
+        most = copied[between[copied].argmax()]
+        others = " Other clients share rows too." if len(copied) > 1 else ""
+        notes.warn(
+            f"{between[most]:,} rows or more have copies at both {sample.clients[first[most]]!r} and "
+            f"{sample.clients[second[most]]!r}.{others} Copies hide differences, and flatter a shared "
+            "model's score. Keep each row in one place."
+        )
+
+
+def _row_codes(rows: Array) -> Array:
+    """A code that equal rows share."""
+    import pyarrow as pa
+
+    # A missing value and a zero each have several bit patterns.
+    rows = np.ascontiguousarray(np.where(np.isnan(rows), np.nan, rows + 0))
+    cells = pa.Array.from_buffers(pa.binary(rows[0].nbytes), len(rows), [None, pa.py_buffer(rows)])
+    return np.asarray(cells.dictionary_encode().indices, np.int64)
+
+
+def warn_of_dependence(sample: Sample, data: Data, rng: Rng, *, differs: bool) -> None:
+    """Warn of rows that depend on each other. Subjects are sought only if a test `differs`."""
+    advice = (
+        "Rows that depend on each other look like skew, unless you name their patient, device or stretch of "
+        f"time with {option('subject')}."
+    )
+    if differs and (name := _column_of_subjects(sample, data)) is not None:
+        data.notes.warn(f"The values of column {name!r} repeat, each within one client. {advice}")
+    elif differs and _have_twins(sample, rng):
         data.notes.warn(f"Many rows nearly repeat within a client. {advice}")
+    elif (name := _column_of_a_series(sample)) is not None:
+        data.notes.warn(f"Rows that follow each other are alike in {name!r}, as in a series. {advice}")
 
 
-def _nested(values: Array, client: Codes, is_id: bool) -> bool:
-    """Whether many values repeat, and stay within a client as they do."""
+def _column_of_subjects(sample: Sample, data: Data) -> str | None:
+    """A column whose values repeat as subjects' ids do, be it a feature or set aside."""
+    aside = [
+        c.name for c in data.schema.columns if c.role in ("id", "ignored") and c.name in data.table.names
+    ]
+    for name, cells in data.table.take(sample.rows, aside).items():
+        if getattr(cells, "ndim", 1) == 1 and not (arrow := to_arrow(cells)).type.num_fields:
+            codes = np.where(np.asarray(arrow.is_valid()), encode_with_missing(arrow).codes, np.nan)
+            if _nested(codes, sample.client, is_id=True):
+                return name
+    for name, values, _ in _columns(sample):
+        if _nested(values, sample.client, is_id=_named_like_an_id(name)):
+            return name
+    return None
+
+
+def _nested(values: Array, client: Codes, *, is_id: bool) -> bool:
+    """Whether many values repeat, several for each client, and each stays within its client."""
     known = values == values
-    order = np.lexsort((client[known], values[known]))
-    values, client, count = values[known][order], client[known][order], client.max() + 1
-    _, first, totals = np.unique(values, return_index=True, return_counts=True)
-    spanning = client[first] != client[first + totals - 1]
-    if np.count_nonzero(totals > 1) < max(10, 2 * count) or len(first) > 0.8 * len(values):
+    _, first, code, totals = np.unique(
+        values[known], return_index=True, return_inverse=True, return_counts=True
+    )
+    home = client[known][first]
+    strays = np.unique(code[client[known] != home[code]])
+    repeated = np.count_nonzero(totals > 1)
+    if repeated < max(_FEWEST, 2 * (client.max() + 1)) or len(first) > (1 - _MUCH) * len(code):
         return False
     # Clients that each hold a stretch of a measurement are no subjects.
-    interleaved = is_id or np.mean(np.diff(client[first]) != 0) > 0.3
-    return bool(interleaved and spanning[totals > 1].mean() < 0.05)
+    interleaved = is_id or np.mean(np.diff(home) != 0) > _MUCH
+    return bool(interleaved and len(strays) < repeated / _FEWEST)
 
 
-def _nearly_repeated(sample: Sample) -> bool:
-    """Whether most rows have a twin at their client, nearer than chance would put one."""
-    from scipy.stats import rankdata
-    from sklearn.metrics.pairwise import euclidean_distances
+def _have_twins(sample: Sample, rng: Rng) -> bool:
+    """Whether many rows have a twin at their client, nearer than chance would put one."""
+    from sklearn.neighbors import NearestNeighbors
 
-    pooled, layout = sample.pooled, sample.layout
-    numbers = pooled.values[:, layout.is_number & np.array([field.modelled for field in layout.fields], bool)]
-    # Missing values, and columns with few values, make unrelated rows equal.
-    varied = (np.diff(np.sort(numbers, axis=0), axis=0) > 0).sum(axis=0) >= _FAR
-    numbers = numbers[:, varied & (np.isnan(numbers).mean(axis=0) < 0.2)]
-    points = numbers
-    if points.shape[1] < 3 or len(pooled) < 2 * _FAR:
+    count = len(sample.rows)
+    # Ranks with their ties broken at random have no ties by chance. Only fine columns keep twins together.
+    order, ranks = rng.permutation(count), []
+    for _, values, is_category in _columns(sample):
+        if not is_category and np.unique(values, return_counts=True)[1].max() <= count / _NEAR:
+            ranks.append(np.empty(count))
+            ranks[-1][
+                np.argsort(
+                    values[order],
+                )
+            ] = np.arange(count) + rng.random(count)
+    if len(ranks) < 2 or count < 2 * _FAR:
         return False
-    points = (rankdata(np.nan_to_num(numbers, nan=np.inf), axis=0) if points is numbers else points).astype(
-        np.float32
-    )
-    rows = np.unique(np.linspace(0, len(pooled) - 1, _QUERIES).astype(np.int64))
-    distances = euclidean_distances(points[rows], points) + 1e-9
-    distances[np.arange(len(rows)), rows] = np.inf
-    own = sample.client[rows, None] == sample.client
-    twin, stranger = (distances.min(axis=1, where=some, initial=np.inf) for some in (own, ~own))
-    near, far = np.partition(distances, [_NEAR - 1, _FAR - 1], axis=1)[:, [_NEAR - 1, _FAR - 1]].T
+    points, client = np.column_stack(ranks), sample.client[order]
+    search = NearestNeighbors(n_neighbors=_FAR + 1, algorithm="brute").fit(points)
+    distances, neighbours = search.kneighbors(points[:_QUERIES])
+    twin, near, far = distances[:, [1, _NEAR, _FAR]].T
     # The rows within a distance grow as that distance to the power of the data's own dimension.
-    dimension = np.log(_FAR / _NEAR) / max(float(np.median(np.log(far / near))), 0.05)
-    chance = _FAR * np.minimum(twin / far, 1) ** dimension
-    return bool(np.mean((chance < 0.1) & (twin < 0.7 * stranger)) > 0.4)
+    dimension = np.log(_FAR / _NEAR) / np.median(np.log(far / near))
+    is_close = _FAR * (twin / far) ** dimension < _TWIN
+    return bool(np.mean(is_close & (client[neighbours[:, 1]] == client[:_QUERIES])) > _TWIN + _MUCH)
+
+
+def _column_of_a_series(sample: Sample) -> str | None:
+    """A column in which a client's rows are nearer to the next row than to one a little later.
+
+    In a sorted table both are equally near, but for the ends of its stretches and a slow drift.
+    """
+    from scipy.special import ndtr
+    from scipy.stats import rankdata
+
+    order = group(sample.client)
+    sizes = np.bincount(sample.client)
+    place = np.arange(len(order)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
+    order = order[place < max(ROWS // len(sizes), _FAR)]
+    columns = [(name, values[order], is_category) for name, values, is_category in _columns(sample)]
+    if (y := sample.pooled.y) is not None:
+        is_class = sample.layout.label == "classes"
+        columns += [("label", each[order], is_class) for each in y.reshape(len(y), -1).T]
+    stretch, unsorted = _stretches(sample.client[order], columns)
+    rows = np.flatnonzero(stretch[:-_NEAR] == stretch[_NEAR:])
+    if len(rows) < _FEWEST:
+        return None
+    # A column that follows the sorted one drifts by its whole variance in the course of a stretch.
+    drift = np.mean(_NEAR / np.bincount(stretch)[stretch[rows]])
+    for name, values in unsorted:
+        ranks = rankdata(values)
+        near, far = (np.square(ranks[rows + lag] - ranks[rows]) / 2 for lag in (1, _NEAR))
+        excess = far - near
+        if excess.mean() > max(_MUCH * far.mean(), drift * ranks.var()):
+            error = np.linalg.norm(excess) / len(rows)
+            if ndtr(-excess.mean() / error) * len(unsorted) < _LEVEL:
+                return name
+    return None
+
+
+def _stretches(
+    client: Codes, columns: list[tuple[str, Array, bool]]
+) -> tuple[Array, list[tuple[str, Array]]]:
+    """Number the stretches of rows that share their client and the groups that the table is sorted by.
+
+    Also give the columns that it is not sorted by, with missing values as the largest.
+    """
+    starts: Mask = np.diff(client) != 0
+    left = [(name, np.nan_to_num(values, nan=np.inf), is_category) for name, values, is_category in columns]
+    while True:
+        stretch, unsorted = np.append(0, np.cumsum(starts)), []
+        for column in left:
+            _, values, is_category = column
+            changes = (values[1:] != values[:-1]) & ~starts
+            if not _is_grouped(values, stretch, changes):
+                unsorted.append(column)
+            elif is_category or changes.mean() < 1 / _NEAR or len(np.unique(values)) <= _NEAR:
+                starts = starts | changes
+                stretch = np.append(0, np.cumsum(starts))
+        if len(unsorted) == len(left):
+            return stretch, [(name, values) for name, values, _ in unsorted]
+        left = unsorted
+
+
+def _is_grouped(values: Array, stretch: Array, changes: Mask) -> bool:
+    """Whether values only rise or only fall within the stretches, or come in blocks that never recur."""
+    rises = (values[1:] > values[:-1])[changes]
+    if rises.all() or not rises.any():
+        return True
+    if len(rises) > len(values) / 2:
+        return False
+    heads = np.append(True, changes | (stretch[1:] != stretch[:-1]))
+    blocks = _row_codes(np.column_stack([stretch[heads], values[heads]]))
+    return bool(blocks.max() + 1 == len(blocks))
