@@ -159,6 +159,10 @@ Finding: TypeAlias = (
 QUESTIONS = ("P(y)", "P(x)", "P(x|y)", "P(y|x)")
 # The chance of any false alarm among the four questions.
 LEVEL = 0.01
+# The level of any one test, and the chance that it names an innocent client.
+ALPHA = LEVEL / len(QUESTIONS)
+# An effect is detectable if it would be found this often.
+POWER = 0.8
 # Shares of variance: below the first a difference is negligible, and from the second on it is large.
 NEGLIGIBLE, LARGE = 0.01, 0.06
 
@@ -239,7 +243,7 @@ class Training:
     interval : pair of float
         The score's range, at about 95% confidence.
     by_client : mapping
-        Each client's score: 1 - its squared error / that of the federation's mean label on its rows.
+        Each client's score: 1 - its own mean squared error / that same variance.
     global_score : float
         The score of a client's model on everyone's rows, averaged over the clients.
     gain_interval : pair of float

@@ -39,11 +39,11 @@ class Runs:
     end_counts: Array
 
     @classmethod
-    def of_rows(cls, numbers: Array) -> "Runs":
-        """Runs of equal length, from rows x columns with NaN for missing values."""
+    def of_rows(cls, numbers: Array, most: int = RUNS) -> "Runs":
+        """Up to `most` runs of equal length, from rows x columns with NaN for missing values."""
         ordered, columns = np.sort(numbers, axis=0), np.arange(numbers.shape[1])
         known = (ordered == ordered).sum(axis=0)
-        count = min(RUNS, len(numbers))
+        count = min(most, len(numbers))
         cuts = np.arange(count + 1)[:, None] * known // count
         # Sums are taken about the median, or those of time stamps would lose their last digits.
         centre = np.nan_to_num(ordered[np.maximum(known - 1, 0) // 2, columns])
@@ -117,7 +117,7 @@ class Profile:
 
 
 def profile(site: SiteRows, layout: RowLayout) -> Profile:
-    """The exact profile of rows that are pooled anyway."""
+    """The profile of rows that are pooled anyway. Each of a label's values is a run."""
     label: Runs | Array | None = None
     if site.y is not None:
         match layout.label:
@@ -126,9 +126,9 @@ def profile(site: SiteRows, layout: RowLayout) -> Profile:
             case "findings":
                 label = site.y.sum(axis=0)
             case "time":
-                label = Runs.of_rows(np.where(site.y[:, :1] == [0, 1], site.y[:, 1:], np.nan))
+                label = Runs.of_rows(np.where(site.y[:, :1] == [0, 1], site.y[:, 1:], np.nan), len(site))
             case _:
-                label = Runs.of_rows(site.y[:, None])
+                label = Runs.of_rows(site.y[:, None], len(site))
     codes = site.values.T[~layout.is_number]
     categories = [np.unique(each[each == each].astype(np.int64), return_counts=True) for each in codes]
     return Profile(len(site), Runs.of_rows(site.values[:, layout.is_number]), categories, label)
@@ -202,6 +202,11 @@ class Numbers:
         kept = (counts[:, column] > 0) & (True if sites is None else sites[site])
         values, codes = np.unique(means[kept, column], return_inverse=True)
         return values, np.bincount(codes, counts[kept, column], len(values))
+
+    def beyond(self, column: int, low: float, high: float) -> Array:
+        """Each site's rows in runs that lie outside a range."""
+        means, counts, site = self._stacked
+        return np.bincount(site, counts[:, column] * (means[:, column] != means[:, column].clip(low, high)))
 
     def count_of(self, column: int, value: float) -> Array:
         """Each site's rows that have a value, if it is their lowest or highest."""

@@ -1,1 +1,0 @@
-"""What the coordinator makes of the sites' sums. Nothing here sees a row."""

@@ -1,0 +1,215 @@
+"""What a difference in slopes is: classes that trade places, noisy labels, or only a new look.
+
+These describe a difference that the test has found. They raise no alarm.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import combinations
+
+import numpy as np
+from scipy.special import ndtr
+
+from fedskew.core.arrays import Array, Mask
+from fedskew.diagnosis.model.compare import Contrast, Odd, Test, single_out, test_of
+from fedskew.diagnosis.model.evidence import Evidence
+from fedskew.diagnosis.model.fitting import whitening
+from fedskew.diagnosis.model.moments import TINY, repaired
+from fedskew.diagnosis.model.plan import Aspect
+from fedskew.diagnosis.result import ALPHA
+
+# Under a swap, two classes' difference at some sites has a cosine of -1 with that at the others. Turned images
+# and sub-populations of images reach -0.87.
+_OPPOSITE = -0.9
+# Labels are noisy where the classes lie less than this share as far apart as is usual: a quarter are random.
+_BLURRED = 0.75
+_MOST_CLASSES = 20
+
+
+@dataclass(frozen=True)
+class SwappedPair:
+    """Two classes that these sites record the other way round. A number or a finding has no `classes`."""
+
+    classes: tuple[int, int] | None
+    sites: list[int]
+
+
+@dataclass(frozen=True)
+class Labelling:
+    """How the label goes with the features at each site."""
+
+    evidence: Evidence
+
+    @cached_property
+    def _by_label(self) -> tuple[Array, Array, Array]:
+        """Each site's covariance of the targets with the uncorrelated linear features, and with themselves.
+
+        Last comes the variance of each entry of the first that noise adds.
+        """
+        moments, linear = self.evidence.moments, self.evidence.plan.linear
+        white = whitening(
+            repaired(moments.covariance[linear, linear], moments.pooled_noise(moments.gram_noise))
+        )
+        targets, means, sizes = moments.targets, moments.means, moments.sizes[:, None, None]
+        with_x, with_y = (
+            moments.gram[:, targets, place] / sizes - means[:, targets, None] * means[:, None, place]
+            for place in (linear, targets)
+        )
+        return (
+            with_x @ white,
+            with_y,
+            moments.cross_noise * np.square(white).sum(axis=0).mean() / np.square(moments.sizes),
+        )
+
+    @cached_property
+    def swaps(self) -> list[SwappedPair]:
+        """The pairs of classes that trade places; or the sites at which a number or a finding is reversed."""
+        evidence, (with_x, with_y, noise) = self.evidence, self._by_label
+        sizes, plan = evidence.moments.sizes, evidence.plan
+        contrasts: dict[tuple[int, int] | int, tuple[Array, Array]] = {}
+        if plan.label == "classes" and plan.targets > 1:
+            shares = evidence.moments.means[:, evidence.moments.targets].clip(TINY)
+            means = with_x / shares[:, :, None]
+            variance = 1 / (shares * sizes[:, None]) + noise[:, None] / np.square(shares)
+            pooled = np.sum(means / variance[:, :, None], axis=0) / np.sum(1 / variance, axis=0)[:, None]
+            scatter = np.sum(np.square(means - pooled).sum(axis=2) / variance, axis=0)
+            classes = np.sort(np.argsort(-scatter, kind="stable")[:_MOST_CLASSES]).tolist()
+            for a, b in combinations((c for c in classes if c != plan.mixed), 2):
+                contrasts[a, b] = means[:, a] - means[:, b], variance[:, a] + variance[:, b]
+        else:
+            for target in range(plan.targets):
+                spread = with_y[:, target, target].clip(TINY)
+                pair = (0, 1) if plan.label == "classes" else target
+                contrasts[pair] = (
+                    with_x[:, target] / spread[:, None],
+                    1 / (spread * sizes) + noise / np.square(spread),
+                )
+        found = {pair: _reversed(*each, ALPHA / len(contrasts)) for pair, each in contrasts.items()}
+        return [
+            SwappedPair(pair if isinstance(pair, tuple) else None, sites)
+            for pair, sites in found.items()
+            if sites
+        ]
+
+    @property
+    def slopes(self) -> Array:
+        """The slope of each site's labels on the other sites' linear model: 1 where they follow it."""
+        moments, with_x = self.evidence.moments, self._by_label[0]
+        weights = (moments.sizes * moments.trust)[:, None, None]
+        others = (np.sum(weights * with_x, axis=0) - weights * with_x) / (weights.sum() - weights)
+        return np.asarray(np.sum(with_x * others, axis=(1, 2)) / (np.square(others).sum(axis=(1, 2)) + TINY))
+
+    @cached_property
+    def _separation(self) -> Array:
+        """How far apart each site's labels lie in the features, against what its mix of labels leads one to expect."""
+        (with_x, with_y, noise), moments = self._by_label, self.evidence.moments
+        weights = moments.sizes * moments.trust
+        means = np.linalg.pinv(np.tensordot(weights, with_y, 1), 1e-6) @ np.tensordot(weights, with_x, 1)
+        chance = (
+            np.trace(with_y, axis1=1, axis2=2) / moments.sizes + noise * with_x.shape[1]
+        ) * with_x.shape[2]
+        own, expected = (
+            np.square(with_x).sum(axis=(1, 2)) - chance,
+            np.square(with_y @ means).sum(axis=(1, 2)),
+        )
+        return np.asarray(np.sqrt(own.clip(0) / (expected + TINY)))
+
+    @cached_property
+    def odd(self) -> Odd:
+        """The sites whose slopes differ from the rest's. Those that swap labels come first."""
+        swappers = sorted({site for swap in self.swaps for site in swap.sites})
+        rest = ~np.isin(np.arange(len(self.evidence.sums)), swappers)
+        if rest.sum() < 2:
+            return Odd(swappers, False)
+        odd = single_out(self.evidence.tests["slopes"], rest)
+        return Odd(swappers + odd.sites, odd.widespread and (bool(odd.sites) or not swappers))
+
+    @cached_property
+    def noisy(self) -> Mask:
+        """The sites whose labels follow the model less, and that no model of their own would fit either."""
+        evidence, separation = self.evidence, self._separation
+        blurred = separation < _BLURRED * np.quantile(separation, 0.75)
+        blurred[[site for swap in self.swaps for site in swap.sites]] = False
+        if not blurred.any():
+            return blurred
+        fit = Contrast(*evidence.given("fit", "features", "label"), ~blurred)
+        # For a number, the second value is the squared residual.
+        z = np.min(fit.z * [1, -1][: fit.z.shape[1]], axis=1)
+        return np.asarray(blurred & (ndtr(z) * len(z) <= ALPHA))
+
+    @cached_property
+    def beyond_labels(self) -> Test:
+        """P(x), outside the space that the classes' means span, which no mixing or relabelling leaves.
+
+        The space is fitted to the sites' own class means, since a swap collapses the pooled ones.
+        """
+        evidence, moments = self.evidence, self.evidence.moments
+        values, basis = evidence.given("features")
+        targets, to_features = moments.targets, evidence.model.to_features
+        means = moments.means[:, : len(to_features)] @ to_features
+        with_label = (
+            moments.gram[:, targets, : len(to_features)] @ to_features
+            - moments.gram[:, targets, :1] * means[:, None]
+        )
+        scaled = (with_label / np.sqrt(moments.sizes)[:, None, None]).reshape(-1, means.shape[1])
+        rank = evidence.model.watched.shape[1] + (evidence.plan.hats > 0)
+        if evidence.plan.targets > rank + 1:
+            rank = evidence.plan.targets
+        outside = np.linalg.eigh(scaled.T @ scaled)[1][:, : max(means.shape[1] - rank, 0)]
+        projection = outside @ outside.T
+        return test_of(
+            replace(values, sums=values.sums @ projection, squares=values.squares * projection.diagonal()),
+            basis,
+        )
+
+    @cached_property
+    def beyond_looks(self) -> Test:
+        """The test of slopes, beyond what each site's features may have done to them by looking different.
+
+        A column that reads higher changes a slope as far as the model bends, and one that is stretched changes
+        it in proportion. Any change in an image or a text may mix its components, and is taken for a stretch.
+        """
+        evidence, moments, plan = self.evidence, self.evidence.moments, self.evidence.plan
+        fields, among = evidence.profiles.layout.fields, evidence.everyone
+        marginal, given = (Contrast(*evidence.given("columns", *each), among) for each in ((), ("label",)))
+        chance = marginal.variance / np.square(moments.sizes)[:, None]
+        moved = (np.minimum(np.square(marginal.distance), np.square(given.distance)) - chance).clip(0)
+        used = np.isin(plan.column, plan.column[plan.modelled])
+        is_block = np.array([field.block is not None for field in fields], bool)[plan.column]
+        stretches = used & (is_block | (plan.aspect == Aspect.SPREAD))
+        predict, x = evidence.model.predict[: plan.width], slice(plan.width)
+        covariance, linear = moments.covariance[x, x], plan.linear
+        explained = float(np.trace(predict.T @ covariance @ predict))
+        straight = whitening(covariance[linear, linear]).T @ covariance[linear] @ predict
+        bent = max(explained - float(np.square(straight).sum()), 0)
+        look = explained * moved[:, stretches].sum(axis=1) + 2 * bent * moved[:, used].sum(axis=1)
+        return evidence.slopes(look / moments.label_variance)
+
+
+def _reversed(difference: Array, variance: Array, level: float) -> list[int]:
+    """The smaller of two clear camps of sites whose differences are opposite, if there are such camps."""
+    weight = 1 / variance
+    scaled = difference * np.sqrt(weight)[:, None]
+    direction = np.linalg.eigh(scaled.T @ scaled)[1][:, -1]
+    # Each site is judged along the direction that the other sites give.
+    along = scaled @ direction
+    others = along @ scaled - along[:, None] * scaled
+    z = np.sum(scaled * others, axis=1) / np.maximum(np.linalg.norm(others, axis=1), TINY)
+    camps = [along > 0, along < 0]
+    if any(ndtr(-np.abs(z[camp]).max(initial=0)) * len(z) > level for camp in camps):
+        return []
+    means = np.array([weight[camp] @ difference[camp] / weight[camp].sum() for camp in camps])
+    steps, noise = means @ direction, [len(direction) / weight[camp].sum() for camp in camps]
+    lengths = np.sqrt(np.maximum(np.square(means).sum(axis=1) - noise, np.square(steps)))
+    scatter = (
+        weight @ np.square(difference @ direction - np.where(camps[0], *steps)) - len(z)
+    ) / weight.sum()
+    # The camps must be opposite, alike in length, and each of one mind.
+    unlike = np.square(lengths[0] - lengths[1]) / 4 + max(scatter, 0)
+    if means[0] @ means[1] > _OPPOSITE * lengths.prod() or unlike > (1 - _OPPOSITE**2) * lengths.prod():
+        return []
+    # Of two equal camps, the first site's is the norm. A site is named where a swap is 20 times as likely.
+    odd = min(camps, key=lambda camp: (camp.sum(), camp[0]))
+    sure = 2 * np.abs(along) * np.sqrt(lengths.prod() * weight) > np.log(20)
+    sites: list[int] = np.flatnonzero(odd & sure).tolist()
+    return sites

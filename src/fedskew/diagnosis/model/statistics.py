@@ -1,0 +1,277 @@
+"""What a site sends in rounds 2 and 3. Each sum is declared here, with its shape, bound and meaning."""
+
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import Literal
+
+import numpy as np
+from scipy.sparse import csr_array
+from scipy.special import softmax
+
+from fedskew.core.arrays import Array
+from fedskew.core.streams import key, normal_at
+from fedskew.diagnosis.model.plan import SCORES, Model, Plan, reach, shortened
+from fedskew.diagnosis.model.release import ROUND_SHARES, Statistic, Terms
+from fedskew.diagnosis.model.rows import SiteRows
+
+# A covariance is sent as its product with so many fixed directions, which is enough to tell its size.
+_SKETCH = 16
+# The discriminants are probabilities. Scaled so, they vary about as much as a feature does.
+_DISCRIMINANT_SCALE = 3
+
+
+@dataclass(frozen=True)
+class Question:
+    """Values whose means are compared between the sites, once something is `allowed_for`.
+
+    If they are tested `together`, and not only one by one, their covariance is needed. `weight` is their
+    part of the budget, beside that of the other statistics.
+    """
+
+    name: str
+    meaning: str
+    width: int
+    bound: float
+    weight: float
+    allowed_for: Literal["nothing", "label", "all"] = "nothing"
+    together: bool = True
+
+
+def questions(plan: Plan, model: Model) -> list[Question]:
+    """All that round 3 compares."""
+
+    def question(name: str, meaning: str, width: int, variance: float, weight: float) -> Question:
+        return Question(name, meaning, width, plan.bound(reach(variance, width)), weight)
+
+    error, watched = float(model.error), model.watched.shape[1]
+    features, columns, predictions = (
+        each.shape[1] for each in (model.to_features, model.to_columns, model.to_prediction)
+    )
+    statistics, pairs, fits = len(plan.column), len(plan.pairs), min(watched, 1) + (plan.label == "number")
+    of_label = [
+        Question("label", "the label", model.to_label.shape[1], plan.label_bound, 4),
+        question("features", "the features", features, features, 7),
+    ]
+    given_label = [
+        question(
+            "within",
+            "the features, less the mean of the row's label",
+            features * bool(plan.targets),
+            features,
+            7,
+        ),
+        replace(question("columns", "the columns' statistics", statistics, statistics, 5), together=False),
+        replace(question("pairs", "the products of two columns", pairs, pairs, 2), together=False),
+    ]
+    residual_bound = reach(error, 1) if plan.label == "number" else np.sqrt(2) * plan.target_bound
+    given_all = [
+        Question(
+            "residuals",
+            "the label less its prediction",
+            plan.targets * bool(watched),
+            plan.bound(residual_bound),
+            9,
+        ),
+        question("slopes", "the residuals times each feature", watched * columns, error * columns, 18),
+        question(
+            "confusion",
+            "the residuals times each prediction",
+            watched * predictions * (watched > 1),
+            error * predictions,
+            12,
+        ),
+        question(
+            "fit",
+            "the residuals times the prediction, and their squares",
+            fits * bool(watched),
+            error * fits,
+            5,
+        ),
+    ]
+    found = [
+        *of_label,
+        *(replace(each, allowed_for="label" if plan.targets else "nothing") for each in given_label),
+        *(replace(each, allowed_for="all") for each in given_all),
+    ]
+    return [each for each in found if each.width]
+
+
+def declared(plan: Plan) -> list[Statistic]:
+    """The sums of the plan's round, whose shares add up to that round's."""
+    found = _moments(plan) if plan.model is None else _deviations(plan, plan.model)
+    found = [each for each in found if all(each.shape)]
+    whole = sum(each.share for each in found) / ROUND_SHARES[plan.round - 1]
+    return [replace(each, share=each.share / whole) for each in found]
+
+
+def _moments(plan: Plan) -> list[Statistic]:
+    features, functions = plan.width - 1, plan.functions
+    x, y = plan.feature_bound, plan.label_bound
+    return [
+        Statistic("size", "the number of subjects", (1,), plan.bound(1), 1),
+        Statistic("feature sums", "the sum of each feature", (features,), x, 5),
+        Statistic("feature products", "the sum of each product of two features", (features,) * 2, x * x, 10),
+        Statistic("label sums", "the sum of each function of the label", (functions,), y, 2),
+        Statistic("label products", "the sum of each product of two of those", (functions,) * 2, y * y, 1),
+        Statistic(
+            "cross products", "the sum of each feature times each of those", (features, functions), x * y, 9
+        ),
+    ]
+
+
+def _deviations(plan: Plan, model: Model) -> list[Statistic]:
+    discriminants = 2 * model.looks.shape[1]
+    looks = plan.bound(np.sqrt(2) * _DISCRIMINANT_SCALE if discriminants else 0)
+    everything = float(np.linalg.norm([plan.feature_bound, plan.label_bound, looks]))
+    bases = {
+        "nothing": (0, 0.0),
+        "label": (plan.functions, plan.label_bound),
+        "all": (plan.width - 1 + plan.functions + discriminants, everything),
+    }
+    found = []
+    for each in questions(plan, model):
+        name, width, bound, weight = each.name, each.width, each.bound, each.weight
+        basis, basis_bound = bases[each.allowed_for]
+        sketched = min(width, _SKETCH) if each.together and width > 1 else 0
+        # The residuals' products also give the scores of the ways to train.
+        products = 1 if name == "residuals" else 0.2
+        found += [
+            Statistic(name, f"sums of {each.meaning}", (width,), bound, weight),
+            Statistic(f"{name}: squares", "their squares", (width,), bound**2, weight / 8),
+            Statistic(f"{name}: sketch", "their covariance", (width, sketched), bound**2, weight / 100),
+            Statistic(f"{name}: fourth", "their fourth powers", (min(sketched, 1),), bound**4, weight / 100),
+            Statistic(
+                f"{name}: products",
+                "their products with what is allowed for",
+                (basis, width),
+                bound * basis_bound,
+                weight * products,
+            ),
+        ]
+        if name == "residuals":
+            found.append(Statistic("errors", "the sum of the model's squared errors", (1,), bound**2, 1))
+    table = plan.risk_groups, 2 * max(plan.hazard.shape[1], 1)
+    return [
+        *found,
+        Statistic("looks", "sums of the discriminants", (discriminants,), looks, 1),
+        Statistic(
+            "looks: products", "their products", (bases["all"][0], discriminants), looks * everything, 2
+        ),
+        Statistic(
+            "events",
+            "the events, and those at risk, in ranges of the prediction",
+            table,
+            plan.target_bound,
+            4,
+        ),
+    ]
+
+
+def terms_of(plan: Plan, site: SiteRows) -> dict[str, Terms]:
+    """What each row adds to each of the `declared` sums. It depends on no other subject's rows."""
+    statistics = plan.statistics(site.values)
+    z, subject = plan.row(site, statistics), site.subject
+    features, label = z[:, 1 : plan.width], z[:, plan.width :]
+    if (model := plan.model) is None:
+        return {
+            "size": Terms(z[:, :1], None, subject),
+            "feature sums": Terms(features, None, subject),
+            "feature products": Terms(features, features, subject),
+            "label sums": Terms(label, None, subject),
+            "label products": Terms(label, label, subject),
+            "cross products": Terms(features, label, subject),
+        }
+    looks = np.zeros((len(z), 0))
+    if model.looks.size:
+        both = [softmax(z @ each, axis=1) for each in (model.looks, model.looks_and_labels)]
+        looks = _DISCRIMINANT_SCALE * np.hstack(both)
+    bases = {"nothing": None, "label": label, "all": np.hstack([z[:, 1:], looks])}
+    everything, compared = np.hstack([z[:, 1:], looks]), _compared(plan, model, site, z, statistics)
+    terms = {"looks": Terms(looks, None, subject), "looks: products": Terms(everything, looks, subject)}
+    averaging = _averaging(subject)
+    for each in questions(plan, model):
+        name, values = each.name, shortened(compared[each.name], each.bound)
+        means = values if averaging is None else averaging @ values
+        terms[name], terms[f"{name}: squares"] = Terms(means), Terms(np.square(means))
+        if each.together:
+            along = means @ _directions(each.width)
+            fourth = np.square(means).sum(axis=1) * np.square(along).sum(axis=1)
+            terms[f"{name}: sketch"], terms[f"{name}: fourth"] = Terms(means, along), Terms(fourth[:, None])
+        if (basis := bases[each.allowed_for]) is not None:
+            terms[f"{name}: products"] = Terms(basis, values, subject)
+        if name == "residuals":
+            terms["errors"] = Terms(np.square(values).sum(axis=1, keepdims=True), None, subject)
+    if plan.risk_groups and site.y is not None:
+        terms["events"] = Terms(_risk_groups(plan, model, z), _events(plan, site.y, label), subject)
+    return terms
+
+
+def _compared(plan: Plan, model: Model, site: SiteRows, z: Array, statistics: Array) -> dict[str, Array]:
+    """The values of each of the `questions`."""
+    targets, predicted = z[:, plan.width : plan.width + plan.targets], z @ model.predict
+    is_chance = plan.label in ("classes", "findings")
+    errors = (targets - (predicted.clip(0, 1) if is_chance else predicted)) @ model.watched
+    within = z @ model.to_within
+    if plan.mixed >= 0 and site.y is not None:
+        # Rows that are lumped together do not have the same label.
+        apart = (plan.target[site.y] != plan.mixed)[:, None]
+        errors, within = errors * apart, within * apart
+    predictions, linear = z @ model.to_prediction, z[:, plan.linear]
+    shared = min(errors.shape[1], predictions.shape[1])
+    fit = [np.sum(errors[:, :shared] * predictions[:, :shared], axis=1) / np.sqrt(max(shared, 1))]
+    if plan.label == "number":
+        fit.append((np.square(errors).sum(axis=1) - model.error) / np.sqrt(2 * model.error))
+
+    def products(weights: Array) -> Array:
+        width = errors.shape[1] * weights.shape[1]
+        return np.reshape(errors[:, :, None] * weights[:, None, :], (len(z), width))
+
+    return {
+        "label": z @ model.to_label,
+        "features": z @ model.to_features,
+        "within": within,
+        "columns": statistics,
+        "pairs": linear[:, plan.pairs[:, 0]] * linear[:, plan.pairs[:, 1]],
+        "residuals": targets - predicted,
+        "slopes": products(z @ model.to_columns),
+        "confusion": products(predictions),
+        "fit": np.column_stack(fit),
+    }
+
+
+def _averaging(subject: Array | None) -> csr_array | None:
+    """The matrix that turns rows into their subjects' means."""
+    if subject is None:
+        return None
+    _, codes, rows = np.unique(subject, return_inverse=True, return_counts=True)
+    return csr_array((1 / rows[codes], (codes, np.arange(len(codes)))), (len(rows), len(codes)))
+
+
+@cache
+def _directions(width: int) -> Array:
+    random = normal_at(key(0, "sketch"), np.arange(width), min(width, _SKETCH))
+    directions, signs = np.linalg.qr(random)
+    return np.asarray(directions * np.sign(signs.diagonal()))
+
+
+def risk_centres(plan: Plan) -> Array:
+    """The standardised prediction in the middle of each risk group."""
+    return np.asarray(
+        (2 * np.arange(plan.risk_groups) + 1 - plan.risk_groups) / plan.risk_groups * SCORES[-1]
+    )
+
+
+def _risk_groups(plan: Plan, model: Model, z: Array) -> Array:
+    risk, centres = (z @ model.to_prediction).sum(axis=1), risk_centres(plan)
+    return np.asarray(
+        np.searchsorted((centres[1:] + centres[:-1]) / 2, risk)[:, None] == np.arange(len(centres))
+    )
+
+
+def _events(plan: Plan, y: Array, label: Array) -> Array:
+    """A row's event and its absence; or its event and its exposure in each interval of time."""
+    if plan.label != "time":
+        return np.hstack([label, 1 - label])
+    starts = plan.hazard[0]
+    interval = (np.searchsorted(starts, y[:, 1]) - 1).clip(0)[:, None] == np.arange(len(starts))
+    return np.hstack([y[:, :1] * interval, plan.exposure(y[:, 1])])

@@ -1,0 +1,201 @@
+"""From the five tests to the four answers, the fewest causes that explain them, and the names of kinds."""
+
+from collections.abc import Callable, Mapping, Set
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.special import chdtri, ndtri
+
+from fedskew.core.arrays import Array, Mask
+from fedskew.diagnosis.model.compare import Comparison, Odd, Test, any_of, single_out
+from fedskew.diagnosis.model.evidence import Evidence
+from fedskew.diagnosis.model.labelling import Labelling
+from fedskew.diagnosis.result import (
+    ALPHA,
+    LARGE,
+    LEVEL,
+    QUESTIONS,
+    Answer,
+    CauseName,
+    Status,
+    grade_of,
+)
+
+FEATURE_SKEW, LABEL_SKEW = "feature-skew", "label-skew"
+LOOKS, CONCEPT = "same-label-different-features", "same-features-different-label"
+# The tails of the tests are approximate below this.
+_SMALLEST_P = 0.001
+# The variance of the noise in a logistic model, and in one of proportional hazards.
+_LATENT = {"classes": np.pi**2 / 3, "time": np.pi**2 / 6}
+
+
+def causes_of(labels: bool, features: bool, within_labels: bool, base_rate: bool) -> set[CauseName]:
+    """The one table: the causes, given which of P(y), P(x), P(x|y) and the base rate differ.
+
+    A label mix moves P(x) too, and selection on the features moves P(y). So each is named only for what the
+    other cannot explain.
+    """
+    causes: set[CauseName] = set()
+    if features and (within_labels or not labels):
+        causes.add("features")
+    if labels and (base_rate or not causes):
+        causes.add("label-mix")
+    return causes
+
+
+def rate_scale(evidence: Evidence) -> Callable[[float], float]:
+    """What a share of the label's variance is on the scale of odds or hazards, where a rare event counts."""
+    latent = _LATENT.get(evidence.plan.label) if evidence.plan.targets == 1 else None
+    if latent is None:
+        return lambda effect: effect
+    noise = latent * evidence.moments.label_variance
+    return lambda effect: max(effect, effect / (effect + noise))
+
+
+def comparisons(evidence: Evidence) -> dict[str, Comparison]:
+    """The evidence of all sites on each test that the data allows, and on P(y|x)."""
+    found, scale = (
+        {name: test(evidence.everyone) for name, test in evidence.tests.items()},
+        rate_scale(evidence),
+    )
+    for name in found.keys() & {"P(y)", "base rate"}:
+        each = found[name]
+        error = (scale(each.effect + 2 * each.error) - scale(each.effect)) / 2
+        found[name] = replace(each, effect=scale(each.effect), error=error, detectable=scale(each.detectable))
+    if "slopes" in found:
+        base, slopes = found["base rate"], found["slopes"]
+        found["P(y|x)"] = replace(
+            any_of([lambda _: base, lambda _: slopes])(evidence.everyone),
+            effect=min(base.effect + slopes.effect, 1),
+            error=float(np.hypot(base.error, slopes.error)),
+            detectable=max(base.detectable, slopes.detectable),
+        )
+    elif "P(y)" in found and "P(x)" in found:
+        # There is nothing to model: the features or the label are the same in all rows.
+        found["P(y|x)"] = found["P(y)"]
+    return found
+
+
+def decide(found: Mapping[str, Comparison], doubts: Mapping[str, str], too_little: str) -> dict[str, Answer]:
+    """Each question's answer, with the chance of any false alarm held at LEVEL (Holm 1979).
+
+    A question stays open if there is one of the `doubts` about it, or if a large effect could have been missed.
+    """
+    ranked, differing = sorted((found[name].p_value, name) for name in QUESTIONS if name in found), set()
+    for place, (p_value, name) in enumerate(ranked):
+        if p_value > LEVEL / (len(ranked) - place):
+            break
+        differing.add(name)
+    answers = {}
+    for name in QUESTIONS:
+        if (each := found.get(name)) is None:
+            answers[name] = Answer("undetermined", None, None, doubts[name])
+            continue
+        reason = None
+        if name not in differing:
+            reason = doubts.get(name, too_little if each.detectable > LARGE else None)
+        status: Status = "differs" if name in differing else "undetermined" if reason else "same"
+        interval = max(each.effect - 2 * each.error, 0), min(each.effect + 2 * each.error, 1)
+        parts = [part for part in ("base rate", "slopes") if part in found and name == "P(y|x)"]
+        p_values = {part: max(float(found[part].p_value), _SMALLEST_P) for part in [name, *parts]}
+        p_value, grade = p_values.pop(name), grade_of(each.effect)
+        answers[name] = Answer(
+            status, each.effect, p_value, reason, interval, grade, each.detectable, p_values
+        )
+    return answers
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """The causes, each with its size and its sites. `unsure` if slopes differ, but a new look may explain it."""
+
+    causes: Mapping[CauseName, tuple[float, Odd]]
+    unsure: bool
+
+
+def find_causes(
+    evidence: Evidence,
+    labelling: Labelling,
+    found: Mapping[str, Comparison],
+    differing: Set[str],
+    faulty: bool,
+) -> Verdict:
+    """The causes. `faulty` if a site keeps a column in its own way, which no label explains."""
+    tests, everyone, scale = evidence.tests, evidence.everyone, rate_scale(evidence)
+
+    def differs(test: Test, among: Mask = everyone) -> bool:
+        return test(among).p_value <= ALPHA
+
+    labels, features, within = (name in differing for name in ("P(y)", "P(x)", "P(x|y)"))
+    base_rate, relabelled, unsure, rest = "P(y|x)" in differing, False, False, everyone
+    if "P(y|x)" in differing and "slopes" in tests and differs(tests["slopes"]):
+        new_look = features and (not labels or faulty or differs(labelling.beyond_labels))
+        relabelled = (
+            not new_look or bool(labelling.swaps) or labelling.noisy.any() or differs(labelling.beyond_looks)
+        )
+        unsure, base_rate = not relabelled, differs(tests["base rate"])
+        if relabelled:
+            # Other labels move P(y) and P(x|y) too, so the label mix is judged on the other sites.
+            rest = ~(np.isin(np.arange(len(everyone)), labelling.odd.sites) | labelling.noisy)
+            settled = rest.sum() > 1 and not labelling.odd.widespread
+            rest = rest if rest.sum() > 1 else everyone
+            labels = (
+                labels
+                and differs(tests["P(y)"], rest)
+                and (settled or features)
+                or (labels and features and not new_look)
+            )
+            features, within, base_rate = new_look, new_look, differs(tests["base rate"], rest)
+    causes: dict[CauseName, tuple[float, Odd]] = {}
+    names = causes_of(labels, features, within, base_rate)
+    if relabelled:
+        # On its own it is behind the base rates too, as where a rare label is inverted.
+        causes["labelling"] = found["slopes" if names else "P(y|x)"].effect, labelling.odd
+    if "features" in names:
+        test = tests["P(x|y)"] if "P(y)" in differing and not relabelled else tests["P(x)"]
+        test = labelling.beyond_labels if relabelled and "label-mix" in names else test
+        causes["features"] = test(everyone).effect, single_out(test, everyone)
+    if "label-mix" in names:
+        test = tests.get("base rate", tests["P(y)"]) if "features" in names else tests["P(y)"]
+        causes["label-mix"] = scale(test(rest).effect), single_out(test, rest)
+    return Verdict(causes, unsure)
+
+
+def name_kinds(answers: Mapping[str, Answer], causes: Set[CauseName]) -> tuple[set[str], set[str]]:
+    """The kinds whose definition fits, and those that the data cannot tell from them."""
+    y, x, x_given_y, y_given_x = (answers[q].status == "differs" for q in QUESTIONS)
+    open_ = {q for q in QUESTIONS if answers[q].status == "undetermined"}
+    if len(causes) > 1:
+        return {"mixed"}, set() if y else {LOOKS}
+    if "labelling" in causes:
+        return {CONCEPT}, set()
+    if "label-mix" in causes:
+        if x_given_y:
+            # With equal P(x), other label shares can only come from another P(y|x).
+            return ({CONCEPT}, set()) if y_given_x else (set(), {CONCEPT, FEATURE_SKEW})
+        also = {CONCEPT} if not x else set()
+        also |= {FEATURE_SKEW} if not y_given_x and (x or "P(x)" in open_) else set()
+        return {LABEL_SKEW}, also | ({"mixed"} if "P(x|y)" in open_ else set())
+    if "features" in causes:
+        if answers["P(y)"].p_value is None:
+            return {FEATURE_SKEW}, {LABEL_SKEW, LOOKS}
+        # A new style fits both definitions.
+        kinds = set() if y_given_x else {FEATURE_SKEW}
+        kinds |= {LOOKS} if not y and (x_given_y or y_given_x) else set()
+        also = ({LOOKS} if not y else set()) | ({"mixed"} if open_ & {"P(y)", "P(y|x)"} else set())
+        return kinds or {"mixed"}, also - kinds
+    # Equal P(x) and P(y|x) imply equal P(x|y), so one of the first two was missed.
+    return set(), {FEATURE_SKEW, LOOKS, CONCEPT} if (x_given_y or y_given_x) and not (x or y) else set()
+
+
+def sizes_matter(sizes: Array) -> bool:
+    """Whether sizes differ by enough to matter, after allowing for what chance gives equal clients.
+
+    That is so if the largest is twice the smallest, or if the coefficient of variation reaches 0.3.
+    """
+    mean, count = sizes.mean(), len(sizes)
+    # The square root of a count varies by 1/2.
+    margin = -ndtri(ALPHA / 2 / count) / 2
+    doubled = np.sqrt(sizes.max()) - margin >= np.sqrt(2) * (np.sqrt(sizes.min()) + margin)
+    beyond_chance = sizes.var() * count / mean > chdtri(count - 1, ALPHA / 2)
+    return bool(doubled or (beyond_chance and sizes.var() - mean >= (0.3 * mean) ** 2))
