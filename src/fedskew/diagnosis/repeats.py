@@ -109,8 +109,8 @@ def warn_of_dependence(sample: Sample, data: Data, rng: Rng, *, differs: bool) -
         data.notes.warn(f"The values of column {name!r} repeat, each within one client. {advice}")
     elif differs and _have_twins(sample, rng):
         data.notes.warn(f"Many rows nearly repeat within a client. {advice}")
-    elif (name := _column_of_a_series(sample)) is not None:
-        data.notes.warn(f"Rows that follow each other are alike in {name!r}, as in a series. {advice}")
+    elif (column := _column_of_a_series(sample)) is not None:
+        data.notes.warn(f"Rows that follow each other are alike in {column}, as in a series. {advice}")
 
 
 def _column_of_subjects(sample: Sample, data: Data) -> str | None:
@@ -173,7 +173,7 @@ def _have_twins(sample: Sample, rng: Rng) -> bool:
 
 
 def _column_of_a_series(sample: Sample) -> str | None:
-    """A column in which a client's rows are nearer to the next row than to one a little later.
+    """A column, in words, in which a client's rows are nearer to the next row than to one a little later.
 
     In a sorted table both are equally near, but for the ends of its stretches and a slow drift.
     """
@@ -184,10 +184,10 @@ def _column_of_a_series(sample: Sample) -> str | None:
     sizes = np.bincount(sample.client)
     place = np.arange(len(order)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
     order = order[place < max(ROWS // len(sizes), _FAR)]
-    columns = [(name, values[order], is_category) for name, values, is_category in _columns(sample)]
+    columns = [(repr(name), values[order], is_category) for name, values, is_category in _columns(sample)]
     if (y := sample.pooled.y) is not None:
         is_class = sample.layout.label == "classes"
-        columns += [("label", each[order], is_class) for each in y.reshape(len(y), -1).T]
+        columns += [("the label", each[order], is_class) for each in y.reshape(len(y), -1).T]
     stretch, unsorted = _stretches(sample.client[order], columns)
     rows = np.flatnonzero(stretch[:-_NEAR] == stretch[_NEAR:])
     if len(rows) < _FEWEST:
