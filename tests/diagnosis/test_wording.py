@@ -33,7 +33,7 @@ SLOPE = ColumnFinding("treated", "slope", ["west"], math.log(2), math.log(0.5))
 
 def test_the_terminal_fits_a_screen_and_says_nothing_twice(clinics):
     lines = str(fs.diagnose(clinics, "grade", "site", ignore="id")).splitlines()
-    assert len(lines) <= 55
+    assert len(lines) <= 52
     assert max(map(len, lines)) <= 100
     assert len(set(filter(None, lines))) == len(list(filter(None, lines)))
 
@@ -83,7 +83,7 @@ def test_a_swap_is_not_put_down_to_a_column():
     [
         ("time", SLOPE, "hazard ratio"),
         ("number", SLOPE, "changes the label by 0.693, against -0.693"),
-        ("classes", dataclasses.replace(SLOPE, value="drug"), "odds ratio for drug is 2.00"),
+        ("classes", dataclasses.replace(SLOPE, value="drug"), "is 2.00, against 0.50 elsewhere (for drug)"),
         ("classes", dataclasses.replace(SLOPE, here=math.nan), "in another way at west."),
         ("classes", ColumnFinding("a", "correlation", [2], -0.9, 0.9, "b"), "'b' in another way at client 2"),
         ("classes", SetAside(["chol"]), "does not allow for 'chol'"),
@@ -144,7 +144,17 @@ def test_unreliable_sites_are_named_and_get_no_model():
 @pytest.mark.parametrize("shift", [False, True])
 def test_other_readings_are_spelled_out(shift):
     found = worded(also_fits=frozenset({"same-label-different-features"}), shift=shift, **LABELLING)
-    assert "also fits this reading: cases with the same label look different" in text_of(found)
+    assert "also fits this reading: cases with the same outcome look different" in text_of(found)
+    assert found.headline.endswith("It may also be that cases with the same outcome look different.")
+
+
+def test_the_headline_has_outcomes_that_differ_though_the_cases_explain_them():
+    found = worded(causes={"features": AT_WEST}, tests=answers(DIFFERS, DIFFERS, DIFFERS, SAME))
+    assert "also differ in how common each outcome is, which may follow" in found.headline
+
+
+def test_the_adjusted_figures_say_what_they_do_not_allow_for():
+    assert "same features. It does not allow for 'chol'." in text_of(worded(findings=[SetAside(["chol"])]))
 
 
 def test_to_dict_is_strict_json_and_has_every_attribute():

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fedskew.core.text import joined, plural, short
-from fedskew.diagnosis.headline import explaining_slopes
+from fedskew.diagnosis.headline import READINGS, explaining_slopes
 from fedskew.diagnosis.model.rows import LabelKind
 from fedskew.diagnosis.result import (
     LARGE,
@@ -23,6 +23,7 @@ from fedskew.diagnosis.result import (
     OddSlope,
     Outlook,
     Result,
+    SetAside,
     Swap,
     Training,
     Way,
@@ -36,14 +37,7 @@ SHIFT_WORDS = {
     "same-label-different-features": "concept-features",
     "mixed": "mixed",
 }
-_KINDS = {
-    "feature-skew": "other cases, whose labels follow the same rule",
-    "label-skew": "the same kinds of case, in other shares",
-    "same-features-different-label": "the same cases get other labels",
-    "same-label-different-features": "cases with the same label look different",
-    "mixed": "several things differ at once",
-}
-_READINGS = _KINDS | {SHIFT_WORDS[kind]: reading for kind, reading in _KINDS.items()}
+_READINGS = READINGS | {SHIFT_WORDS[kind]: reading for kind, reading in READINGS.items()}
 _ASKS = {
     "P(y)": "the mix of labels",
     "P(x)": "the features",
@@ -154,7 +148,7 @@ def _verdict(result: Result) -> str:
     if result.also_fits and not result.kinds - {"quantity-skew"}:
         kinds.insert(0, "a difference of unclear kind")
     if kinds:
-        return f"Found: {' and '.join(kinds)}"
+        return f"Found: {' and '.join(filter(None, [', '.join(kinds[:-1]), kinds[-1]]))}"
     open_ = sum(answer.status == "undetermined" for answer in result.tests.values())
     if open_ == len(result.tests):
         return "Skew undetermined"
@@ -205,8 +199,11 @@ def _of_biases(result: Result) -> str:
     if label == "time":
         compared = "the hazard of the event"
     elif label == "classes":
-        compared = f"the odds of label {short(labels[-1], 40)}"
+        compared = f"the odds of the label {short(labels[-1], 40)}"
     said = f"This compares {compared} with the average client's, at the same features."
+    for finding in result.standouts.findings:
+        if isinstance(finding, SetAside):
+            said += f" It does not allow for {quoted(finding.columns, 3)}."
     if result.bias_spread is None:
         return said
     spread = f"{result.bias_spread:.2f} on the log scale" if label in RATIOS else figure(result.bias_spread)
@@ -238,7 +235,8 @@ def _table_of_ways(outlook: Outlook, words: Mapping[Way, str], both_aims: bool) 
             advised = {outlook.advice: "both"}
     rows, shared = [], outlook.training["shared"]
     for way, each in outlook.training.items():
-        if way in words:
+        # With one group, that way only repeats another.
+        if way in words and (way != "groups" or len(outlook.groups) > 1):
             row = [way, words[way], advised.get(way, ""), f"{each.score:z.3f}"]
             if both_aims:
                 row.append(f"{each.global_score:z.3f}")
@@ -258,22 +256,29 @@ def _gain(gain: float, interval: tuple[float, float] | None, decimals: int = 2) 
 def _what_differs(result: Result) -> list[str]:
     tests, said = result.tests, [_of_cause(name, cause) for name, cause in result.causes.items()]
     if slopes := explaining_slopes(result):
-        said.append(f"It is {quoted([each.column for each in slopes], 3)} whose link to the label differs.")
+        said.append(f"What differs is how the label goes with {quoted([each.column for each in slopes], 3)}.")
     if not result.causes and all(answer.status == "same" for answer in tests.values()):
         said.append("No difference was detected in labels or features. A weak one may be there.")
     if tests["P(y)"].status == "differs" and "label-mix" not in result.causes and result.causes:
-        said.append("The label's shares or values differ too, which may follow from that.")
+        said.append("The mix of labels differs too, which may follow from that.")
     if result.also_fits:
         fits = "also fits" if result.kinds - {"quantity-skew"} else "fits"
-        readings = [f"{_READINGS.get(kind, kind)} ({kind})" for kind in sorted(result.also_fits)]
+        readings = [f"{_READINGS[kind]} ({kind})" for kind in sorted(result.also_fits)]
         these = "these readings" if len(readings) > 1 else "this reading"
         said.append(f"The data {fits} {these}: {'; or '.join(readings)}.")
     for reason in dict.fromkeys(answer.reason for answer in tests.values() if answer.reason):
         open_ = {question: answer for question, answer in tests.items() if answer.reason == reason}
         said.append(f"{joined(list(open_))} {'are' if len(open_) > 1 else 'is'} undetermined: {reason}.")
-        if least := [f"{each.detectable:.2g}" for each in open_.values() if each.detectable is not None]:
-            said.append(f"The smallest effect that could have been found is {joined(least)} of the variance.")
+        if least := [each.detectable for each in open_.values() if each.detectable is not None]:
+            said.append(_of_detectable(least))
     return said
+
+
+def _of_detectable(effects: Sequence[float]) -> str:
+    if min(effects) >= 1:
+        return "No effect could have been found, however large."
+    ends = dict.fromkeys(f"{end:.2g}" for end in (min(effects), max(effects)))
+    return f"The smallest effect that could have been found is {' to '.join(ends)} of the variance."
 
 
 def _of_cause(name: CauseName, cause: Cause) -> str:
@@ -320,9 +325,8 @@ def _of_joining(outlook: Outlook, clients: int) -> list[str]:
 
     said = []
     if outlook.advice != "alone":
-        joining = (
-            f"At one's own site, joining adds {_gain(outlook.gain, outlook.gain_interval)} to training alone"
-        )
+        gain = _gain(outlook.gain, outlook.gain_interval)
+        joining = f"Against training alone, joining changes a client's own score by {gain}"
         sides = {"gain": outlook.gainers, "loss": outlook.losers}
         clear = [f"a clear {side} for {who(some)}" for side, some in sides.items() if some]
         said.append(f"{joining}: {', and '.join(clear)}." if clear else f"{joining}.")
@@ -359,7 +363,7 @@ def _advice(result: Result, outlook: Outlook, both_aims: bool) -> list[str]:
     own = _how_to_train(outlook.advice, result, outlook)
     if both_aims and outlook.advice == outlook.global_advice:
         return [f"For one's own site and for everyone alike, {own}."]
-    said = [f"For a model for one's own site, {own}."]
+    said = [f"For one's own site, {own}."]
     if both_aims:
         said.append(f"For a model for everyone, {_how_to_train(outlook.global_advice, result, outlook)}.")
     return said
@@ -371,7 +375,7 @@ def _how_to_train(way: Way, result: Result, outlook: Outlook) -> str:
         case "shared":
             return "train one shared model, as FedAvg does"
         case "own-bias":
-            bias = "bias for each class" if result.details.label in ("classes", "findings") else "intercept"
+            bias = "intercept" if result.details.label == "number" else "base rate"
             return f"share one model and let each client keep its own {bias}, as a mixed model does"
         case "groups":
             sizes = joined([len(group) for group in outlook.groups], 12)

@@ -89,7 +89,7 @@ def forest_plot(rows: Sequence[dict[str, Any]], label: LabelKind) -> Figure:
     places, colours = np.arange(len(rows)), np.where(clear, _MARKED, _OTHER)
     size = 30 if has_names else 5
     axes.axvline(edges[1], color="#1c2430", linewidth=1)
-    axes.hlines(places, low, high, colours, linewidth=min(1.8, 200 / len(rows)))
+    axes.hlines(places, low, high, colours.tolist(), linewidth=min(1.8, 200 / len(rows)))
     axes.scatter(bias[inside], places[inside], size, colours[inside], marker="s", zorder=3)
     for (arrow, cut), ends in zip(beyond.items(), (low, high), strict=True):
         axes.scatter(ends[cut], places[cut], size, colours[cut], marker=arrow)

@@ -9,6 +9,13 @@ from fedskew.diagnosis.wording import named, quoted
 # The question that each cause answers most directly.
 _QUESTION: dict[CauseName, str] = {"label-mix": "P(y)", "features": "P(x)", "labelling": "P(y|x)"}
 _OUTCOMES = {"number": "the outcome's usual values", "time": "how soon the event happens"}
+READINGS = {
+    "feature-skew": "the cases differ, but similar cases have the same outcome",
+    "label-skew": "the same kinds of case come in other shares",
+    "same-features-different-label": "similar cases have other outcomes",
+    "same-label-different-features": "cases with the same outcome look different",
+    "mixed": "more than one thing differs",
+}
 # So many names fit in a first line.
 _MOST_NAMES = 3
 
@@ -39,12 +46,15 @@ def headline_of(result: Result, shift: bool) -> str:
         said.append("A small one may have been missed.")
     elif alike := [f"in {topics[question]}" for question in status if status[question] == "same"]:
         said.append(f"{who.capitalize()} look alike {_listed(alike, 'and')}.")
-    if result.causes and result.also_fits:
-        said.append("Another explanation fits the data too.")
+    if result.causes and "label-mix" not in result.causes and "P(y)" in differing:
+        said.append(f"They also differ in {topics['P(y)']}, which may follow from that.")
     answered = {_QUESTION[name] for name in result.causes}
     open_ = [
         question for question in status if status[question] == "undetermined" and question not in answered
     ]
+    if result.also_fits and not open_:
+        readings = [READINGS[kind] for kind in sorted(result.also_fits)]
+        said.append(f"It may {'also ' if result.causes else ''}be that {', or that '.join(readings)}.")
     if len(open_) == len(status):
         said.append(f"There was too little to tell whether {who} differ.")
     elif open_ and result.details.label == "none":

@@ -102,14 +102,16 @@ def _of_slope(finding: ColumnFinding, exact: bool, label: LabelKind) -> str:
     said = f"goes with the label in another way at {named(finding.clients)}"
     if math.isnan(finding.here):
         return said
-    step = "a step up in it" if finding.value is None else short(finding.value, 40)
+    step = f"for {short(finding.value, 40)}"
+    if finding.value is None:
+        step = "for one standard deviation, or for yes against no"
     if label in RATIOS:
         a, b = (_about(ratio(slope), exact) for slope in (finding.here, finding.elsewhere))
-        change = f"the {RATIOS[label]} for {step} is {a}"
+        change = f"its {RATIOS[label]} is {a}"
     else:
         a, b = _numbers(finding.here, finding.elsewhere, exact)
-        change = f"{step} changes the label by {a}"
-    return f"{said}: {change}{_at_first(finding)}, against {b} elsewhere"
+        change = f"it changes the label by {a}"
+    return f"{said}: {change}{_at_first(finding)}, against {b} elsewhere ({step})"
 
 
 def _at_first(finding: ColumnFinding) -> str:
@@ -235,8 +237,8 @@ def sentence(finding: Finding, exact: bool = True, kind: LabelKind = "none") -> 
             return f"At {named(clients)}, the label follows the features less, as noisy labels do."
         case SetAside(columns):
             return (
-                f"The comparison of labels for the same features does not allow for {quoted(columns)}, whose "
-                "values give a client away by how it records them."
+                f"The comparison of labels for the same features does not allow for {quoted(columns)}: how "
+                f"{'they are' if len(columns) > 1 else 'it is'} recorded gives a client away."
             )
         case UnequalSizes(smallest, largest):
             return f"Client sizes run from {_about(f'{smallest:,} to {largest:,}', exact)} rows."
