@@ -7,6 +7,7 @@ import re
 from datetime import date
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import fedskew as fs
@@ -179,3 +180,17 @@ def test_figures_that_an_older_survey_lacks_are_left_unsaid(tmp_path):
     for text in (text_of(found), (tmp_path / "report.html").read_text("utf-8").split("<img")[0]):
         assert "adds 0.10." in text
         assert not re.search("None|everyone|odds ratio", text)
+
+
+def test_the_command_reports_hazard_ratios_with_time(shell):
+    rng, site = np.random.default_rng(0), np.repeat(["north", "south"], 1500)
+    age = rng.normal(size=len(site))
+    days = rng.exponential(100 * np.exp(-age / 2) / np.where(site == "south", 2, 1))
+    table = pd.DataFrame({"site": site, "age": age, "days": days.clip(max=80), "died": days < 80})
+    table.to_csv("t.csv", index=False)
+    words = ["--label", "died", "--client", "site", "--time", "days", "--out", "found.json"]
+    printed = shell("diagnose", "t.csv", *words).stdout
+    assert printed.startswith("The sites differ in how soon the event happens.")
+    assert "adjusted hazard ratio" in printed
+    north, south = fs.Diagnosis.load("found.json").by_client
+    assert math.exp(south["bias"] - north["bias"]) == pytest.approx(2, rel=0.15)

@@ -96,11 +96,11 @@ def diagnose(
         result = entry.diagnose(data, None, client, seed, numeric=numeric, subject=subject, time=time)
     if split is None and flags.label is None and account_of(result).details.label == "none":
         LOG.info("No label was named with --label, so only the features are compared.")
-    say_diagnosis(result, as_json, html, Path(source).name, force)
     if out is not None:
         result.save(out, force)
-        if not as_json:
-            say(f"Wrote {out}.")
+    say_diagnosis(result, as_json, html, Path(source).name, force)
+    if out is not None and not as_json:
+        say(f"Wrote {out}.")
 
 
 def say_diagnosis(result: Diagnosis, as_json: bool, html: Path | None, title: str, force: bool) -> None:

@@ -278,7 +278,7 @@ def _lines(table: TextTable) -> list[str]:
     for row in rows:
         words = map(str.ljust, row[: table.words], widths)
         numbers = map(str.rjust, row[table.words :], widths[table.words :])
-        lines.append("  ".join([*words, *numbers]).rstrip())
+        lines.append(printable("  ".join([*words, *numbers]).rstrip()))
     if table.note:
         lines.append(_wrapped(table.note))
     return lines

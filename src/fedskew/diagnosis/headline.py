@@ -16,8 +16,8 @@ READINGS = {
     "same-label-different-features": "cases with the same outcome look different",
     "mixed": "more than one thing differs",
 }
-# So many names fit in a first line.
-_MOST_NAMES = 3
+# So many columns fit in a first line.
+_MOST_COLUMNS = 3
 
 
 def explaining_slopes(result: Result) -> list[ColumnFinding]:
@@ -56,7 +56,7 @@ def headline_of(result: Result, shift: bool) -> str:
         readings = [READINGS[kind] for kind in sorted(result.also_fits)]
         said.append(f"It may {'also ' if result.causes else ''}be that {', or that '.join(readings)}.")
     if len(open_) == len(status):
-        said.append(f"There was too little to tell whether {who} differ.")
+        said.append(f"There was too little to tell whether {who} differ in their cases or outcomes.")
     elif open_ and result.details.label == "none":
         said.append("No outcome was given, so there was too little to tell whether outcomes differ.")
     elif open_:
@@ -86,7 +86,7 @@ def _of_cause(name: CauseName, cause: Cause, result: Result, shift: bool) -> str
     topic, clients = _topics(result.details)[_QUESTION[name]], list(cause.clients)
     if name == "labelling" and (slopes := explaining_slopes(result)):
         verb = "go" if len(slopes) > 1 else "goes"
-        topic = f"how {quoted([each.column for each in slopes], _MOST_NAMES)} {verb} with the outcome"
+        topic = f"how {quoted([each.column for each in slopes], _MOST_COLUMNS)} {verb} with the outcome"
         clients = list(slopes[0].clients)
     elif name == "labelling" and (swaps := result.standouts.swaps):
         topic = f"which cases they call {joined(swaps[0][:1])} and which {joined(swaps[0][1:])}"
@@ -95,7 +95,7 @@ def _of_cause(name: CauseName, cause: Cause, result: Result, shift: bool) -> str
         return said
     if cause.widespread:
         return f"{said} (most at {named(clients[:1], noun='site')})"
-    return f"{said} (at {named(clients, _MOST_NAMES, 'site')})"
+    return f"{said} (at {named(clients, noun='site')})"
 
 
 def _listed(phrases: Sequence[str], word: str) -> str:
