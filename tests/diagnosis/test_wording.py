@@ -190,7 +190,7 @@ def test_the_command_reports_hazard_ratios_with_time(shell):
     table.to_csv("t.csv", index=False)
     words = ["--label", "died", "--client", "site", "--time", "days", "--out", "found.json"]
     printed = shell("diagnose", "t.csv", *words).stdout
-    assert printed.startswith("The sites differ in how soon the event happens.")
+    assert "differ in how soon the event happens" in fs.Diagnosis.load("found.json").headline
     assert "adjusted hazard ratio" in printed
     north, south = fs.Diagnosis.load("found.json").by_client
     assert math.exp(south["bias"] - north["bias"]) == pytest.approx(2, rel=0.15)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from fedskew.core.arrays import Counts
 from fedskew.core.text import joined, plural, short
 from fedskew.diagnosis.headline import READINGS, explaining_slopes
 from fedskew.diagnosis.model.rows import LabelKind
@@ -81,7 +82,7 @@ _FEW_CLIENTS = 4
 
 
 @dataclass(frozen=True)
-class TextTable:
+class ShownTable:
     """Cells of text. The first so many columns hold `words`, and the others numbers."""
 
     title: str
@@ -107,15 +108,18 @@ class Account:
         What the biases are, and their spread.
     both_aims
         Whether the ways are also scored for a model for everyone.
+    sampled
+        Each client's rows that were looked at.
     """
 
     verdict: str
     scope: str
     opening: list[tuple[str, str]]
-    tables: dict[str, TextTable]
+    tables: dict[str, ShownTable]
     bias_caption: str
     both_aims: bool
     details: Details
+    sampled: Counts
 
 
 def give_account(result: Result, shift: bool, exact: bool) -> Account:
@@ -138,7 +142,9 @@ def give_account(result: Result, shift: bool, exact: bool) -> Account:
         tables["ways"] = _table_of_ways(outlook, _SHIFT_WAYS if shift else _WAYS, both_aims)
     parts = {"What differs": _what_differs(result), "How much it matters": matters, "What to do": to_do}
     opening = [(heading, " ".join(dict.fromkeys(said))) for heading, said in parts.items() if said]
-    return Account(_verdict(result), scope, opening, tables, caption, both_aims, result.details)
+    return Account(
+        _verdict(result), scope, opening, tables, caption, both_aims, result.details, result.sampled
+    )
 
 
 def _verdict(result: Result) -> str:
@@ -157,7 +163,7 @@ def _verdict(result: Result) -> str:
     return "Skew not detected"
 
 
-def _table_of_questions(tests: Mapping[str, Answer]) -> TextTable:
+def _table_of_questions(tests: Mapping[str, Answer]) -> ShownTable:
     rows = []
     for question, answer in tests.items():
         row = [question, _ASKS[question], "not detected" if answer.status == "same" else answer.status]
@@ -166,7 +172,7 @@ def _table_of_questions(tests: Mapping[str, Answer]) -> TextTable:
         row.append("-" if answer.detectable is None else f"{answer.detectable:.3f}")
         rows.append(row)
     head = ["", "compares", "answer", "effect", "95% interval", "p-value", "detectable"]
-    return TextTable("The four questions", head, rows, words=3)
+    return ShownTable("The four questions", head, rows, words=3)
 
 
 def _range(interval: tuple[float, float], decimals: int) -> str:
@@ -210,7 +216,7 @@ def _of_biases(result: Result) -> str:
     return f"{said} The clients' true values have a standard deviation, tau, of {spread}."
 
 
-def _table_of_biases(rows: list[dict[str, Any]], label: LabelKind, caption: str) -> TextTable:
+def _table_of_biases(rows: list[dict[str, Any]], label: LabelKind, caption: str) -> ShownTable:
     def clearness(row: dict[str, Any]) -> float:
         low, high = row["bias_interval"]
         return float(abs(row["bias"]) / (high - low)) if high > low else math.inf
@@ -222,10 +228,10 @@ def _table_of_biases(rows: list[dict[str, Any]], label: LabelKind, caption: str)
     rows = sorted(rows, key=lambda row: -row["bias"])
     cells = [[short(row["client"], 40), f"{row['rows']:,}", with_interval(row, label)] for row in rows]
     head = [who, "rows", f"adjusted {bias_name(label)} (95% interval)"]
-    return TextTable(f"Each client's adjusted {bias_name(label)}", head, cells, words=1, note=caption)
+    return ShownTable(f"Each client's adjusted {bias_name(label)}", head, cells, words=1, note=caption)
 
 
-def _table_of_ways(outlook: Outlook, words: Mapping[Way, str], both_aims: bool) -> TextTable:
+def _table_of_ways(outlook: Outlook, words: Mapping[Way, str], both_aims: bool) -> ShownTable:
     head = ["", "trains", "", "score", "gain over shared"]
     advised: dict[Way, str] = {outlook.advice: "advised"}
     if both_aims:
@@ -241,7 +247,7 @@ def _table_of_ways(outlook: Outlook, words: Mapping[Way, str], both_aims: bool) 
             if both_aims:
                 row.append(f"{each.global_score:z.3f}")
             rows.append([*row, "" if way == "shared" else _gain_over(each, shared, 3)])
-    return TextTable("Ways to train", head, rows, words=3, note=_PROBE)
+    return ShownTable("Ways to train", head, rows, words=3, note=_PROBE)
 
 
 def _gain_over(way: Training, shared: Training, decimals: int) -> str:

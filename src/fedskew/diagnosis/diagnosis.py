@@ -11,7 +11,7 @@ import numpy as np
 from fedskew.core.files import PathLike
 from fedskew.core.text import html_card, printable
 from fedskew.diagnosis import records
-from fedskew.diagnosis.account import SHIFT_WORDS, Account, TextTable, give_account
+from fedskew.diagnosis.account import SHIFT_WORDS, Account, ShownTable, give_account
 from fedskew.diagnosis.headline import headline_of
 from fedskew.diagnosis.result import Answer, Cause, CauseName, Result, Training, UnequalSizes, Way
 from fedskew.diagnosis.wording import named, sentence
@@ -271,7 +271,7 @@ def _wrapped(text: str, first: str = "") -> str:
     )
 
 
-def _lines(table: TextTable) -> list[str]:
+def _lines(table: ShownTable) -> list[str]:
     rows = [table.head, *table.rows]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = []

@@ -25,6 +25,8 @@ _MOST_COLUMNS, _MOST_NAMED_CLIENTS = 30, 40
 _LEAST_SCORE_RANGE, _LEAST_RATIO = 0.1, 2
 # An interval may reach so many times as far as the median one before it is cut, lest it squeeze the rest.
 _FURTHEST_REACH = 3
+# At so many deviations a client hardly overlaps with the rest, and the colours end.
+_FAR = 2
 _MARKED, _OTHER, _GRID = "#b3431e", "#3b6ea5", "#e6e9ee"
 
 
@@ -36,8 +38,13 @@ def plots_of(diagnosis: Diagnosis) -> dict[str, bytes]:
     if rows := with_biases(diagnosis.by_client):
         found["biases"] = forest_plot(rows, details.label)
     if details.differences:
-        found["map"] = _map(details)
-    if details.counts is not None:
+        distances = np.array(list(details.differences.values()))
+        found["map"] = _map(list(details.differences), distances, details.clients, "deviations", _FAR)
+    if details.counts is not None and details.label == "findings":
+        # A row has any number of findings, so they do not stack up to the rows.
+        shares = 100 * details.counts.T / np.maximum(account_of(diagnosis).sampled, 1)
+        found["labels"] = _map(details.labels, shares, details.clients, "% of the client's rows")
+    elif details.counts is not None:
         found["labels"] = _labels(details, details.counts)
     return {name: png(figure) for name, figure in found.items()}
 
@@ -128,20 +135,22 @@ def _use_ratios(axes: Axes, largest: float) -> None:
     axes.xaxis.set_minor_locator(NullLocator())
 
 
-def _map(details: Details) -> Figure:
-    names = list(details.differences)[:_MOST_COLUMNS]
-    distances = np.array([details.differences[name] for name in names])
-    furthest = np.argsort(-np.square(distances).sum(axis=0), kind="stable")[:_MOST_NAMED_CLIENTS]
-    shown = furthest if len(furthest) < len(details.clients) else np.sort(furthest)
+def _map(
+    names: Sequence[Any], values: Array, clients: Sequence[Any], unit: str, most: float | None = None
+) -> Figure:
+    """Names x clients as colours, which end at `most`. Of many clients, those with the highest values."""
+    names, values = names[:_MOST_COLUMNS], values[:_MOST_COLUMNS]
+    highest = np.argsort(-np.square(values).sum(axis=0), kind="stable")[:_MOST_NAMED_CLIENTS]
+    shown = highest if len(highest) < len(clients) else np.sort(highest)
     figure = new_figure(min(9, 4.2 + 0.6 * len(shown)), 1.7 + 0.25 * max(len(names), 2))
     axes = figure.subplots()
-    image = axes.imshow(distances[:, shown], cmap="YlOrRd", vmin=0, vmax=2, aspect="auto")
+    image = axes.imshow(values[:, shown], cmap="YlOrRd", vmin=0, vmax=most, aspect="auto")
     axes.set_yticks(range(len(names)), [short(name, 30) for name in names], parse_math=False, fontsize=9)
-    label_ticks(axes.xaxis, [details.clients[k] for k in shown], _MOST_NAMED_CLIENTS)
+    label_ticks(axes.xaxis, [clients[k] for k in shown], _MOST_NAMED_CLIENTS)
     axes.tick_params("x", labelrotation=90 if len(shown) > 6 else 20)
-    some = len(shown) < len(details.clients)
-    axes.set_xlabel(f"the {len(shown)} furthest of {len(details.clients):,} clients" if some else "client")
-    figure.colorbar(image, label="deviations", extend="max")
+    some = len(shown) < len(clients)
+    axes.set_xlabel(f"the {len(shown)} highest of {len(clients):,} clients" if some else "client")
+    figure.colorbar(image, label=unit, extend="neither" if most is None else "max")
     return figure
 
 
@@ -152,14 +161,7 @@ def _labels(details: Details, counts: Counts) -> Figure:
         Occupied.of_table(table), details.clients, [short(label, 60) for label in details.labels]
     )
     figure = new_figure(9, 3.6)
-    colours = class_colours(len(arranged.classes))
-    if details.label == "findings":
-        # A row has any number of findings, so they do not stack up to the rows.
-        axes = figure.subplots()
-        draw_bars(axes, arranged, colours, True, ticks=10)
-        axes.set_ylabel("share of the client's findings")
-    else:
-        for axes, shares in zip(figure.subplots(1, 2), (False, True), strict=True):
-            draw_bars(axes, arranged, colours, shares, ticks=10)
+    for axes, shares in zip(figure.subplots(1, 2), (False, True), strict=True):
+        draw_bars(axes, arranged, class_colours(len(arranged.classes)), shares, ticks=10)
     draw_key(figure.axes, arranged.classes)
     return figure

@@ -22,7 +22,7 @@ import numpy as np
 from fedskew.core.errors import FedSkewError
 from fedskew.core.files import PathLike, atomic, reading
 from fedskew.core.version import __version__
-from fedskew.diagnosis.account import Account, TextTable
+from fedskew.diagnosis.account import Account, ShownTable
 from fedskew.diagnosis.result import Answer, Cause, Details, Training
 
 FORMAT, FORMAT_VERSION = "fedskew diagnosis", 1
@@ -58,7 +58,7 @@ _RECORDS = {
     "training": Training,
     "details": Details,
     "account": Account,
-    "table": TextTable,
+    "table": ShownTable,
 }
 
 
