@@ -12,7 +12,6 @@ from scipy.optimize import brentq
 from scipy.special import expit
 
 from fedskew.core.arrays import Array
-from fedskew.diagnosis.model.fitting import FREE
 from fedskew.diagnosis.model.moments import TINY, Moments, stacked
 from fedskew.diagnosis.model.plan import Plan
 from fedskew.diagnosis.model.release import Sums
@@ -73,8 +72,8 @@ def estimate_biases(plan: Plan, moments: Moments, sums: Sequence[Sums], independ
 
 def _variance_of_adjusting(plan: Plan, moments: Moments, share: Array, residual: float) -> Array:
     """What the model's errors add to a bias, which is more as a site's features are further from the others'."""
-    within = moments.pool(moments.trust, FREE)
-    inverse = within.inverse(moments.tuned([within]))[1:, 1:]
+    within, penalty = moments.within
+    inverse = within.inverse(penalty)[1:, 1:]
     means = moments.means[:, 1 : plan.width]
     apart = means - share @ means
     moved = apart @ inverse

@@ -146,7 +146,7 @@ class OddColumn:
         sites = sites[above == above[0]]
         here, elsewhere = shares[sites[0]], self._elsewhere(counts, rows, sites)
         respelled = len(sites) == 1 and elsewhere == 0 and here > _OWN_CATEGORY
-        is_fault = {"sentinel": True, "gaps": here - elsewhere > _MORE_MISSING}.get(how, respelled)
+        is_fault = {"sentinel": True, "gaps": abs(here - elsewhere) > _MORE_MISSING}.get(how, respelled)
         return self._finding(how, sites, here, elsewhere, value, is_fault)
 
     def _categories(self, names: Array) -> Iterator[ColumnFinding]:

@@ -6,7 +6,7 @@ times (being at the site, less the chance of that): the generalised covariance m
 """
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TypeAlias
 
@@ -32,6 +32,16 @@ class Basis:
     sums_noise: Array
     gram_noise: Array
     penalty: float = 1
+    _last: dict[bytes, tuple[Array, Array, Array]] = field(default_factory=dict)
+
+    def pooled(self, weights: Array) -> tuple[Array, Array, Array]:
+        """The mean of B, and the variances and axes of its scatter. Several tests need the same in turn."""
+        if (key := weights.tobytes()) not in self._last:
+            total = np.tensordot(weights, self.gram, 1)[np.ix_(self.places, self.places)]
+            centre = total[0, 1:] / total[0, 0]
+            self._last.clear()
+            self._last[key] = centre, *np.linalg.eigh(total[1:, 1:] - np.outer(centre, total[0, 1:]))
+        return self._last[key]
 
 
 @dataclass(frozen=True)
@@ -252,11 +262,9 @@ class _Regression:
     """
 
     def __init__(self, values: Values, basis: Basis, weights: Array, variance: float) -> None:
-        places = basis.places
-        total = np.tensordot(weights, basis.gram, 1)[np.ix_(places, places)]
-        sizes, whole = basis.gram[:, 0, 0], total[0, 0]
-        centre, mean = total[0, 1:] / whole, weights @ values.sums / whole
-        spread, axes = np.linalg.eigh(total[1:, 1:] - whole * np.outer(centre, centre))
+        places, sizes = basis.places, basis.gram[:, 0, 0]
+        (centre, spread, axes), whole = basis.pooled(weights), weights @ sizes
+        mean = weights @ values.sums / whole
         products = np.tensordot(weights.astype(values.products.dtype), values.products, 1)
         products = axes.T @ (products - whole * np.outer(centre, mean))
         sums = (basis.gram[:, 0, places[1:]] - np.outer(sizes, centre)) @ axes

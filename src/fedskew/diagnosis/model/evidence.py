@@ -116,22 +116,32 @@ class Evidence:
             (covariance / (self.spreads[:, first] * self.spreads[:, second] + 1e-6)).clip(-1, 1)
         )
 
+    @cached_property
+    def _bases(self) -> dict[tuple[str, ...], Basis]:
+        moments, plan = self.moments, self.plan
+        end, size = plan.width + plan.functions, moments.gram.shape[1]
+        noise = moments.label_noise, moments.label_gram_noise
+
+        def of_label(places: Array) -> Basis:
+            gram = moments.gram[:, places[:, None], places]
+            return Basis(gram, np.arange(len(places)), *noise, _LABEL_PENALTY)
+
+        def of_features(places: Array) -> Basis:
+            return Basis(moments.gram, places, moments.sums_noise, moments.gram_noise)
+
+        return {
+            (): of_label(np.arange(1)),
+            ("label",): of_label(np.r_[0, plan.width : end]),
+            ("features",): of_features(np.r_[: plan.width, end : (end + size) // 2]),
+            ("features", "label"): of_features(np.arange(size)),
+        }
+
     def given(self, name: str, *allowed_for: str) -> tuple[Values, Basis]:
         """A question's values, and B: a 1 and any of "features" and "label"."""
-        moments, plan, values = self.moments, self.plan, self.values[name]
-        end, size = plan.width + plan.functions, moments.gram.shape[1]
-        if "features" not in allowed_for:
-            places = np.r_[0, plan.width : end] if allowed_for else np.zeros(1, np.int64)
-            gram = moments.gram[:, places[:, None], places]
-            basis = Basis(
-                gram, np.arange(len(places)), moments.label_noise, moments.label_gram_noise, _LABEL_PENALTY
-            )
-            return replace(values, products=values.products[:, : len(places) - 1]), basis
-        places = np.arange(size)
-        if "label" not in allowed_for:
-            places = np.r_[: plan.width, end : (end + size) // 2]
-            values = replace(values, products=values.products[:, places[1:] - 1])
-        return values, Basis(moments.gram, places, moments.sums_noise, moments.gram_noise)
+        values, basis = self.values[name], self._bases[allowed_for]
+        if len(basis.places) <= values.products.shape[1]:
+            values = replace(values, products=values.products[:, basis.places[1:] - 1])
+        return values, basis
 
     def _tests(self, names: Sequence[str], *allowed_for: str, tolerance: Array | float = 0) -> list[Test]:
         return [test_of(*self.given(name, *allowed_for), tolerance) for name in names if name in self.values]

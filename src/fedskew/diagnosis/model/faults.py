@@ -51,7 +51,7 @@ def set_aside(profiles: Profiles) -> Mask:
         field = layout.fields[place]
         if field.block is not None or field.is_date or not field.modelled:
             continue
-        constant, rescaled = constant_sites(numbers, column), numbers.unit_factors(column) > 0
+        constant, rescaled = constant_sites(numbers, column), numbers.on_another_scale(column)
         if constant.any():
             values, counts = numbers.distribution(column, ~constant)
             constant &= counts @ (values[:, None] == numbers.ends[:, 0, column]) < counts.sum() / GRADES

@@ -12,8 +12,6 @@ from fedskew.diagnosis.model.planning import CELLS
 _TESTED_WAVES, _WATCHED, _MOST_SLOPES, _MOST_DISCRIMINANTS = 32, 10, 320, 24
 # A direction is not blown up as if it had less than this share of a feature's variance.
 LEAST_VARIANCE = 0.05
-# A bias with this penalty is as good as free.
-FREE = 1e-3
 
 
 def whitening(covariance: Array, most: int | None = None) -> Array:
@@ -50,8 +48,7 @@ def fit_model(plan: Plan, moments: Moments, rng: Rng) -> Model:
     watched, to_prediction = np.zeros((plan.targets, 0)), np.zeros((size, 0))
     if to_linear.size and moments.label_variance > 1e-9:
         # Each site has its own bias, so that no slope stands in for one.
-        within = moments.pool(moments.trust, FREE)
-        penalty = moments.tuned([within])
+        within, penalty = moments.within
         predict = centred(within.fit(penalty)[0][1:], x)
         between = np.square(
             moments.means[:, moments.targets] - mean[moments.targets] - moments.means @ predict

@@ -3,16 +3,18 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import product
 
 import numpy as np
+from scipy.linalg.lapack import dpotrf, dpotri
 
 from fedskew.core.arrays import Array
 from fedskew.diagnosis.model.plan import Plan
 from fedskew.diagnosis.model.release import Sums
 
 # What the linear features and the others may explain, as variances over that of the noise. The best is chosen.
-_STRENGTHS = list(product((0.03, 1.0, 100.0), (0.01, 0.1, 1.0, 10.0, 100.0)))
+_LINEAR, _CURVED = (0.03, 1.0, 100.0), (0.01, 0.1, 1.0, 10.0, 100.0)
+# A bias with this penalty is as good as free.
+_FREE = 1e-3
 TINY = 1e-12
 
 
@@ -21,6 +23,15 @@ def stacked(sums: Sequence[Sums], name: str, dtype: type = np.float64) -> tuple[
     return np.array([each[name].values for each in sums], dtype), np.array(
         [each[name].noise for each in sums]
     )
+
+
+def inverted(matrix: Array) -> Array:
+    """The inverse of a symmetric matrix, which is three times as fast if it is positive definite."""
+    root, failed = dpotrf(matrix)
+    if failed:
+        return np.linalg.pinv(matrix, hermitian=True)
+    upper = dpotri(root)[0]
+    return np.asarray(upper + upper.T - np.diag(upper.diagonal()))
 
 
 def repaired(gram: Array, noise: float) -> Array:
@@ -153,8 +164,15 @@ class Moments:
 
     def tuned(self, pools: Sequence["Pool"]) -> Array:
         """The penalties that generalised cross-validation prefers, for a model of each pool."""
-        penalties = [self.penalty(*each) for each in _STRENGTHS]
+        curved = min(_CURVED, key=lambda each: cross_validated(pools, self.penalty(1, each)))
+        penalties = (self.penalty(each, curved) for each in _LINEAR)
         return min(penalties, key=lambda penalty: cross_validated(pools, penalty))
+
+    @cached_property
+    def within(self) -> tuple["Pool", Array]:
+        """The regression in which each site has its own bias, and its penalties."""
+        pool = self.pool(self.trust, _FREE)
+        return pool, self.tuned([pool])
 
 
 @dataclass(frozen=True)
@@ -173,7 +191,7 @@ class Pool:
 
     def inverse(self, penalty: Array) -> Array:
         """The matrix that turns `cross` into coefficients."""
-        return np.linalg.inv(self.gram + np.diag(penalty))
+        return inverted(self.gram + np.diag(penalty))
 
     def fit(self, penalty: Array) -> tuple[Array, float, float]:
         """The coefficients, their sum of squared errors, and the degrees of freedom that they use."""

@@ -14,8 +14,7 @@ from scipy.special import ndtri
 
 from fedskew.core.arrays import Array, Codes, Counts, Mask
 from fedskew.diagnosis.model.evidence import Evidence
-from fedskew.diagnosis.model.fitting import FREE
-from fedskew.diagnosis.model.moments import TINY, stacked
+from fedskew.diagnosis.model.moments import TINY, inverted, stacked
 from fedskew.diagnosis.result import NEGLIGIBLE, Outlook, Training, Way
 
 # How far a site's own coefficients may stray, as variances over that of the noise. The best is chosen for all
@@ -84,7 +83,7 @@ class Probe:
         gram = moments.gram[:, :width, :width]
         if not moments.gram_noise.any():
             return gram
-        within = moments.pool(moments.trust, FREE)
+        within = moments.within[0]
         means = moments.means[:, :width]
         usual = self._sizes[:, None, None] * (
             within.gram / within.size + means[:, :, None] * means[:, None, :]
@@ -126,7 +125,7 @@ class Probe:
         for each in members:
             trust = self._trust * each
             gram = np.tensordot(trust, self._gram, 1) - sums.T @ (sums * (trust * share)[:, None])
-            inverse = np.linalg.inv(gram + np.diag(penalty))
+            inverse = inverted(gram + np.diag(penalty))
             change[each] = inverse @ (np.tensordot(trust, pull, 1) - penalty[:, None] * self._start)
             # A bias takes this much of a site's mean away from the shared coefficients.
             taken = share * (2 - self._sizes * share) * np.sum(sums @ inverse * sums, axis=1)

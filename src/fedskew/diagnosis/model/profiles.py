@@ -223,20 +223,33 @@ class Numbers:
 
         return np.array([of_site(runs) for runs in self.runs])
 
+    def _usual(self, column: int) -> tuple[Array, Array, Mask]:
+        """The sites' deciles, those of a site of middle scale, and the sites that have the values to tell."""
+        here = self.deciles[:, :, column]
+        telling = (self.known[:, column] >= RUNS / 2) & (np.ptp(here, axis=1) > 0)
+        sites = np.flatnonzero(telling)
+        # Of two, the first sets the unit.
+        if len(sites) > 2:
+            sites = sites[np.argsort(np.linalg.norm(here[sites], axis=1))][len(sites) // 2 :]
+        return here, here[sites[0]] if len(sites) else np.arange(3), telling
+
     def unit_factors(self, column: int) -> Array:
         """For each site, the factor that turns the usual values into its own, if that is large; or else 0."""
-        here, known = self.deciles[:, :, column], self.known[:, column]
-        # The site of middle size sets the unit. Of two, the first does.
-        length = np.linalg.norm(here, axis=1)
-        enough = np.flatnonzero((known >= RUNS / 2) & (np.ptp(here, axis=1) > 0))
-        if len(enough) < 2:
-            return np.zeros(len(here))
-        middle = enough[np.argsort(length[enough])[len(enough) // 2]] if len(enough) > 2 else enough[0]
-        usual, factor = here[middle], np.maximum(length / length[middle], np.finfo(np.float32).tiny)
+        here, usual, telling = self._usual(column)
+        factor = np.where(telling, np.linalg.norm(here, axis=1) / np.linalg.norm(usual), 1)
         apart = (here[:, 0] > usual[2]) | (here[:, 2] < usual[0])
         fits = np.abs(here / factor[:, None] - usual).max(axis=1) < _SAME_SHAPE * np.ptp(usual)
         large = np.maximum(factor, 1 / factor) >= np.where(apart, _UNIT_IF_APART, _UNIT)
-        return np.asarray(factor * (fits & large & np.isin(np.arange(len(here)), enough)))
+        return np.asarray(factor * (fits & large))
+
+    def on_another_scale(self, column: int) -> Mask:
+        """The sites that have another unit, or lie apart with another spread, where most sites agree."""
+        here, usual, telling = self._usual(column)
+        apart = telling & ((here[:, 0] > usual[2]) | (here[:, 2] < usual[0]))
+        spread = np.ptp(here, axis=1) / np.ptp(usual)
+        found = (self.unit_factors(column) > 0) | (apart & ((spread >= _UNIT) | (spread <= 1 / _UNIT)))
+        # Where more lie apart, they are stretches of the column.
+        return np.asarray(found & (apart.sum() <= telling.sum() / 2))
 
 
 @dataclass(frozen=True)
