@@ -3,9 +3,8 @@
 import glob
 import re
 import shlex
-from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -16,8 +15,17 @@ from fedskew.cli.summary import say, say_json
 from fedskew.core.errors import LOG, FedSkewError
 from fedskew.core.files import check_not_input, check_target
 from fedskew.core.text import joined
-from fedskew.diagnosis.survey.survey import SURVEY_FILE, Request, Summary, Survey, record_of
-from fedskew.diagnosis.survey.survey import summarize as summarize_site
+from fedskew.data.data import Data
+from fedskew.diagnosis.diagnosis import Diagnosis
+from fedskew.diagnosis.survey.survey import (
+    SURVEY_FILE,
+    Request,
+    Summary,
+    Survey,
+    record_of,
+    summarize_when_allowed,
+)
+from fedskew.io.read import read
 
 if TYPE_CHECKING:
     from fedskew.diagnosis.survey.messages import Question, Reply, Study
@@ -34,10 +42,19 @@ def survey(
         typer.Option(metavar="COL", help="A column that is no feature. Repeat it, or use commas."),
     ] = None,
     subject: options.Subject = None,
-    numeric: options.Numeric = None,
-    seed: Annotated[
-        int | None, typer.Option(metavar="N", help="Decides the random features and folds.")
+    time: Annotated[
+        str | None,
+        typer.Option(metavar="COL", help="The follow-up time. The label then says if the event was seen."),
     ] = None,
+    codebook: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE",
+            help="Public example rows, or a JSON or TOML file with each column's range or categories.",
+        ),
+    ] = None,
+    numeric: options.Numeric = None,
+    seed: Annotated[int | None, typer.Option(metavar="N", help="Decides the random features.")] = None,
     as_json: options.Json = False,
     html: options.Html = None,
     redo: Annotated[
@@ -52,36 +69,48 @@ def survey(
     \b
     Examples:
       fedskew survey study --label num --ignore id
+      fedskew survey study --label num --codebook codebook.toml
       fedskew survey study zurich-1.npz basel-1.npz
       fedskew survey study zurich-3.npz basel-3.npz --html report.html
     """
     from fedskew.diagnosis.survey import storage
+    from fedskew.diagnosis.survey.locking import Revisions
+    from fedskew.diagnosis.survey.rounds import started
 
     if html is not None:
         check_target(html, force)
     if folder.is_file():
         raise FedSkewError(f"{folder} is a file. The survey's folder comes first, and then the summaries.")
     files = [name for given in summaries or () for name in _expanded(given)]
-    check_not_input(html, [folder / SURVEY_FILE, *files])
-    names = [name.strip() for entry in ignore or () for name in entry.split(",")]
-    fresh = record_of(Survey(label, ignore=names, subject=subject, numeric=numeric, seed=seed or 0))
-    described = any(each is not None for each in (label, ignore, subject, numeric, seed))
-    saved, revisions = folder / SURVEY_FILE, storage.Revisions()
+    check_not_input(html, [folder / SURVEY_FILE, codebook, *files])
+    saved, revisions = folder / SURVEY_FILE, Revisions()
     revisions.note(saved)
-    before = record_of(Survey.load(saved)) if saved.exists() else None
-    if before is None and files:
+    if files and not saved.exists():
         raise FedSkewError(f"{folder} holds no survey. Give the folder that it was started in.")
-    if before is None:
+    described = any(each is not None for each in (label, ignore, subject, time, codebook, numeric, seed))
+    names = [name.strip() for entry in ignore or () for name in entry.split(",")]
+    book = None if codebook is None else _codebook(codebook)
+    fresh = Survey(
+        label, ignore=names, subject=subject, numeric=numeric, seed=seed or 0, time=time, codebook=book
+    )
+    now, before = storage.current(record_of(fresh)), None
+    # With --html or with summaries, --force is about the report.
+    again = force and not files and html is None
+    if not saved.exists():
         for number in (1, 2, 3):
             check_target(_request_file(folder, number), force)
-    now = before or fresh
-    if described and not _same_settings(now, fresh):
-        if files or not force:
+    elif not (again and described):
+        held = Survey.load(saved)
+        if held.done and not (files or again or described):
+            _say_result(held.result, folder, as_json, html, force)
+            return
+        before = storage.current(record_of(held))
+        if described and before.question.settings != now.question.settings:
             raise FedSkewError(
                 f"{folder} holds a survey with other settings. Leave them out to go on with it. To start "
-                "again, choose another folder, or give --force and no summaries."
+                "again, choose another folder, or give --force, and neither summaries nor --html."
             )
-        now = fresh
+        now = started(before.question.settings) if again else before
     now = _with_summaries(now, files, redo) if files else now
     if now is not before or not now.done:
         with revisions.updating(saved):
@@ -89,24 +118,31 @@ def survey(
                 storage.save(now, saved, overwrite=True)
             if not now.done:
                 _write_request(now.question, folder)
-    if now.done:
-        from fedskew.diagnosis.survey.finish import finish
-
-        say_diagnosis(finish(now), as_json, html, folder.resolve().name, force)
-        LOG.info("The survey is finished, and nothing more is needed from the sites.")
+    if now.diagnosis is not None:
+        _say_result(now.diagnosis, folder, as_json, html, force)
     else:
         _say_next(now.question, folder, as_json)
         if html is not None:
             LOG.info(f"{html} was not written, since the report comes after round 3.")
 
 
+def _codebook(file: Path) -> Any:
+    from fedskew.diagnosis.survey.codebook import read_mapping
+
+    if not file.exists():
+        raise FedSkewError(f"The codebook {file} is missing.")
+    mapping = read_mapping(file)
+    return read(file) if mapping is None else mapping
+
+
+def _say_result(result: Diagnosis, folder: Path, as_json: bool, html: Path | None, force: bool) -> None:
+    say_diagnosis(result, as_json, html, folder.resolve().name, force)
+    LOG.info("The survey is finished, and nothing more is needed from the sites.")
+
+
 def _expanded(given: str) -> list[str]:
     """Not every shell expands a pattern."""
     return [given] if Path(given).exists() else sorted(glob.glob(given)) or [given]
-
-
-def _same_settings(a: "Study", b: "Study") -> bool:
-    return replace(a.question.settings, survey="") == replace(b.question.settings, survey="")
 
 
 def _with_summaries(study: "Study", files: list[str], redo: bool) -> "Study":
@@ -124,7 +160,9 @@ def _with_summaries(study: "Study", files: list[str], redo: bool) -> "Study":
 
 
 def _read_summary(file: str) -> "Reply":
-    return record_of(Summary.load(file))
+    from fedskew.diagnosis.survey.storage import current
+
+    return current(record_of(Summary.load(file)))
 
 
 def _write_request(question: "Question", folder: Path) -> None:
@@ -159,16 +197,24 @@ def summarize(
         Path | None, typer.Option("--out", "-o", metavar="FILE", help="By default NAME-ROUND.npz.")
     ] = None,
     min_rows: Annotated[
-        int, typer.Option(metavar="N", help="Withhold values that fewer rows, or subjects, share.")
+        int, typer.Option(metavar="N", help="Name no value that fewer rows share. Above 5, add more noise.")
     ] = 5,
     subject: options.Subject = None,
+    epsilon: Annotated[
+        float | None, typer.Option(metavar="E", help="Differential privacy for all three rounds together.")
+    ] = None,
+    delta: Annotated[float, typer.Option(metavar="D", help="The delta that goes with --epsilon.")] = 1e-6,
+    policy: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The site's policy, which no flag can loosen.")
+    ] = None,
     force: options.Force = False,
     *,
     flags: SourceFlags,
 ) -> None:
     """Answer a survey's request at a site.
 
-    The summary holds exact sums, from which rows can be rebuilt. Send it only to those who may see the rows.
+    Every sum in the summary has noise, which by default makes no formal promise. With --epsilon it gives
+    differential privacy, and answering a round again spends again.
 
     The request names the label and the columns to leave out. --label, --ignore and --subject are for where
     this site's differ.
@@ -177,13 +223,18 @@ def summarize(
     Examples:
       fedskew summarize request-1.npz patients.csv --name Zurich
       fedskew summarize request-1.npz scans/ --name Basel --min-rows 10 -o basel-1.npz
+      fedskew summarize request-1.npz patients.csv --name Bern --epsilon 4 --policy policy.toml
     """
     asked, name = Request.load(request), name.strip()
     stem = re.sub(r"\W+", "-", name).strip("-").lower() or "site"
     out = check_target(out or Path(f"{stem}-{asked.round}.npz"), force)
-    data = flags.open(source)
-    check_not_input(out, [request, *data.origin.stamps])
-    summary = summarize_site(asked, data, client=name, min_rows=min_rows, subject=subject)
+
+    def load() -> Data:
+        data = flags.open(source)
+        check_not_input(out, [request, policy, *data.origin.stamps])
+        return data
+
+    summary = summarize_when_allowed(asked, load, None, name, min_rows, subject, epsilon, delta, policy)
     summary.save(out, overwrite=force)
     say(f"Wrote {out}, of {out.stat().st_size / 1000:,.0f} kB. To read all that it holds:")
     say(f"  fedskew show {shlex.quote(str(out))}")

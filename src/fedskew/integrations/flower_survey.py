@@ -10,11 +10,12 @@ from typing import Any
 
 from fedskew.core.checks import check_positive, check_whole
 from fedskew.core.errors import FedSkewError, missing_extra, warn
+from fedskew.core.files import PathLike
 from fedskew.core.text import listed, printable, short
 from fedskew.diagnosis.diagnosis import Diagnosis
 from fedskew.diagnosis.survey import storage
 from fedskew.diagnosis.survey.messages import Question, Reply, TooFewSites
-from fedskew.diagnosis.survey.survey import Request, Summary, Survey, record_of, summarize
+from fedskew.diagnosis.survey.survey import Request, Summary, Survey, record_of, summarize_when_allowed
 from fedskew.io.read import read
 
 try:
@@ -99,12 +100,24 @@ def run_survey(grid: Grid, survey: Survey, *, nodes: int = 2, timeout: float = 6
 
 
 def answer_survey(
-    message: Message, x: Any, y: Any = None, *, client: str | int, min_rows: int = 5, subject: Any = None
+    message: Message,
+    x: Any,
+    y: Any = None,
+    *,
+    client: str | int,
+    min_rows: int = 5,
+    subject: Any = None,
+    epsilon: float | None = None,
+    delta: float = 1e-6,
+    policy: PathLike | None = None,
 ) -> Message:
     """Answer `run_survey` from a Flower ClientApp, in a handler marked `@app.query("survey")`.
 
     An error's message can quote the site's values. So errors are logged at the site and not raised, and the
     reply says only that this site has failed. Warnings stay at the site too.
+
+    The reply is what `summarize` gives. Flower's secure aggregation and its privacy mods do not cover it.
+    Take the limits from the node's own configuration, and never from the run's, which the server sets.
 
     Parameters
     ----------
@@ -113,17 +126,23 @@ def answer_survey(
     x : path, callable, array-like, table or Source
         A path for `read`, a function without arguments that loads the site's data, or the data itself. Prefer
         a path or a function to loading the data in the handler, because Flower sends the server the text of
-        any exception that a handler raises.
+        any exception that a handler raises. They are read only if the policy allows the request.
     y : array-like or str, optional
         The labels, or the name of their column if it is not the one that the survey names.
     client : str or int
         The site's name. Use the same one in every round.
     min_rows : int
-        Labels, categories and values that fewer rows than this share are withheld, though a rare combination
-        of common ones can still show. If there are subjects, they are counted in place of rows. The
-        coordinator cannot lower this number.
+        The fewest rows or subjects whose value is named, as in `summarize`. Above 5, it also raises the
+        default noise. The coordinator cannot lower it.
     subject : array-like or str, optional
         Each row's patient or device, or the name of that column if it is not the one that the survey names.
+    epsilon : float, optional
+        The privacy loss of all three rounds together, as in `summarize`. Every answer draws new noise, and
+        the server can ask as often as it likes, so give a policy with a budget too.
+    delta : float
+        The delta that goes with `epsilon`.
+    policy : str or path, optional
+        The site's policy, a TOML file as in `summarize`, which the server cannot loosen.
 
     Returns
     -------
@@ -132,7 +151,7 @@ def answer_survey(
 
     Examples
     --------
-    This ClientApp takes the site's file and name from its SuperNode's `--node-config`:
+    This ClientApp takes the site's file, name and policy from its SuperNode's `--node-config`:
 
     >>> from flwr.clientapp import ClientApp
     >>> from fedskew.integrations.flower_survey import answer_survey
@@ -140,13 +159,16 @@ def answer_survey(
     >>> @app.query("survey")
     ... def survey(message, context):
     ...     config = context.node_config
-    ...     return answer_survey(message, config["data"], client=config["name"])
+    ...     return answer_survey(message, config["data"], client=config["name"], policy=config.get("policy"))
     """
+
+    def load() -> Any:
+        data = x() if callable(x) else x
+        return read(data) if isinstance(data, str | os.PathLike) else data
+
     try:
         request = Request(storage.read(Question, _unpacked(message), "The request"))
-        data = x() if callable(x) else x
-        data = read(data) if isinstance(data, str | os.PathLike) else data
-        summary = summarize(request, data, y, client=client, min_rows=min_rows, subject=subject)
+        summary = summarize_when_allowed(request, load, y, client, min_rows, subject, epsilon, delta, policy)
         return Message(_packed(storage.to_bytes(record_of(summary))), reply_to=message)
     except Exception:
         # A column that is passed as the name by mistake must not be sent.

@@ -1,119 +1,46 @@
-"""From a finished study to its diagnosis, with notes on what was matched and what withholding has cost."""
+"""From a survey's last round to its diagnosis, with notes on what was matched and on the noise."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
-from fedskew.core.arrays import Counts
-from fedskew.core.text import either, joined, listed, option, plural
-from fedskew.diagnosis.coordinator.conclude import conclude
-from fedskew.diagnosis.coordinator.evidence import Evidence
-from fedskew.diagnosis.coordinator.models import Models
-from fedskew.diagnosis.coordinator.withheld import Withheld
+from fedskew.core.text import either, listed, option, plural
 from fedskew.diagnosis.diagnosis import Diagnosis, put_into_words
-from fedskew.diagnosis.result import ColumnFinding, Details, Finding, Mismatch
-from fedskew.diagnosis.site import Deviations
-from fedskew.diagnosis.survey.gram import allowed
-from fedskew.diagnosis.survey.matching import left_out, mismatches
-from fedskew.diagnosis.survey.messages import Maps, Name, Study
-from fedskew.diagnosis.survey.rounds import Gathered
+from fedskew.diagnosis.model.rounds import Rounds
+from fedskew.diagnosis.result import ColumnFinding, Finding, LeftOut, Mismatch
+from fedskew.diagnosis.sample import MOST_PER_CLIENT
+from fedskew.diagnosis.survey.agreement import OTHER, Agreement, rows_of
+from fedskew.diagnosis.survey.messages import Name, Reply, Settings
+from fedskew.diagnosis.survey.noise import deviation
+from fedskew.diagnosis.survey.spelling import key_of
 from fedskew.diagnosis.wording import named
 
 
-@dataclass(frozen=True)
-class Cost:
-    """What withholding has cost a study. The arrays have an entry for each of the `clients`.
-
-    Attributes
-    ----------
-    dropped, unnamed
-        The rows that were left out for a rare label; and for each column, those whose category has no name.
-    width, held_back, cut
-        The number of features; whether the rule for Gram matrices has set that; and the clients whose own
-        matrix is much smaller still.
-    """
-
-    clients: Sequence[Name]
-    min_rows: Counts
-    rows: Counts
-    dropped: Counts
-    unnamed: dict[str, int]
-    ids: Sequence[str]
-    width: int
-    held_back: bool
-    cut: Sequence[Name]
-
-
-def finish(study: Study) -> Diagnosis:
-    """Diagnose the sites that answered all rounds."""
-    with threadpool_limits(1):
-        return _diagnosis(study)
-
-
-def _diagnosis(study: Study) -> Diagnosis:
-    rounds, question = study.rounds, study.question
-    maps, pooled, answers = question.maps, question.pooled, rounds[-1].answers
-    assert maps is not None
-    assert pooled is not None
-    gathered = Gathered.of(rounds, maps)
-    clients, layout, profiles, sizes = gathered.members, gathered.layout, gathered.profiles, gathered.sizes
-    sites, _, strata = gathered.combined(rounds[1], maps, pooled.covariance)
-    models = None
-    if pooled.model and pooled.trial:
-        # A group is gone if all its sites dropped out.
-        group_of = {member.client: member.group for member in question.members}
-        left, group = np.unique([group_of[client] for client in clients], return_inverse=True)
-        trial = replace(pooled.trial, groups=[pooled.trial.groups[g] for g in left if pooled.trial.groups])
-        models = Models(pooled.model, group, [trial])
-    own = [gathered.sites[client] for client in clients]
-    fewest, dropped = np.array([a.min_rows for a in answers]), np.array([census.dropped for census in own])
-    width, room = maps.features.width, np.array([allowed(rows) for rows in profiles.rows])
-    deviations = [answer.body for answer in answers if isinstance(answer.body, Deviations)]
-    evidence = Evidence(
-        layout,
-        profiles,
-        maps.features,
-        maps.labels,
-        sites,
-        pooled.means,
-        models,
-        deviations,
-        strata,
-        sizes,
-        Withheld(fewest, dropped, np.maximum(1 - room / width, 0), layout, profiles),
-    )
-    result = replace(conclude(evidence, clients, sizes, sizes), sampled=profiles.rows + dropped)
-    odd = list(mismatches(gathered.sites, clients, maps))
-    found = result.standouts.findings
-    found[:] = [*left_out(study), *odd, *(each for each in found if not _explained(each, odd))]
-    fields = (field for field in layout.fields if field.named)
-    unnamed = {
-        field.name: sum(int(rows[codes == field.named].sum()) for codes, rows in tallies)
-        for field, tallies in zip(fields, profiles.categories, strict=True)
-    }
-    cost = Cost(
-        clients,
-        fewest,
-        profiles.rows,
-        dropped,
-        {name: rows for name, rows in unnamed.items() if rows},
-        sorted({name for census in own for name in census.ids}),
-        width,
-        models is not None and bool(np.mean(room < 1.2 * width) > 0.3),
-        [client for client, most in zip(clients, room, strict=True) if models and most < 0.75 * width],
-    )
-    by_subject = question.settings.subject is not None or bool((profiles.subjects < profiles.rows).any())
-    notes = [_of_label(result.details, guessed=question.settings.numeric is None), *_of_spellings(maps)]
-    if result.causes and not by_subject:
+def diagnosis_of(
+    rounds: Rounds,
+    agreement: Agreement,
+    sites: Sequence[Name],
+    absences: Sequence[LeftOut],
+    settings: Settings,
+) -> Diagnosis:
+    """Diagnose the `sites` that answered all rounds."""
+    first = [agreement.replies[site] for site in sites]
+    sizes = np.array([round(rows_of(each) * each.rows_each) for each in first])
+    # Only a site without epsilon takes a sample.
+    sampled = [each.limits.epsilon is None and each.rows_each > 1 for each in first]
+    result = rounds.result(sites, sizes, sizes, sizes)
+    result = replace(result, sampled=np.where(sampled, np.minimum(sizes, MOST_PER_CLIENT), sizes))
+    odd, found = agreement.mismatches(sites), result.standouts.findings
+    found[:] = [*absences, *odd, *(each for each in found if not _explained(each, odd))]
+    notes = [_of_label(agreement, settings), *_of_columns(agreement), *_of_noise(first, settings)]
+    if result.causes and not any(each.by_subject for each in first):
         notes.append(
             "Rows are taken to be independent. Several of one patient look like skew without "
             f"{option('subject')}."
         )
-    notes.append(" ".join(_of_cost(cost)))
-    return put_into_words(result, notes, shift=False, exact=bool(fewest.max() == 1))
+    return put_into_words(result, notes, shift=False, exact=False)
 
 
 def _explained(finding: Finding, odd: Sequence[Mismatch]) -> bool:
@@ -123,65 +50,56 @@ def _explained(finding: Finding, odd: Sequence[Mismatch]) -> bool:
     return set(finding.clients) <= {c for each in odd if each.column == finding.column for c in each.clients}
 
 
-# Below so many rows a site, the survey agrees less often with a pooled diagnosis.
-_SMALL_SITES = 200
-_MANY_DROPPED = 0.03
-
-
-def _of_label(details: Details, guessed: bool) -> str:
-    if details.counts is None:
+def _of_label(agreement: Agreement, settings: Settings) -> str:
+    kind, classes = agreement.layout.label, agreement.classes
+    guessed = settings.numeric is None and settings.codebook is None
+    if kind == "none":
         return "The sites sent no label, so only the features are compared."
-    if details.numeric:
+    if kind == "findings":
+        return f"The label is read as {plural(len(classes), 'finding')}, of which a row can have any number."
+    if kind == "number":
         said = "The label is read as a number."
         if guessed:
             said += f" If it is classes, start again with {either('numeric=False', '--classes')}."
         return said
-    said = f"The label is read as {plural(len(details.labels), 'class')}."
-    if guessed and len(details.labels) > 2 and not isinstance(details.labels[0], str):
+    said = f"The label is read as {plural(len(classes) - agreement.lumped, 'class')}."
+    if kind == "time":
+        said = f"The label {classes[1]!r} is read as the event, and rows with {classes[0]!r} as censored."
+    elif guessed and len(classes) > 2 and not isinstance(classes[0], str):
         said += f" If it is a number, start again with {either('numeric=True', '--numeric')}."
+    if OTHER in classes:
+        said += f" {OTHER!r} stands for labels that are too rare to be named."
     return said
 
 
-def _of_spellings(maps: Maps) -> Iterator[str]:
-    """The values that were matched although sites spell them differently."""
-    for column in filter(None, [maps.label, *maps.columns]):
-        if pairs := [pair for spellings in column.values for pair in pairwise(spellings)]:
-            where = "the label" if column is maps.label else f"column {column.name!r}"
+def _of_columns(agreement: Agreement) -> Iterator[str]:
+    """The values that were matched although sites spell them differently, and those that were kept back."""
+    for each in filter(None, [agreement.label, *agreement.columns]):
+        if pairs := [pair for spellings in each.spellings for pair in pairwise(spellings)]:
+            where = "the label" if each is agreement.label else f"column {each.column.name!r}"
             shown = [f"{listed([a])} with {listed([b])}" for a, b in pairs[:3]]
             if len(pairs) > 3:
                 shown.append(f"and {len(pairs) - 3:,} more")
             yield f"In {where}, the sites' spellings were matched: {', '.join(shown)}."
+    names = {key_of(name): name for census in agreement.censuses.values() for name in census.ids}
+    if ids := [names[key] for key in agreement.ids]:
+        yield f"The sites kept back {listed(ids, 5)}, whose values could name people. They are not compared."
 
 
-def _of_cost(cost: Cost) -> Iterator[str]:
-    low, high = int(cost.min_rows.min()), int(cost.min_rows.max())
-    yield (
-        f"Sites withheld what fewer than {low if low == high else f'{low} to {high}'} rows or subjects "
-        "share, so such a label, category or extreme value is not seen."
-    )
-    if cost.dropped.any():
-        where = [
-            cost.clients[k]
-            for k in np.argsort(-cost.dropped, kind="stable")[: np.count_nonzero(cost.dropped)]
-        ]
-        share = cost.dropped.sum() / (cost.dropped + cost.rows).sum()
-        rows = plural(int(cost.dropped.sum()), "row")
-        yield f"Rare labels cost {rows} ({share:.1%}), at {named(where, 3)}."
-        if share > _MANY_DROPPED:
-            yield "So much can hide a difference, and can also make one."
-    if cost.unnamed:
-        parts = [
-            f"{rows:,} in {name!r}" for name, rows in sorted(cost.unnamed.items(), key=lambda pair: -pair[1])
-        ]
-        yield f"Some rows have a category that was too rare to name: {joined(parts, 3)}."
-    if cost.ids:
-        yield f"They left out {listed(cost.ids, 3)} as {'an id' if len(cost.ids) == 1 else 'ids'}."
-    if cost.held_back:
+def _span(values: Sequence[float], form: str) -> str:
+    low, high = format(min(values), form), format(max(values), form)
+    return low if low == high else f"{low} to {high}"
+
+
+def _of_noise(first: Sequence[Reply], settings: Settings) -> Iterator[str]:
+    off = _span([deviation(each.statistics[0], each.budget) for each in first], ",.0f")
+    yield f"The sites added noise to every sum, so even a count of rows may be off by about {off}."
+    if private := {each.client: each.limits.epsilon for each in first if each.limits.epsilon}:
+        who = "Every site" if len(private) == len(first) else f"Of the sites, {named(list(private), 5)}"
+        yield f"{who} used differential privacy, with an epsilon of {_span(list(private.values()), 'g')}."
+    if settings.codebook is None:
+        fewest = min(each.limits.min_rows for each in first)
         yield (
-            f"A Gram matrix may cover a third of a site's rows, which keeps the probe to {cost.width} "
-            "features: its scores may be lower, and a weak difference missed."
+            f"No site named a label or category that fewer than {fewest} of its rows or subjects have. Those "
+            "that no site named are not told apart, and a few such labels count with another class."
         )
-    if cost.cut:
-        yield f"The matrices of {named(cost.cut, 3)} are smaller still, and were completed from the others'."
-    if np.median(cost.rows) < _SMALL_SITES:
-        yield f"With most sites under {_SMALL_SITES} rows, a pooled diagnosis could well find more."

@@ -1,25 +1,23 @@
-"""What goes between the coordinator and the sites. `glossary.py` says what every field holds.
-
-The names of these fields, and of those in the records that they hold, are the file format. So are the
-names of the records, except for those in `storage._SAVED_AS`.
-"""
+"""What goes between the coordinator and the sites. The names of these fields are the file format."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
-from fedskew.core.arrays import Array, Counts
+from fedskew.core.arrays import Array
 from fedskew.core.errors import FedSkewError
-from fedskew.diagnosis.features import ClassMap, FeatureMap, NumberMap
-from fedskew.diagnosis.probe import Trial
-from fedskew.diagnosis.site import Deviations, Model, PooledMeans, Runs, Sketch, Sums
+from fedskew.diagnosis.diagnosis import Diagnosis
+from fedskew.diagnosis.model.plan import Plan
+from fedskew.diagnosis.model.release import Statistic
 
 ROUNDS = 3
-# All parties must compute the same features. Raise this with any change to what a site makes of a request.
-METHOD = 1
+# All parties must compute the same numbers. Raise this with any change to what a site makes of a request.
+METHOD = 2
 Name: TypeAlias = str | int
 Value: TypeAlias = str | bool | int | float
-ColumnKind: TypeAlias = Literal["number", "date", "category", "image", "vector", "text"]
+ColumnKind: TypeAlias = Literal["number", "date", "category", "findings", "image", "vector", "text"]
+# The kinds that are compared by their components.
+BLOCKS = ("image", "vector", "text")
 
 
 class TooFewSites(FedSkewError):
@@ -33,144 +31,159 @@ class TooFewSites(FedSkewError):
         return f"{self.cause} Give all of a round's summaries together."
 
 
-def key_of(name: str) -> str:
-    """What two sites' names of one column have in common."""
-    return "".join(letter for letter in name.casefold() if letter not in " _-.")
+@dataclass(frozen=True)
+class Description:
+    """A column as a site or a codebook describes it, which settles what round 1 counts.
+
+    Attributes
+    ----------
+    values, cuts
+        The categories or numbers that are counted one by one, and the points at which the rest is cut.
+    form, width, low, high
+        Of an image, vector or text: how it is stored, its number of components, and their usual ranges.
+    """
+
+    name: str
+    kind: ColumnKind
+    values: Sequence[Value] = ()
+    cuts: Sequence[float] = ()
+    form: str = ""
+    width: int = 1
+    low: Sequence[float] = ()
+    high: Sequence[float] = ()
+
+    @property
+    def is_blank(self) -> bool:
+        """Whether it tells nothing of the column's values."""
+        return not (self.values or self.cuts or self.low)
+
+
+@dataclass(frozen=True)
+class Census:
+    """All columns of a site or a codebook. The values of the `ids` are kept back."""
+
+    columns: Sequence[Description]
+    label: Description | None = None
+    time: Description | None = None
+    ids: Sequence[str] = ()
+
+    @property
+    def all(self) -> list[Description]:
+        """The label, the time and the features."""
+        return [each for each in (self.label, self.time, *self.columns) if each]
 
 
 @dataclass(frozen=True)
 class Settings:
     """What a survey was started with."""
 
-    survey: str
     label: str | None
     ignore: Sequence[str]
     subject: str | None
     numeric: bool | None
     seed: int
+    time: str | None = None
+    codebook: Census | None = None
     method: int = METHOD
 
 
 @dataclass(frozen=True)
-class Member:
-    """A site that takes part."""
+class Limits:
+    """What a site has chosen for a whole survey. Without `epsilon` there is no `delta`."""
 
-    client: Name
-    mark: str
     min_rows: int
-    group: int = 0
+    epsilon: float | None = None
+    delta: float | None = None
 
 
 @dataclass(frozen=True)
 class AgreedColumn:
-    """A column of the study. Each of its `values` is a category, as all the ways in which sites spell it."""
+    """A column of the study.
+
+    Attributes
+    ----------
+    values
+        The categories in the order of their codes, with None for one that a single site has named.
+    strict
+        The categories that match no other spelling, since a site tells two spellings apart.
+    components, any_name
+        Of an image, vector or text: those that are compared, and whether sites have other names for it.
+    """
 
     name: str
     kind: ColumnKind
-    values: Sequence[Sequence[Value]] = ()
-    width: int = 1
-    as_fields: bool = False
-    as_block: bool = False
+    values: Sequence[Value | None] = ()
+    strict: Sequence[Value] = ()
+    form: str = ""
+    components: Sequence[int] = ()
     any_name: bool = False
 
 
 @dataclass(frozen=True)
-class Maps:
-    """How all sites turn their rows into the same numbers."""
+class Member:
+    """A site that takes part.
 
-    columns: Sequence[AgreedColumn]
-    label: AgreedColumn | None
-    features: FeatureMap
-    labels: ClassMap | NumberMap
+    Attributes
+    ----------
+    own_codes
+        For the label and then each column, the codes of the categories that only this site has named.
+    other_class
+        The code of any label that has none otherwise.
+    """
 
-
-@dataclass(frozen=True)
-class Pooled:
-    """What the sites compare their rows with."""
-
-    means: PooledMeans
-    label_means: Sequence[Array]
-    covariance: Array
-    model: Model | None
-    trial: Trial | None
+    client: Name
+    limits: Limits
+    own_codes: Sequence[Sequence[int]]
+    other_class: int
 
 
 @dataclass(frozen=True)
 class Question:
-    """A request. The second adds the `maps`, and the third what is `pooled` too."""
+    """A request. From round 2 on it has the study's members and columns, and a `plan`."""
 
-    settings: Settings
+    survey: str
     id: str
+    settings: Settings
     members: Sequence[Member] = ()
-    maps: Maps | None = None
-    pooled: Pooled | None = None
     excused: Sequence[Name] = ()
+    columns: Sequence[AgreedColumn] = ()
+    label: AgreedColumn | None = None
+    plan: Plan | None = field(default=None, metadata={"arrays": True})
 
     @property
     def round(self) -> int:
         """1, 2 or 3."""
-        return 1 + (self.maps is not None) + (self.pooled is not None)
-
-
-@dataclass(frozen=True)
-class Tally:
-    """A column of categories at a site."""
-
-    values: Sequence[Value]
-    counts: Counts
-    unnamed: int
-
-
-@dataclass(frozen=True)
-class Matrix:
-    """An image, vector or text column at a site."""
-
-    kind: ColumnKind
-    form: str
-    width: int
-    sparse: bool
-    sketch: Sketch | None
-    entries: Runs | None
-
-
-@dataclass(frozen=True)
-class Census:
-    """A site's first summary, in its own names."""
-
-    size: int
-    rows: int
-    subjects: int
-    dropped: int
-    number_names: Sequence[str]
-    dates: Sequence[str]
-    numbers: Runs
-    categories: Mapping[str, Tally]
-    matrices: Mapping[str, Matrix]
-    label: Runs | Tally | None
-    ignored: Sequence[str]
-    ids: Sequence[str]
-
-
-@dataclass(frozen=True)
-class Totals:
-    """A site's second summary. The Gram matrix in its `sums` may cover only the first features."""
-
-    sums: Sums
-    feature_sums: Array
-    feature_squares: Array
+        return 1 if self.plan is None else self.plan.round
 
 
 @dataclass(frozen=True)
 class Reply:
-    """A summary. That of a site that is too small, or is excused, has no `body`."""
+    """A summary. That of a site which the survey has left out has no `statistics`.
+
+    Attributes
+    ----------
+    budget
+        The noise in a statistic has the deviation bound / sqrt(budget * share).
+    census, ignored, rows_each
+        In round 1: the site's columns, unless a codebook gives them; those that the request leaves out and
+        the site has; and roughly how many rows each counted row or subject stands for.
+    first_size
+        In later rounds, the noised size of round 1 again. Other data would give another.
+    """
 
     survey: str
     request: str
     round: int
     client: Name
-    min_rows: int
-    mark: str
-    body: Census | Totals | Deviations | None
+    limits: Limits
+    by_subject: bool = False
+    budget: float = 1.0
+    census: Census | None = None
+    ignored: Sequence[str] = ()
+    rows_each: float = 1.0
+    first_size: float | None = None
+    statistics: Sequence[Statistic] = ()
+    sums: Mapping[str, Array] = field(default_factory=dict, metadata={"arrays": True})
 
 
 @dataclass(frozen=True)
@@ -183,9 +196,10 @@ class Round:
 
 @dataclass(frozen=True)
 class Study:
-    """All that the coordinator keeps. The last round is open, unless it has its answers."""
+    """All that the coordinator keeps. The last round is open until there is a `diagnosis`."""
 
     rounds: Sequence[Round]
+    diagnosis: Diagnosis | None = None
 
     @property
     def question(self) -> Question:
@@ -193,6 +207,11 @@ class Study:
         return self.rounds[-1].question
 
     @property
+    def round(self) -> int:
+        """The round of the latest request."""
+        return self.question.round
+
+    @property
     def done(self) -> bool:
         """Whether the last round is closed."""
-        return bool(self.rounds[-1].answers)
+        return self.diagnosis is not None

@@ -1,17 +1,15 @@
-"""Requests, summaries and surveys as .npz files, whose sizes are checked before anything is computed.
+"""Requests, summaries and surveys as .npz files: a header in JSON, and named arrays.
 
-docs/survey-files.md describes the format.
+Sizes are checked before anything is computed. docs/survey-files.md describes the format.
 """
 
 import io
 import json
 import math
 import re
-import shlex
 import zipfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
-from dataclasses import fields, is_dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields, is_dataclass, replace
 from functools import cache
 from pathlib import Path
 from types import UnionType
@@ -22,126 +20,108 @@ import numpy as np
 from fedskew.core.arrays import Array
 from fedskew.core.errors import FedSkewError
 from fedskew.core.files import PathLike, atomic, reading
-from fedskew.core.text import either
 from fedskew.core.version import __version__
-from fedskew.diagnosis.features import ColumnStatistics, FourierFeatures, NumberMap
-from fedskew.diagnosis.site import Deviations
-from fedskew.diagnosis.survey.glossary import GLOSSARY, parts_of
-from fedskew.diagnosis.survey.gram import directions_for
-from fedskew.diagnosis.survey.messages import METHOD, Census, Maps, Matrix, Question, Reply, Study, Totals
+from fedskew.diagnosis.model.plan import Plan
+from fedskew.diagnosis.saved import from_record, to_record
+from fedskew.diagnosis.survey import version1
+from fedskew.diagnosis.survey.checks import check_method, check_question, check_reply, need
+from fedskew.diagnosis.survey.messages import ROUNDS, Limits, Name, Question, Reply, Round, Study
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 Record = TypeVar("Record", Question, Reply, Study)
 _HOLDS: dict[type, str] = {Question: "request", Reply: "summary", Study: "survey"}
 # Unpacked. A survey is the coordinator's own file, and grows with the sites.
 _MOST_BYTES = {"request": 256 << 20, "summary": 256 << 20, "survey": 16 << 30}
 _WRITER = re.compile(r"fedskew [\w.+]{1,30}")
-# The names that some records have in the files.
-_SAVED_AS: dict[Any, str] = {
-    Reply: "Answer",
-    Deviations: "Scores",
-    ColumnStatistics: "Aspects",
-    FourierFeatures: "Waves",
-}
 _hints = cache(get_type_hints)
 
 
-def write(record: Record, file: IO[bytes]) -> None:
-    """Write the arrays under their paths in the record, and the rest as JSON."""
-    arrays: dict[str, Any] = {}
+@dataclass(frozen=True)
+class Outdated:
+    """A `file` of format version 1, and all its `entries` as they were read."""
 
-    def store(path: str, array: Array) -> dict[str, str]:
-        arrays[path] = array
-        return {"entry": path}
+    file: version1.OldFile
+    entries: Mapping[str, Array]
 
-    meta = {"written_by": f"fedskew {__version__}", "record": _plain(record, "", store)}
-    head: dict[str, Any] = {
-        "holds": _HOLDS[type(record)],
-        "format_version": FORMAT_VERSION,
-        "meta": json.dumps(meta).encode(),
-    }
-    # A survey is not sent anywhere, and is written after every round.
-    (np.savez if isinstance(record, Study) else np.savez_compressed)(file, **head, **arrays)
+    # Version 1 had no epsilon.
+    limits = Limits(1)
+
+    @property
+    def round(self) -> int:
+        """The round that it belongs to, or is waiting for."""
+        return self.file.round
+
+    @property
+    def client(self) -> Name:
+        """A summary's site."""
+        return self.file.client
+
+    @property
+    def done(self) -> bool:
+        """Whether a survey is finished."""
+        return self.file.done
+
+    def start_again(self) -> FedSkewError:
+        """The error for an attempt to go on with it."""
+        return FedSkewError(
+            f"This {self.file.holds} has format version 1, whose exact sums can give rows away, so its "
+            "survey cannot go on. Start it again, with this release at the coordinator and at every site."
+        )
 
 
-def save(record: Record, path: PathLike, overwrite: bool) -> None:
+def _parts(record: Question | Reply | Study) -> tuple[Any, Mapping[str, Array]]:
+    """A record's header, and its arrays. Those of a survey are the files of its requests and summaries."""
+    if isinstance(record, Question):
+        return _plain(record), record.plan.arrays() if record.plan else {}
+    if isinstance(record, Reply):
+        return _plain(record), {f"sum {place}": each for place, each in enumerate(record.sums.values())}
+    files = {}
+    for number, each in enumerate(record.rounds, 1):
+        files[f"request {number}"] = to_bytes(each.question)
+        files |= {f"summary {number} {place}": to_bytes(answer) for place, answer in enumerate(each.answers)}
+    diagnosis = None if record.diagnosis is None else to_record(record.diagnosis)
+    header = {"summaries": [len(each.answers) for each in record.rounds], "diagnosis": diagnosis}
+    return header, {name: np.frombuffer(content, np.uint8) for name, content in files.items()}
+
+
+def _write(record: Question | Reply | Study | Outdated, file: IO[bytes]) -> None:
+    entries: Mapping[str, Any]
+    if isinstance(record, Outdated):
+        entries = record.entries
+    else:
+        header, arrays = _parts(record)
+        meta = json.dumps({"written_by": f"fedskew {__version__}", "record": header}).encode()
+        entries = {"holds": _HOLDS[type(record)], "format_version": FORMAT_VERSION, "meta": meta, **arrays}
+    (np.savez if isinstance(record, Study) else np.savez_compressed)(file, **entries)
+
+
+def save(record: Question | Reply | Study | Outdated, path: PathLike, overwrite: bool) -> None:
     """Write a file whole, or not at all."""
     with atomic(path, overwrite) as draft, draft.open("wb") as file:
-        write(record, file)
+        _write(record, file)
 
 
-class Revisions:
-    """What surveys' files held when they were last read or written, so that no other update is lost."""
-
-    def __init__(self) -> None:
-        self._seen: dict[Path, list[int] | None] = {}
-
-    def note(self, path: Path) -> None:
-        """Remember what a file holds now. Do so before it is read."""
-        self._seen[path.resolve()] = _checksums(path)
-
-    @contextmanager
-    def updating(self, path: Path) -> Iterator[None]:
-        """Keep other writers out of a file, and fail if one has changed it since it was noted."""
-        lock = path.with_name(f".{path.name[:100]}.lock")
-        lock.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            lock.touch(exist_ok=False)
-        except FileExistsError:
-            raise FedSkewError(
-                f"Another process is writing {path}, so nothing was saved. Try again when it has finished. "
-                f"If none is running, delete {lock}."
-            ) from None
-        try:
-            now = _checksums(path)
-            if now is not None and now != self._seen.get(path.resolve(), now):
-                advice = either(
-                    "Load it again, or save this survey under another name.",
-                    f"To see where the survey stands: fedskew survey {shlex.quote(str(path.parent))}",
-                )
-                raise FedSkewError(
-                    f"{path} was changed by another process meanwhile, so nothing was saved. {advice}"
-                )
-            yield
-            self.note(path)
-        finally:
-            lock.unlink(missing_ok=True)
-
-
-def _checksums(path: Path) -> list[int] | None:
-    """Those of an archive's entries. A file that is missing or damaged has none, and nothing to lose."""
-    with suppress(OSError, zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
-        return [entry.CRC for entry in archive.infolist()]
-    return None
-
-
-def to_bytes(record: Record) -> bytes:
+def to_bytes(record: Question | Reply | Outdated) -> bytes:
     """The content of the record's file."""
-    write(record, buffer := io.BytesIO())
+    _write(record, buffer := io.BytesIO())
     return buffer.getvalue()
 
 
-def in_full(record: Question | Reply) -> Any:
+def in_full(record: Question | Reply | Outdated) -> Any:
     """All that a file holds, with its arrays as lists, for JSON."""
-    return _plain(record, "", lambda _, array: np.ma.masked_invalid(array).tolist())
+    if isinstance(record, Outdated):
+        return record.file.in_full()
+    if isinstance(record, Reply):
+        return _plain(record) | {"sums": {name: each.tolist() for name, each in record.sums.items()}}
+    return _plain(record) | {"plan": {name: each.tolist() for name, each in _parts(record)[1].items()}}
 
 
-def _plain(item: Any, path: str, store: Callable[[str, Array], Any]) -> Any:
-    if isinstance(item, np.ndarray):
-        return store(path[1:], item)
+def _plain(item: Any) -> Any:
     if is_dataclass(item):
-        parts = {f.name: _plain(getattr(item, f.name), f"{path}.{f.name}", store) for f in fields(item)}
-        return {"is": _tag(type(item)), **parts}
-    if isinstance(item, Mapping):
-        return [[key, _plain(part, f"{path}.{n}", store)] for n, (key, part) in enumerate(item.items())]
+        return {f.name: _plain(getattr(item, f.name)) for f in fields(item) if not f.metadata}
     if isinstance(item, list | tuple):
-        return [_plain(part, f"{path}.{n}", store) for n, part in enumerate(item)]
+        return list(map(_plain, item))
     return item.item() if isinstance(item, np.generic) else item
-
-
-def _tag(hint: Any) -> str | None:
-    """The name by which a file says which type a value has."""
-    return _SAVED_AS.get(hint, getattr(hint, "__name__", None))
 
 
 def held_in(path: Path) -> str | None:
@@ -152,7 +132,7 @@ def held_in(path: Path) -> str | None:
         return str(_array(archive, "holds", 1000)) if "holds.npy" in archive.namelist() else None
 
 
-def read(kind: type[Record], source: PathLike | bytes, name: str = "") -> Record:
+def read(kind: type[Record], source: PathLike | bytes, name: str = "") -> Record | Outdated:
     """Read a file or its content, and check its sizes. Only the records that `kind` names are ever made."""
     name, wanted = name or str(source), _HOLDS[kind]
     file = io.BytesIO(source) if isinstance(source, bytes) else Path(source)
@@ -178,19 +158,57 @@ def read(kind: type[Record], source: PathLike | bytes, name: str = "") -> Record
             raise FedSkewError(
                 f"{name} would unpack to {size >> 20:,} MB. A {wanted} may have {most >> 20:,}."
             )
-        arrays: dict[str, Array] = {
-            entry[:-4]: _array(archive, entry[:-4], most) for entry in archive.namelist()
-        }
+        arrays = {entry[:-4]: _array(archive, entry[:-4], most) for entry in archive.namelist()}
+        need(len(arrays) == len(archive.namelist()), "it has an entry twice")
+        header = arrays.pop("meta")
+        meta: dict[str, Any] = json.loads(header.item())
+        if version < FORMAT_VERSION:
+            return Outdated(version1.read(dict(arrays), meta), {**arrays, "meta": header})
         del arrays["holds"], arrays["format_version"]
-        meta: dict[str, Any] = json.loads(arrays.pop("meta").item())
-        record: Record = _built(meta.pop("record"), kind, arrays)
+        record: Record = _record(kind, meta.pop("record"), arrays, name)
         if _WRITER.fullmatch(meta["written_by"]):
             del meta["written_by"]
         if unseen := [*arrays, *meta]:
             # Whoever approves a file must be shown all that is in it.
             raise ValueError(f"it has an entry {unseen[0]!r} that belongs to nothing")
-        check_shapes(record)
         return record
+
+
+def current(record: Record | Outdated) -> Record:
+    """A record that a survey can go on with."""
+    if isinstance(record, Outdated):
+        raise record.start_again()
+    return record
+
+
+def _record(kind: type, header: Any, arrays: dict[str, Array], name: str) -> Any:
+    """What `_parts` was given. The arrays that it uses are taken out."""
+    if kind is Question:
+        question = _built(header, Question)
+        if question.members:
+            check_method(question)
+            question = replace(question, plan=Plan.from_arrays(arrays))
+            arrays.clear()
+        check_question(question)
+        return question
+    if kind is Reply:
+        reply = _built(header, Reply)
+        reply = replace(reply, sums={s.name: arrays.pop(f"sum {n}") for n, s in enumerate(reply.statistics)})
+        check_reply(reply)
+        return reply
+
+    def inner(kind: type[Record], entry: str) -> Record:
+        return current(read(kind, arrays.pop(entry).tobytes(), name))
+
+    rounds = [
+        Round(inner(Question, f"request {n}"), [inner(Reply, f"summary {n} {k}") for k in range(count)])
+        for n, count in enumerate(header["summaries"], 1)
+    ]
+    need(
+        rounds and [each.question.round for each in rounds] == [*range(1, ROUNDS + 1)][: len(rounds)],
+        "its rounds are out of order",
+    )
+    return Study(rounds, None if header["diagnosis"] is None else from_record(header["diagnosis"]))
 
 
 def _array(archive: zipfile.ZipFile, name: str, most: int) -> Array:
@@ -206,157 +224,19 @@ def _array(archive: zipfile.ZipFile, name: str, most: int) -> Array:
         return np.lib.format.read_array(file, allow_pickle=False)
 
 
-def _built(plain: Any, hint: Any, arrays: dict[str, Array]) -> Any:
-    """What `_plain` was given. The annotation decides what is made, and the file only chooses among those."""
+def _built(plain: Any, hint: Any) -> Any:
+    """What `_plain` was given. The annotation alone decides what is made."""
+    if type(plain) is hint or (hint, type(plain)) == (float, int):
+        return plain
     origin, inner = get_origin(hint), get_args(hint)
     if origin in (Union, UnionType):
-        tag = plain.get("is") if isinstance(plain, dict) else type(plain).__name__
-        options = [each for each in inner if _tag(each) == tag]
-        return _built(plain, (options or inner)[0], arrays)
-    if hint == Array:
-        if (array := arrays.pop(plain["entry"])).dtype.kind not in "biuf":
-            raise ValueError(f"{plain['entry']} holds no numbers")
-        return array
-    if isinstance(hint, type) and is_dataclass(hint) and plain.pop("is") == _tag(hint):
-        return hint(**{name: _built(part, _hints(hint)[name], arrays) for name, part in plain.items()})
-    if origin is Mapping:
-        return {_built(key, inner[0], arrays): _built(part, inner[1], arrays) for key, part in plain}
-    if origin is Sequence and isinstance(plain, list):
-        return [_built(part, inner[0], arrays) for part in plain]
-    if origin is tuple:
-        return tuple(_built(*pair, arrays) for pair in zip(plain, inner, strict=True))
-    if type(plain) is hint or (hint, type(plain)) == (float, int) or (origin is Literal and plain in inner):
+        return plain if type(plain) in inner else _built(plain, inner[0])
+    if origin in (Sequence, tuple) and isinstance(plain, list):
+        return (tuple if origin is tuple else list)(_built(part, inner[0]) for part in plain)
+    if origin is Literal and plain in inner:
         return plain
+    if isinstance(hint, type) and is_dataclass(hint) and isinstance(plain, dict):
+        if unknown := plain.keys() - {f.name for f in fields(hint) if not f.metadata}:
+            raise ValueError(f"it has an entry {min(unknown)!r} that belongs to nothing")
+        return hint(**{name: _built(part, _hints(hint)[name]) for name, part in plain.items()})
     raise ValueError(f"it has {str(plain)[:40]} where that makes no sense")
-
-
-# Each is above what the coordinator ever asks of a table of 10,000 columns.
-_MOST = {
-    "Statistics": 30_000,
-    "Bases": 1_001,
-    "Features": 1_000,
-    "Inputs": 30_000,
-    "Targets": 101,
-    "blocks": 16,
-    "components": 64,
-    "directions": 20,
-    "edges": 16,
-    "fields": 10_000,
-    "groups": 12,
-    "indicators": 128,
-    "watched": 20,
-    "width": 4_096,
-}
-# NaN marks the end of a column that is not sent.
-_MAY_BE_NAN = "ends"
-
-
-def check_shapes(record: Question | Reply | Study) -> None:
-    """Raise a ValueError unless the arrays fit each other, and are within the limits."""
-    if isinstance(record, Study):
-        for number, each in enumerate(record.rounds, 1):
-            _need(each.question.round == number, "its rounds are out of order")
-            check_shapes(each.question)
-            for answer in each.answers:
-                check_shapes(answer)
-        _need(bool(record.rounds), "it has no request")
-    elif isinstance(record, Question):
-        _need(record.maps is not None or record.pooled is None, "it has models but no features")
-        groups = record.pooled.trial.groups if record.pooled and record.pooled.trial else ()
-        _limit("groups", len(groups))
-        _walk(record, _lengths(record.maps) if record.maps else {})
-        if record.maps and record.pooled:
-            for name, place in record.maps.features.blind.items():
-                square = record.pooled.means.whitening[name].shape
-                _need(square == (place.stop - place.start,) * 2, "its weights do not fit its features")
-    else:
-        _walk(record, {})
-
-
-def check_method(question: Question) -> None:
-    """Refuse to go on with a survey whose sums this release would compute in another way."""
-    if (method := question.settings.method) != METHOD:
-        advice = "Upgrade fedskew" if method > METHOD else "Use the release that it was started with"
-        raise FedSkewError(
-            f"This survey uses method {method}, and this fedskew has method {METHOD}. {advice}."
-        )
-
-
-def check_answer(answer: Reply, question: Question) -> None:
-    """Raise a ValueError unless a summary has what its request asks for."""
-    body, maps = answer.body, question.maps
-    _need(
-        isinstance(body, (Census | None, Totals, Deviations)[question.round - 1]),
-        "it has another round's content",
-    )
-    _walk(answer, _lengths(maps) if maps else {})
-    if isinstance(body, Census):
-        counts = [len(body.number_names), *(len(tally.values) for tally in body.categories.values())]
-        sizes = [body.numbers.means.shape[1], *(len(tally.counts) for tally in body.categories.values())]
-        _need(counts == sizes and 0 < body.subjects <= body.rows <= body.size, "its counts do not add up")
-        for matrix in body.matrices.values():
-            _check_matrix(matrix, question.settings.seed)
-    if isinstance(body, Deviations) and question.pooled:
-        _need((body.fit is None) == (question.pooled.model is None), "it lacks the models' scores")
-
-
-def _check_matrix(matrix: Matrix, seed: int) -> None:
-    _limit("width", matrix.width)
-    width, directions = matrix.sketch.scatter.shape if matrix.sketch else (None, 0)
-    _need(
-        width == matrix.width and directions <= directions_for(matrix.width, seed).shape[1],
-        "a sketch has the wrong size",
-    )
-
-
-def _lengths(maps: Maps) -> dict[str, int]:
-    """The lengths that the maps call for. A site makes arrays of its rows times these."""
-    _walk(maps, {})
-    features, labels = maps.features, maps.labels
-    blocks = [column.width for column in maps.columns if column.as_block]
-    _need(blocks == [len(each.mean) for each in features.components], "its columns do not fit its features")
-    _need(all(column.width > 0 for column in maps.columns), "a column has no width")
-    _limit("blocks", len(blocks))
-    _limit("fields", sum(column.width if column.as_fields else 1 for column in maps.columns))
-    _limit("Inputs", len(features.modelled) + sum(each.axes.shape[1] for each in features.components))
-    lengths = {
-        "Statistics": len(features.aspects.field),
-        "Bases": labels.width,
-        "Features": features.width,
-        "Strata": labels.count,
-        "Targets": 1 if isinstance(labels, NumberMap) else int(labels.target.max()) + 1,
-        "Tested": features.blind_width + 2 * len(features.aspects.field),
-    }
-    for name, length in lengths.items():
-        _limit(name, length)
-    return lengths
-
-
-def _walk(record: Any, shared: dict[str, int]) -> None:
-    own: dict[str, int] = {}
-    for name, entry in GLOSSARY[type(record)].items():
-        for _, item in parts_of(getattr(record, name)):
-            if is_dataclass(item):
-                _walk(item, shared)
-            elif isinstance(item, np.ndarray):
-                axes = (entry.shape or "").split()
-                _need(item.ndim == len(axes), f"its field {name} has the wrong shape")
-                for axis, length in zip(axes, item.shape, strict=True):
-                    _limit(axis, length)
-                    known = shared if axis[0].isupper() else {} if axis == "any" else own
-                    wanted = int(axis) if axis.isdigit() else known.setdefault(axis, length)
-                    _need(length == wanted, f"its field {name} has the wrong shape")
-                _need(
-                    name == _MAY_BE_NAN or bool(np.isfinite(item).all()),
-                    f"its field {name} is not all numbers",
-                )
-
-
-def _limit(name: str, length: int) -> None:
-    most = _MOST.get(name, length)
-    _need(length <= most, f"it has {length:,} {name.lower()}, and the limit is {most:,}")
-
-
-def _need(holds: bool, otherwise: str) -> None:
-    if not holds:
-        raise ValueError(otherwise)

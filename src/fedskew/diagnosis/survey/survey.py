@@ -1,23 +1,22 @@
 """Survey and summarize(): a diagnosis from summaries that the sites send."""
 
 import numbers
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, overload
 
 from fedskew.core.checks import check_flag, check_whole
 from fedskew.core.errors import FedSkewError
-from fedskew.core.files import PathLike, check_target, reading
-from fedskew.core.text import either, listed, option
-from fedskew.data.arguments import open_data, open_pair, unwrapped, with_label, with_role
-from fedskew.data.data import Data
+from fedskew.core.files import PathLike, check_target
+from fedskew.core.text import listed, option
 from fedskew.diagnosis.diagnosis import Diagnosis
 
 if TYPE_CHECKING:
+    from fedskew.diagnosis.survey.locking import Revisions
     from fedskew.diagnosis.survey.messages import Question, Reply, Study
-    from fedskew.diagnosis.survey.storage import Revisions
+    from fedskew.diagnosis.survey.storage import Outdated
 
 # The coordinator's file in a survey's folder.
 SURVEY_FILE = "survey.npz"
@@ -28,7 +27,7 @@ class Request:
     """What the coordinator of a `Survey` asks of every site in one round.
 
     You get one from `Survey.request` or `Request.load`, and a site answers it with `summarize`. It holds only
-    data, and no code. Print it to see every field in plain words.
+    data, and no code. Print it to see what it holds and what it asks for.
 
     Examples
     --------
@@ -41,7 +40,7 @@ class Request:
     <Request of round 1>
     """
 
-    _record: "Question"
+    _record: "Question | Outdated"
 
     @property
     def round(self) -> int:
@@ -95,17 +94,15 @@ class Request:
         return f"<Request of round {self.round}>"
 
     def __str__(self) -> str:
-        from fedskew.diagnosis.survey.glossary import in_plain_words
-
-        return in_plain_words(self._record)
+        return _in_plain_words(self._record)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Summary:
     """A site's answer in one round of a `Survey`. It is all that leaves the site.
 
-    You get one from `summarize` or `Summary.load`. Print it before you send it, to see every field in plain
-    words and what was withheld.
+    You get one from `summarize` or `Summary.load`. Print it before you send it, to see each sum with its
+    meaning and its noise, and what is promised.
 
     Examples
     --------
@@ -120,13 +117,23 @@ class Summary:
     <Summary of 'north' in round 1>
     """
 
-    _record: "Reply"
+    _record: "Reply | Outdated"
     _file: str | None = None
 
     @property
     def client(self) -> str | int:
         """The site's name."""
         return self._record.client
+
+    @property
+    def epsilon(self) -> float | None:
+        """The site's epsilon for the whole survey, or None if it makes no formal promise."""
+        return self._record.limits.epsilon
+
+    @property
+    def delta(self) -> float | None:
+        """The delta that goes with `epsilon`, or None without one."""
+        return self._record.limits.delta
 
     @property
     def round(self) -> int:
@@ -180,16 +187,14 @@ class Summary:
         return f"<Summary of {self.client!r} in round {self.round}>"
 
     def __str__(self) -> str:
-        from fedskew.diagnosis.survey.glossary import in_plain_words
-
-        return in_plain_words(self._record)
+        return _in_plain_words(self._record)
 
 
 class Survey:
     """The coordinator's side of a diagnosis from summaries that the sites send.
 
-    The summaries hold exact sums, from which rows can be rebuilt. Share them only with those who may see the
-    rows.
+    Every sum in a summary has noise, so that rows cannot be rebuilt from it. With a `codebook`, each site can
+    also choose differential privacy: see `summarize`.
 
     A survey takes three rounds. In each, you send its `request` to every site, the sites answer with
     `summarize`, and you pass their summaries to `receive`. That returns a new survey and leaves the old one
@@ -207,12 +212,20 @@ class Survey:
     numeric : bool, optional
         Whether the label is a number, such as a price, rather than a class. By default its values decide.
     seed : int
-        The seed of the method's random choices, such as which rows are held out.
+        The seed of the method's random choices, such as its random features. The sites' noise has its own.
+    time : str, optional
+        The name of the column with each row's follow-up time. The label then says whether the event was seen.
+    codebook : mapping, table or pair, optional
+        The columns that are compared, with the label and the time. Either a mapping from each name to its
+        `(low, high)` or its list of categories, or public or invented example rows, as a table or a pair
+        `(x, y)`. It goes to every site, so it must not be made from a site's rows. The sites then read each
+        value by it alone, and leave out rows whose label it lacks. A site needs one to use `epsilon`.
 
     Raises
     ------
     FedSkewError
-        If `label`, `ignore` or `subject` holds anything but names of columns, or if `seed` is negative.
+        If `label`, `ignore`, `subject` or `time` holds anything but names of columns, if `seed` is negative,
+        or if the codebook lacks the label or has an entry that is no range and no list of categories.
 
     Examples
     --------
@@ -239,25 +252,33 @@ class Survey:
         subject: str | None = None,
         numeric: bool | None = None,
         seed: int = 0,
+        time: str | None = None,
+        codebook: Any = None,
     ) -> None:
+        from fedskew.diagnosis.survey.codebook import codebook_of
+        from fedskew.diagnosis.survey.locking import Revisions
         from fedskew.diagnosis.survey.messages import Settings
-        from fedskew.diagnosis.survey.rounds import new_id, started
-        from fedskew.diagnosis.survey.storage import Revisions
+        from fedskew.diagnosis.survey.rounds import started
 
         ignore = [ignore] if isinstance(ignore, str) else list(ignore)
-        if odd := [name for name in (label, subject, *ignore) if not isinstance(name, str | None)]:
+        if odd := [name for name in (label, subject, time, *ignore) if not isinstance(name, str | None)]:
             raise FedSkewError(f"A survey names columns, since it has no data. {listed(odd, 1)} is no name.")
         if numeric is not None:
             check_flag("numeric", numeric)
+        if numeric and time is not None:
+            raise FedSkewError(
+                f"With {option('time')}, the label says whether the event was seen, and is no number."
+            )
         numeric = None if numeric is None else bool(numeric)
-        self._record = started(
-            Settings(new_id(), label, ignore, subject, numeric, check_whole("seed", seed, 0))
-        )
+        settings = Settings(label, ignore, subject, numeric, check_whole("seed", seed, 0), time)
+        if codebook is not None:
+            settings = replace(settings, codebook=codebook_of(codebook, settings))
+        self._record: Study | Outdated = started(settings)
         # The surveys that follow from this one share these, so any of them may replace another's file.
         self._revisions = Revisions()
 
     @classmethod
-    def _of(cls, study: "Study", revisions: "Revisions") -> "Survey":
+    def _of(cls, study: "Study | Outdated", revisions: "Revisions") -> "Survey":
         survey: Survey = cls.__new__(cls)
         survey._record, survey._revisions = study, revisions
         return survey
@@ -270,9 +291,11 @@ class Survey:
     @property
     def request(self) -> Request:
         """The request to send to every site now. It raises a `FedSkewError` once the survey is `done`."""
+        from fedskew.diagnosis.survey.storage import current
+
         if self.done:
             raise FedSkewError("The survey is finished, and asks for nothing more. Look at its result.")
-        return Request(self._record.question)
+        return Request(current(self._record).question)
 
     def receive(self, summaries: Iterable[Summary]) -> "Survey":
         """Take the sites' summaries, and finish this round.
@@ -280,19 +303,19 @@ class Survey:
         Parameters
         ----------
         summaries : iterable of Summary
-            One summary from each site. They are taken one at a time, so a generator saves memory.
+            One summary from each site.
 
         Returns
         -------
         Survey
-            A new survey that has the next `request`, or is `done`. If a site that has shaped the models drops
-            out in the last round, that round is asked for again.
+            A new survey that has the next `request`, or is `done`.
 
         Raises
         ------
         FedSkewError
             If a summary belongs to another survey or round, if a site has sent two, if fewer than two sites
-            are left, or if the survey is already done.
+            are left, or if the survey is already done. Without `epsilon`, also if two sites have the same
+            rows, or if a site's rows have changed since round 1. With it, neither can be noticed.
 
         Warns
         -----
@@ -310,28 +333,34 @@ class Survey:
         <Survey, waiting for round 2 of 3>
         """
         from fedskew.diagnosis.survey.rounds import advanced
+        from fedskew.diagnosis.survey.storage import current
 
         given = [summaries] if isinstance(summaries, Summary) else summaries
-        return self._of(advanced(self._record, map(_named, given)), self._revisions)
+        return self._of(advanced(current(self._record), map(_named, given)), self._revisions)
 
     @cached_property
     def result(self) -> Diagnosis:
         """The diagnosis. It raises a `FedSkewError` until the survey is `done`.
 
-        Its `notes` say how the values that the sites withheld limit it.
+        Its `notes` say how much noise the sites added. Its counts of rows have that noise too.
         """
-        from fedskew.diagnosis.survey.finish import finish
+        from fedskew.diagnosis.survey.storage import Outdated
 
-        if not self.done:
+        if isinstance(self._record, Outdated):
+            if not self.done:
+                raise self._record.start_again()
+            return self._record.file.result()
+        if self._record.diagnosis is None:
             raise FedSkewError(
-                f"The survey has no result yet. It is waiting for round {self.request.round} of 3."
+                f"The survey has no result yet. It is waiting for round {self._record.round} of 3."
             )
-        return finish(self._record)
+        return self._record.diagnosis
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write the survey to a file, so that you can go on with it later.
 
-        The file holds the summaries of all sites so far, so do not send it to the sites.
+        The file holds the summaries of all sites so far, so do not send it to the sites. That of a finished
+        survey also holds its result.
 
         Parameters
         ----------
@@ -381,8 +410,9 @@ class Survey:
         FedSkewError
             If the file is missing or damaged, or is not a survey.
         """
+        from fedskew.diagnosis.survey.locking import Revisions
         from fedskew.diagnosis.survey.messages import Study
-        from fedskew.diagnosis.survey.storage import Revisions, read
+        from fedskew.diagnosis.survey.storage import read
 
         file, revisions = Path(path), Revisions()
         if file.is_dir():
@@ -391,34 +421,52 @@ class Survey:
         return cls._of(read(Study, file), revisions)
 
     def __repr__(self) -> str:
-        return "<Survey, done>" if self.done else f"<Survey, waiting for round {self.request.round} of 3>"
+        return "<Survey, done>" if self.done else f"<Survey, waiting for round {self._record.round} of 3>"
 
 
 @overload
-def record_of(held: Request) -> "Question": ...
+def record_of(held: Request) -> "Question | Outdated": ...
 @overload
-def record_of(held: Summary) -> "Reply": ...
+def record_of(held: Summary) -> "Reply | Outdated": ...
 @overload
-def record_of(held: Survey) -> "Study": ...
-def record_of(held: Request | Summary | Survey) -> "Question | Reply | Study":
+def record_of(held: Survey) -> "Study | Outdated": ...
+def record_of(held: Request | Summary | Survey) -> "Question | Reply | Study | Outdated":
     """What lies behind a request, a summary or a survey: the content of its file."""
     return held._record  # noqa: SLF001
 
 
+def _in_plain_words(record: "Question | Reply | Outdated") -> str:
+    from fedskew.diagnosis.survey.storage import Outdated
+    from fedskew.diagnosis.survey.words import in_plain_words
+
+    return record.file.in_plain_words() if isinstance(record, Outdated) else in_plain_words(record)
+
+
 def _named(summary: Summary) -> tuple[str, "Reply"]:
     """The name by which messages speak of a summary, and its record."""
+    from fedskew.diagnosis.survey.storage import current
+
     if not isinstance(summary, Summary):
         raise FedSkewError(f"receive takes what summarize or Summary.load gives, not {listed([summary])}.")
-    return summary._file or f"The summary of {summary.client}", record_of(summary)  # noqa: SLF001
+    return summary._file or f"The summary of {summary.client}", current(record_of(summary))  # noqa: SLF001
 
 
 def summarize(
-    request: Request, x: Any, y: Any = None, *, client: str | int, min_rows: int = 5, subject: Any = None
+    request: Request,
+    x: Any,
+    y: Any = None,
+    *,
+    client: str | int,
+    min_rows: int = 5,
+    subject: Any = None,
+    epsilon: float | None = None,
+    delta: float = 1e-6,
+    policy: PathLike | None = None,
 ) -> Summary:
     """Answer a survey's request with a summary of one site's data.
 
-    The summary holds counts and sums rather than rows, and withholds values that few rows share. This is not
-    differential privacy.
+    The summary holds sums of clipped values, each with noise. By default that noise is meant to keep rows
+    from being rebuilt, and makes no formal promise. With `epsilon`, the survey is differentially private.
 
     Parameters
     ----------
@@ -426,17 +474,29 @@ def summarize(
         The coordinator's request for this round.
     x : array-like, table or Source
         The site's table, images, embeddings or texts, or what `read` returned. Use the same data in every
-        round.
+        round. Without `epsilon`, a sample of 10,000 rows is used if there are more.
     y : array-like or str, optional
         The labels, or the name of their column if it is not the one that the survey names.
     client : str or int
         The site's name. Use the same one in every round.
     min_rows : int
-        Labels, categories and values that fewer rows than this share are withheld, though a rare combination
-        of common ones can still show. If there are subjects, they are counted in place of rows. The
-        coordinator cannot lower this number.
+        Without a codebook, the site names only labels, categories and values that at least so many rows
+        share, or subjects if there are any. Above 5, it also raises the default noise. No value turns the
+        noise off, and the coordinator cannot lower it.
     subject : array-like or str, optional
         Each row's patient or device, or the name of that column if it is not the one that the survey names.
+        Each subject then counts once, and the noise hides all of its rows together.
+    epsilon : float, optional
+        The privacy loss of all three rounds together, for each row or each subject. Give the same in every
+        round. The survey needs a codebook, and the site the extra `private`, which is OpenDP. Each call draws
+        new noise, so answering a round again spends again.
+    delta : float
+        The delta that goes with `epsilon`.
+    policy : str or path, optional
+        A TOML file that neither the request nor these arguments can loosen. Its keys, all optional, are
+        `columns` (the only ones that may be used), `subject`, `min_rows`, `epsilon` (the most for one survey,
+        and the default), `budget` (the most for all surveys together) and `log` (a file with a line for
+        each summary, of which a copy is kept beside it).
 
     Returns
     -------
@@ -446,14 +506,21 @@ def summarize(
     Raises
     ------
     FedSkewError
-        If `request` is not a `Request`, if the data lacks the label that it names, or if the data is not what
-        answered round 1.
+        If `request` is not a `Request`, if the data lacks the label that it names, if `min_rows` or `epsilon`
+        is not that of round 1, if `epsilon` is given and the survey has no codebook, or if the policy forbids
+        the answer.
 
     Warns
     -----
     FedSkewWarning
-        If the site has too few rows to take part. Send the empty summary all the same, so that the site is
-        named as left out.
+        If a column repeats as a subject's id would, or if values do not fit the codebook. Warnings are not
+        part of the summary.
+
+    Notes
+    -----
+    Without a codebook, the site keeps back the values of columns that could name people: those with many
+    categories, with rows in blocks, or with names or values like those of ids. To send such a column, give
+    it a kind in `read`, or list it in the policy.
 
     Examples
     --------
@@ -463,96 +530,41 @@ def summarize(
     >>> fs.summarize(fs.Survey().request, x, x[:, 0] > 0, client="north")
     <Summary of 'north' in round 1>
     """
+    return summarize_when_allowed(request, lambda: x, y, client, min_rows, subject, epsilon, delta, policy)
+
+
+def summarize_when_allowed(
+    request: Request,
+    load: Callable[[], Any],
+    y: Any,
+    client: str | int,
+    min_rows: int,
+    subject: Any,
+    epsilon: float | None,
+    delta: float,
+    policy: PathLike | None,
+) -> Summary:
+    """`summarize` for data that is loaded only once the request has passed the policy."""
     from threadpoolctl import threadpool_limits
 
-    from fedskew.diagnosis.survey.answer import answer
-    from fedskew.diagnosis.survey.storage import check_method, check_shapes
-    from fedskew.diagnosis.survey.view import SMALLEST, view_of
+    from fedskew.diagnosis.survey.answer import answer, check_request
+    from fedskew.diagnosis.survey.opening import open_site
+    from fedskew.diagnosis.survey.policy import Policy
+    from fedskew.diagnosis.survey.storage import current
 
     if not isinstance(request, Request):
         raise FedSkewError("summarize takes a survey's request first: survey.request, or Request.load(file).")
     if isinstance(client, bool) or not isinstance(client, str | numbers.Integral) or not str(client).strip():
         raise FedSkewError(f"client is the site's name or number, not {listed([client])}.")
-    question, fewest = record_of(request), check_whole("min_rows", min_rows)
-    check_method(question)
-    with reading("The request", "one within the limits"):
-        check_shapes(question)
-    settings, data = question.settings, _with_label(x, y, question.settings.label)
-    ignored = [name for name in settings.ignore if _own_name(data, name)]
-    if question.round == 1:
-        _tell_of_absent(data, settings.ignore)
-    if fewest == 1:
-        data.notes.tell(f"With {option('min_rows', 1)}, nothing is withheld: single values are sent.")
-    data = with_role(data, (_own_name(data, name) for name in ignored), "ignored")
-    subject = settings.subject if subject is None else subject
-    if isinstance(subject, str):
-        data = with_role(data, [subject := _own_name(data, subject) or subject], "id")
-    with threadpool_limits(1):
-        view = view_of(data, subject, settings.numeric, fewest)
-        if view is None and question.round == 1:
-            data.notes.warn(
-                f"The summary of {client} is empty: a site needs {SMALLEST * fewest} rows or subjects with a "
-                "common label. Send it all the same, so that the site is named as left out."
-            )
-        return Summary(
-            answer(question, view, str(client) if isinstance(client, str) else int(client), fewest, ignored)
-        )
-
-
-def _own_name(data: Data, name: str) -> str | None:
-    from fedskew.diagnosis.survey.messages import key_of
-
-    own = {key_of(each): each for each in data.table.own_names}
-    return name if name in data.table.own_names else own.get(key_of(name))
-
-
-def _check_may_send(data: Data, label: str) -> None:
-    """A request must not get, as its label, a column that the site would keep to itself."""
-    from fedskew.diagnosis.survey.view import names_people
-
-    said = data.known.by_name.get(label)
-    if data.known.label not in (None, data.table.label) or data.known.label == label:
-        return
-    if (ignored := said is not None and said.role == "ignored") or names_people(label):
-        why = "this site leaves out" if ignored else "looks like an id"
-        raise FedSkewError(
-            f"The request names {label!r} as the label, which {why}. To send it all the same, name it "
-            f"yourself with {either('y=', '--label')}."
-        )
-
-
-def _tell_of_absent(data: Data, ignore: Sequence[str]) -> None:
-    """A column that should stay out may have another name here, and would be sent."""
-    from fedskew.diagnosis.survey.messages import key_of
-
-    for name in (name for name in ignore if not _own_name(data, name)):
-        alike = [own for own in data.table.own_names if key_of(name) in key_of(own) and len(name) > 2]
-        say, such_as = data.notes.tell, ""
-        if alike:
-            say, such_as = data.notes.warn, f", such as {listed(alike, 3)}"
-        say(
-            f"The request leaves out {name!r}, which this site does not have. If it has another name here"
-            f"{such_as}, leave it out with {option('ignore')}."
-        )
-
-
-def _with_label(x: Any, y: Any, asked: str | None) -> Data:
-    """The site's own word comes first, then the request's, then that of the data."""
-    if y is not None or (data := unwrapped(x)) is None:
-        data = open_pair(x, y)
-        if y is not None and asked is not None and _own_name(data, asked):
-            # The column that other sites use as their label must not become a feature here.
-            data = with_role(data, [_own_name(data, asked)], "ignored")
-    elif asked is not None and (own := _own_name(data, asked)):
-        _check_may_send(data, own)
-        data = (
-            with_label(data, own)
-            if data.known.label in (None, data.table.label)
-            else with_role(data, [own], "ignored")
-        )
-    if asked is not None and data.label is None:
-        cause = data.table.no_column(asked) if data.table.named else "This data has none."
-        raise FedSkewError(
-            f"The survey's label is {asked!r}. {cause} Give this site's own with {either('y=', '--label')}."
-        )
-    return open_data(data)
+    question, rules = current(record_of(request)), Policy.load(policy)
+    client, limits = (
+        str(client) if isinstance(client, str) else int(client),
+        rules.limits(min_rows, epsilon, delta),
+    )
+    subject = rules.subject_for(subject, question.settings.subject)
+    check_request(question, client, limits)
+    with rules.spending(question, limits), threadpool_limits(1):
+        site = open_site(load(), y, question.settings, subject, rules.columns)
+        reply = answer(question, site, client, limits)
+        rules.note_sent(reply)
+    return Summary(reply)
