@@ -10,7 +10,7 @@ from scipy.stats import false_discovery_control
 
 from fedskew.core.arrays import Array, Mask, group, lumping, pieces
 from fedskew.diagnosis.model.compare import Contrast
-from fedskew.diagnosis.model.evidence import MODEL_ERROR, Evidence
+from fedskew.diagnosis.model.evidence import Evidence
 from fedskew.diagnosis.model.faults import constant_sites
 from fedskew.diagnosis.model.moments import TINY
 from fedskew.diagnosis.model.plan import Aspect
@@ -50,17 +50,22 @@ class Differences:
         return np.asarray(sites[np.argsort(-np.abs(distance[sites]), kind="stable")])
 
 
-def differences(evidence: Evidence, name: str, places: Array, among: Mask, given_label: bool) -> Differences:
+def differences(
+    evidence: Evidence, name: str, places: Array | None, among: Mask, given_label: bool
+) -> Differences:
     """With `given_label`, a value must differ both in all rows and among the rows of one label.
 
     A label mix moves every column that predicts the label, and a swap does so inside each label.
     """
-    values, basis = evidence.given(name)
-    found = Contrast(values.only(places), basis, among)
+
+    def contrast(*allowed_for: str) -> Contrast:
+        values, basis = evidence.given(name, *allowed_for)
+        return Contrast(values if places is None else values.only(places), basis, among)
+
+    found = contrast()
     z, p_value = found.z, found.value_p
     if given_label:
-        values, basis = evidence.given(name, "label")
-        other = Contrast(values.only(places), basis, among)
+        other = contrast("label")
         z = np.sign(z) * np.minimum(np.abs(z), np.abs(other.z)) * (z * other.z > 0)
         p_value = np.maximum(p_value, other.value_p)
     return Differences(found.distance, z, p_value, found.value_share)
@@ -216,7 +221,7 @@ def examine_columns(
     members = {j: places for j, places in enumerate(pieces(group(column), counts)) if fields[j].block is None}
     if not members or not len(column):
         return {}
-    found = differences(evidence, "columns", np.arange(len(column)), evidence.everyone, y_differs)
+    found = differences(evidence, "columns", None, evidence.everyone, y_differs)
     adjusted = false_discovery_control(
         [min(found.p_value[at].min(initial=1) * max(len(at), 1), 1.0) for at in members.values()]
     )
@@ -241,7 +246,7 @@ def _add_correlations(
 ) -> None:
     """Name both columns of a pair that goes together in another way at some sites."""
     plan, among = evidence.plan, evidence.everyone
-    found = differences(evidence, "pairs", np.arange(len(plan.pairs)), among, y_differs)
+    found = differences(evidence, "pairs", None, among, y_differs)
     for pair in np.argsort(found.p_value, kind="stable")[
         : np.count_nonzero(found.p_value * len(plan.pairs) <= ALPHA)
     ]:
@@ -271,9 +276,7 @@ def add_slopes(
     count = model.to_columns.shape[1]
     if among.sum() < 2 or not count == len(plan.modelled) == plan.to_linear.shape[1]:
         return
-    found = Contrast(
-        *evidence.given("slopes", "features", "label"), among, MODEL_ERROR * evidence.fit.remoteness
-    )
+    found = Contrast(*evidence.given("slopes", "features", "label"), among, evidence.model_error)
     slopes = Differences(found.distance, found.z, found.value_p, found.value_share)
     for value in np.argsort(found.value_p, kind="stable")[
         : np.count_nonzero(found.value_p * len(found.value_p) <= ALPHA)

@@ -25,13 +25,16 @@ _PEELS, _AS_FAR = 8, 0.7
 
 @dataclass(frozen=True)
 class Basis:
-    """B, whose first entry is 1: the `places` in each site's `gram`, and the noise in its sums and products."""
+    """B, whose first entry is 1: the `places` in each site's `gram`, and the noise in its sums and products.
+
+    The coefficient of each entry after the first is expected to be about its `scale`, in deviations of A.
+    """
 
     gram: Array
     places: Array
     sums_noise: Array
     gram_noise: Array
-    penalty: float = 1
+    scale: Array
     _last: dict[bytes, tuple[Array, Array, Array]] = field(default_factory=dict)
 
     def pooled(self, weights: Array) -> tuple[Array, Array, Array]:
@@ -40,7 +43,9 @@ class Basis:
             total = np.tensordot(weights, self.gram, 1)[np.ix_(self.places, self.places)]
             centre = total[0, 1:] / total[0, 0]
             self._last.clear()
-            self._last[key] = centre, *np.linalg.eigh(total[1:, 1:] - np.outer(centre, total[0, 1:]))
+            scatter = total[1:, 1:] - np.outer(centre, total[0, 1:])
+            spread, axes = np.linalg.eigh(self.scale[:, None] * scatter * self.scale)
+            self._last[key] = centre, spread, self.scale[:, None] * axes
         return self._last[key]
 
 
@@ -59,6 +64,9 @@ class Values:
         The variance that effects are shares of. By default it is the values' own.
     independence
         The share of the rows' variance that is left in their subjects' means.
+    shift
+        Given the sites that are the norm: what is known to move each site's sums, though it is not what is
+        being tested; and the variance of its noise.
     """
 
     sums: Array
@@ -70,6 +78,7 @@ class Values:
     crowding: Array | None
     unit: float | None = None
     independence: float = 1
+    shift: Callable[[Mask], tuple[Array, Array]] | None = None
 
     def only(self, places: Array) -> "Values":
         """Some of the values, to be tested one by one."""
@@ -117,52 +126,48 @@ class Contrast:
 
     def __init__(self, values: Values, basis: Basis, among: Mask, tolerance: Array | float = 0) -> None:
         self._values, self._among, self._tolerance = values, among, tolerance
-        sums, sizes = values.sums, basis.gram[:, 0, 0]
-        self.sizes, count = sizes, sums.shape[1]
+        self.sizes = sizes = basis.gram[:, 0, 0]
+        # A site counts for less as far as its noise is larger than its sampling error.
         rough = max(float(values.squares[among].mean(axis=1).sum() / sizes[among].sum()), TINY)
         weights = among * sizes * rough / (sizes * rough + values.noise)
-        weights /= weights.max()
-        self._weights, whole = weights, weights @ sizes
-        fit = _Regression(values, basis, weights, rough)
-        self.apart = sums - fit.expected
-        own = (
-            values.squares
-            - 2 * fit.expected * sums / sizes[:, None]
-            + np.square(fit.expected) / sizes[:, None]
-        )
-        usual = (weights @ own / whole).clip(0)
+        self._weights = weights = weights / weights.max()
+        self._fit = fit = _Regression(values, basis, weights, rough)
+        whole = weights @ sizes
+        self._rest = np.maximum(1 - weights * sizes / whole, TINY)
+        self._kept = 1 - np.minimum(weights * fit.leverage, 1)
+        self.apart = values.sums - fit.expected
+        noise = values.noise
+        if values.shift is not None:
+            shift, more = values.shift(among)
+            self.apart, noise = self.apart - fit.left_of(shift), noise + more
+        self.overlap = np.where(among, self._kept / self._rest, (1 + sizes / whole) / (1 + fit.leverage))
+        self.remoteness = ((fit.leverage * whole - fit.chance) / sizes - 1).clip(0, 1)
+        self._noise = (noise * np.square(self._rest) + np.square(fit.doubt).sum(axis=1))[:, None] + fit.blur
+        self._usual, self._own, self._plain = self._variances()
+        self.variance = np.maximum(self._own, self._plain)
+        self._unit = values.unit or max(float(self._usual.sum()), TINY)
+
+    def _variances(self) -> tuple[Array, Array, Array]:
+        """Each value's variance; and that of `apart`, by each site's own squares and by all sites'."""
+        values, weights, sizes = self._values, self._weights, self.sizes[:, None]
+        whole, count = weights @ self.sizes, values.sums.shape[1]
+        within = values.squares - (np.square(values.sums) - values.noise[:, None]) / sizes
+        between = np.square(self.apart) / sizes
+        usual = (weights @ (within + between - values.noise[:, None] / sizes) / whole).clip(0)
         usual += 2 * np.sqrt(np.square(weights) @ values.squares_noise / count) / whole
         # Noised squares are drawn towards the usual ones, as far as the noise is larger than they are.
-        plain = np.outer(sizes, usual)
+        plain = (sizes - 1) * usual
         belief = np.square(plain) / (np.square(plain) + 4 * values.squares_noise[:, None] + TINY)
-        left = (1 - values.independence * fit.explained / np.maximum(usual, TINY)).clip(LEAST_OVERLAP, 1)
-        own, plain = (plain + belief * (own - plain)).clip(0) * left, plain * left
-        self._usual = usual * left
-        share, leverage = weights * sizes / whole, np.minimum(weights * fit.leverage, 1)
-        self._free = (1 - leverage) * among
-        self.overlap = np.where(
-            among, (1 - leverage) / np.maximum(1 - share, TINY), (1 + sizes / whole) / (1 + fit.leverage)
+        left = (1 - values.independence * self._fit.explained / np.maximum(usual, TINY)).clip(
+            LEAST_OVERLAP, 1
         )
-        self.remoteness = ((fit.leverage * whole - fit.chance) / sizes - 1).clip(0, 1)
-        self._rest = np.maximum(1 - share, TINY)
+        usual, within = usual * left, (plain + belief * (within - plain)).clip(0) * left
         # What the other sites' rows and noise add to a site's expected sum.
-        given = np.square(weights)[:, None] * (own + values.noise[:, None])
-        others = (given.sum(axis=0) - given) / np.maximum(whole - weights * sizes, TINY)[:, None]
-        blur = (values.noise * np.square(1 - share) + np.square(fit.doubt).sum(axis=1))[:, None] + fit.blur
-        common = others * (sizes * fit.leverage * (1 - leverage))[:, None] + blur + TINY * plain.mean() + TINY
-        kept = np.square(1 - leverage)[:, None]
-        self._own, self._plain = own * kept + common, plain * kept + common
-        self.variance = np.maximum(self._own, self._plain)
-        self._sampling = 1 - blur.mean(axis=1) / self._plain.mean(axis=1)
-        # Sites' differences are correlated, as they share the regression.
-        shared = [
-            fit.loadings * np.sqrt(weights / sizes)[:, None],
-            fit.doubt * np.sqrt(self._free / self._plain.mean(axis=1))[:, None],
-        ]
-        self._correlation = sum(
-            np.square(u.T @ u).sum() - np.square(np.square(u).sum(axis=1)).sum() for u in shared
-        )
-        self._unit = values.unit or max(float(self._usual.sum()), TINY)
+        given = np.square(weights)[:, None] * (within + between + values.noise[:, None])
+        others = (given.sum(axis=0) - given) / (whole * self._rest)[:, None]
+        common = others * (self.sizes * self._fit.leverage * self._kept)[:, None] + self._noise + 1e-9
+        kept = np.square(self._kept)[:, None]
+        return usual, within * kept + between + common * (1 - 1 / sizes) + TINY, sizes * usual * kept + common
 
     @cached_property
     def distance(self) -> Array:
@@ -186,11 +191,9 @@ class Contrast:
     @cached_property
     def value_p(self) -> Array:
         """Each value's p-value: that of all sites together, or of the most extreme."""
-        # A site's own squares, which its mean is set against, are part of that mean.
-        excess = (self._excess - self._allowed[:, None]) / self.variance
-        together = self._tail(self._free @ excess, 1, np.ones(len(self.sizes)))
+        together = self._together(self._excess, self._own, self._plain, np.ones(len(self.sizes)))[0]
         furthest = chdtrc(1, np.square(self.z[self._among]).max(axis=0)) * self._among.sum()
-        return np.minimum(2 * np.minimum(together, furthest), 1)
+        return _either(together, furthest)
 
     @cached_property
     def value_share(self) -> Array:
@@ -202,46 +205,72 @@ class Contrast:
         weights = self._weights / (self.sizes * np.maximum(self.overlap, 2 * LEAST_OVERLAP))
         return np.asarray(weights @ self._excess / (self._weights @ self.sizes))
 
-    def _cumulants(self, count: int, crowding: Array) -> tuple[float, float]:
-        """The mean and the variance of the sites' chi-squares together."""
-        free = self._free
-        variance = np.square(free) @ crowding + self._correlation * crowding[self._among].mean()
-        return max(count * float(free.sum()), TINY), max(2 * count * float(variance), TINY)
+    @cached_property
+    def _correlation(self) -> float:
+        """The sum of the squared correlations between the sites' differences, as they share the regression."""
+        loadings = [
+            self._fit.loadings * np.sqrt(self._weights / self.sizes)[:, None],
+            self._fit.doubt * np.sqrt(self._kept * self._among / self._plain.mean(axis=1))[:, None],
+        ]
+        return float(
+            sum(np.square(u.T @ u).sum() - np.square(np.square(u).sum(axis=1)).sum() for u in loadings)
+        )
 
-    def _tail(self, excess: Array, count: int, crowding: Array) -> Array:
-        """The chance of such an excess, by a scaled chi-square (Satterthwaite 1946)."""
-        mean, variance = self._cumulants(count, crowding)
-        return np.asarray(chdtrc(2 * mean**2 / variance, (excess + mean).clip(0) * 2 * mean / variance))
+    def _together(self, excess: Array, own: Array, plain: Array, freedom: Array) -> tuple[Array, Array]:
+        """For each column, the p-value of all sites' excess, and its variance. Each site's has this `freedom`.
+
+        The tail is that of a chi-square with the same first three cumulants (Pearson 1959).
+        """
+        weights = (self._kept * self._among)[:, None]
+        # A subject's own square is no part of the excess, so a single subject adds nothing.
+        scales, pairs = weights * own / plain, ((1 - 1 / self.sizes) / freedom)[:, None]
+        variance = np.maximum(np.sum(scales**2 * pairs, axis=0), np.sum(weights**2 * pairs, axis=0))
+        variance = 2 * (variance + self._correlation * pairs[self._among].mean()) + TINY
+        third = np.maximum(8 * np.sum(scales**3 * pairs**2, axis=0), 2 * variance**2 / (weights.sum() + TINY))
+        degrees = np.maximum(8 * variance**3 / third**2, 1)
+        total = np.sum(weights * (excess - self._allowed[:, None]) / plain, axis=0)
+        return chdtrc(degrees, (degrees + total * np.sqrt(2 * degrees / variance)).clip(0)), variance
 
     def comparison(self) -> Comparison:
         """The evidence of all values together, of one site, or of one value, whichever is the clearest."""
-        among, count, sizes = self._among, self.apart.shape[1], self.sizes
-        p_value = float(self.value_p.min()) * count
-        site_p = chdtrc(1, np.square(self.z).max(axis=1)) * count
-        crowding, scale = np.ones(len(sizes)), np.maximum(self._own.mean(axis=1), self._plain.mean(axis=1))
-        if self._values.crowding is not None and count > 1:
-            crowding = 1 + (self._values.crowding - 1) * np.square(self._sampling)
-            excess = (self._excess.sum(axis=1) - self._allowed) / scale
-            whole = chdtrc(count / crowding, (excess + count).clip(0) / crowding)
-            together = float(self._tail(self._free @ excess, count, crowding))
-            p_value = min(2 * together, 4 * p_value, 4 * float(whole[among].min()) * among.sum())
-            site_p = 2 * np.minimum(site_p, whole)
-        # An effect of 1 would add this much to the sites' chi-squares.
-        information = max(float(among @ (np.square(sizes * self.overlap) / scale)) * self._unit, TINY)
+        among, count, sizes, crowding = self._among, self.apart.shape[1], self.sizes, self._values.crowding
+        excess, own, plain = (
+            each.sum(axis=1, keepdims=True) for each in (self._excess, self._own, self._plain)
+        )
+        freedom = np.full(len(sizes), float(count))
+        if crowding is not None:
+            # The noise is not correlated.
+            freedom /= 1 + (crowding - 1) * np.square(1 - self._noise.sum(axis=1) / plain[:, 0])
+        together, variance = self._together(excess, own, plain, freedom)
+        p_value, site_p = self.value_p.min() * count, chdtrc(1, np.square(self.z).max(axis=1)) * count
+        if crowding is not None:
+            beyond = (excess[:, 0] - self._allowed) / np.maximum(own, plain)[:, 0]
+            whole = chdtrc(freedom, freedom * (1 + beyond).clip(0))
+            p_value = _either(together[0], _either(p_value, whole[among].min() * among.sum()))
+            site_p = _either(site_p, whole)
+        # An effect of 1 would add this much to the sites' excess.
+        information = max(
+            float(among @ (sizes * (sizes - 1) * self.overlap**2 / plain[:, 0])) * self._unit, TINY
+        )
         effect = float(np.clip(self._between.sum() / self._unit, 0, 1))
-        error = np.sqrt(self._cumulants(count, crowding)[1] + 4 * effect * information * crowding.mean())
-        freedom = max(int(among.sum()) - 1, 1)
-        needed = np.square(np.sqrt(chdtri(freedom, ALPHA / 2 / count)) + ndtri(POWER)) - (freedom - 1)
-        detectable = needed / information * (1 if self._values.unit else count)
-        site_effect = self._excess.sum(axis=1).clip(0) / np.square(sizes * self._rest) / self._unit
+        error = np.sqrt(variance[0] + 4 * effect * information / freedom.mean()) / information
+        degrees = max(int(among.sum()) - 1, 1)
+        needed = np.square(np.sqrt(chdtri(degrees, ALPHA / 2 / count)) + ndtri(POWER)) - (degrees - 1)
+        detectable = needed / information / (count if self._values.unit else 1)
+        site_effect = excess[:, 0].clip(0) / np.square(sizes * self._rest) / self._unit
         return Comparison(
-            min(p_value, 1),
+            min(float(p_value), 1),
             effect,
-            float(error / information),
+            float(error),
             min(float(detectable), 1),
             site_p.clip(0, 1),
             site_effect,
         )
+
+
+def _either(first: Array, second: Array) -> Array:
+    """The p-value of two tests as one."""
+    return np.asarray(np.minimum(2 * np.minimum(first, second), 1))
 
 
 class _Regression:
@@ -268,27 +297,31 @@ class _Regression:
         products = np.tensordot(weights.astype(values.products.dtype), values.products, 1)
         products = axes.T @ (products - whole * np.outer(centre, mean))
         sums = (basis.gram[:, 0, places[1:]] - np.outer(sizes, centre)) @ axes
-        gram_noise, noise = (
-            float(np.square(weights) @ each) for each in (basis.gram_noise, values.products_noise)
-        )
-        spread = np.maximum(spread, np.sqrt(len(spread) * gram_noise) + TINY)
-        # The coefficients are taken to be as large as the largest value's products allow.
+        stretch, squared = np.square(axes).sum(axis=0), np.square(weights)
+        gram_noise, noise = squared @ basis.gram_noise * stretch, squared @ values.products_noise * stretch
+        spread = np.maximum(spread, np.sqrt(gram_noise * stretch.sum()) + TINY)
+        # Under noise, the coefficients are taken to be as large as the largest value's products allow.
         chance = variance * spread + noise
         prior = np.square(products).sum(axis=0).max() - chance.sum() + 2 * np.linalg.norm(chance)
         prior = max(prior, np.linalg.norm(chance), TINY) / max(np.square(spread).sum(), TINY)
-        noise += gram_noise * len(spread) * prior
-        gain = 1 / (spread + basis.penalty + noise / (prior * spread))
+        noise = noise + gram_noise * stretch.sum() * prior
+        gain = 1 / (spread + 1 + noise / (prior * spread))
         coefficients = gain[:, None] * products
         fitted = sums @ coefficients
         self.expected = fitted + np.outer(sizes, mean)
         self.loadings = np.column_stack([sizes / np.sqrt(whole), sums * np.sqrt(gain)])
-        by_features = np.square(sums) @ gain - basis.sums_noise * gain.sum()
+        by_features = np.square(sums) @ gain - basis.sums_noise * (gain @ stretch)
         self.leverage = sizes / whole + by_features.clip(0) / sizes
         self.chance = float(gain @ spread)
         saved = (gain * (2 - gain * spread)) @ (np.square(products) - chance[:, None])
         self.explained = (saved - (weights / sizes) @ np.square(fitted)).clip(0) / whole
         self.doubt = sums * np.sqrt(gain * noise / spread)
-        self.blur = np.outer(basis.sums_noise, np.square(coefficients).sum(axis=0))
+        self.blur = np.outer(basis.sums_noise, np.square(axes @ coefficients).sum(axis=0))
+        self._shares = weights / sizes
+
+    def left_of(self, sums: Array) -> Array:
+        """What the regression leaves of sums that are spread evenly over each site's rows."""
+        return np.asarray(sums - self.loadings @ (self.loadings.T @ (sums * self._shares[:, None])))
 
 
 def test_of(values: Values, basis: Basis, tolerance: Array | float = 0) -> Test:

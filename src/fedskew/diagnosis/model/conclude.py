@@ -35,6 +35,8 @@ from fedskew.diagnosis.result import (
 
 # A cause that explains less than this share of the variance is not named, unless one site is far off.
 _NOTHING = NEGLIGIBLE / 10
+# No way to train is scored on fewer subjects than this, beyond one for each client.
+_FEWEST_SUBJECTS = 50
 # So many faults of columns come before the labels, which must not be crowded out.
 _FIRST_FAULTS = 4
 
@@ -49,11 +51,11 @@ def conclude(
     differing = {question for question, answer in answers.items() if answer.status == "differs"}
     columns = examine_columns(evidence, clients, "P(x)" in differing, "P(y)" in differing)
     aside = [layout.fields[j].name for j in np.flatnonzero(set_aside(evidence.profiles)).tolist()]
-    reached = verdict.find_causes(evidence, labelling, found, differing, bool(aside))
+    reached = verdict.find_causes(evidence, labelling, differing, bool(aside))
     causes = _causes(reached, columns, clients)
     kinds, also_fits = verdict.name_kinds(answers, causes.keys())
     if reached.unsure:
-        also_fits |= {"mixed"} - kinds
+        also_fits |= {"mixed", verdict.CONCEPT} - kinds
     reliable = ~labelling.noisy if "labelling" in causes else evidence.everyone
     if "labelling" in causes or reached.unsure:
         swappers = [site for swap in labelling.swaps for site in swap.sites]
@@ -61,7 +63,7 @@ def conclude(
     ordered = sorted(
         columns.values(), key=lambda each: (min(map(urgency, each.findings), default=np.inf), -each.effect)
     )
-    odd = {name: reached.causes[name][1] for name in causes}
+    odd = {name: reached.causes[name].odd for name in causes}
     standouts = _what_stands_out(evidence, labelling, clients, odd, ordered, "P(y)" in differing)
     if aside and "slopes" in found and "P(x)" in differing:
         standouts.findings.append(SetAside(aside))
@@ -104,12 +106,11 @@ def _too_little(evidence: Evidence) -> str:
 
 def _doubts(evidence: Evidence, clients: Sequence[Any]) -> dict[str, str]:
     """Why a question was not tested, or why finding no difference would prove little."""
+    missing = dict.fromkeys(QUESTIONS[1:], "there are no features") if "P(x)" not in evidence.tests else {}
     if "P(y)" not in evidence.tests:
-        return dict.fromkeys(QUESTIONS, "there are no features") | dict.fromkeys(
-            ("P(y)", "P(x|y)", "P(y|x)"), "labels are missing"
-        )
-    if "P(x)" not in evidence.tests:
-        return dict.fromkeys(QUESTIONS[1:], "there are no features")
+        missing |= dict.fromkeys(("P(y)", "P(x|y)", "P(y|x)"), "labels are missing")
+    if missing:
+        return missing
     apart = {
         "P(x|y)": (
             "they have too few labels in common",
@@ -132,10 +133,11 @@ def _causes(
 ) -> dict[CauseName, Cause]:
     """The causes that amount to something, largest first."""
     causes = {}
-    for name, (size, odd) in reached.causes.items():
+    for name, culprit in reached.causes.items():
+        size, odd = culprit.size, culprit.odd
         if name == "features":
             size = max([size, *(column.effect for column in columns.values() if column.findings)])
-        if size >= _NOTHING:
+        if size >= _NOTHING or culprit.furthest >= NEGLIGIBLE:
             # Of two clients, neither is the odd one.
             named = tuple(clients[k] for k in odd.sites if len(clients) > 2)
             causes[name] = Cause(float(size), grade_of(size), named, odd.widespread)
@@ -145,8 +147,8 @@ def _causes(
 def _ways(
     evidence: Evidence, reliable: Mask, clients: Sequence[Any], weights: Counts, may_group: bool, rng: Rng
 ) -> Outlook | None:
-    """The ways to train. A label mix alone makes no groups, and one subject a client tells nothing."""
-    if "slopes" not in evidence.tests or evidence.moments.sizes.sum() < 2 * len(clients):
+    """The ways to train. A label mix alone makes no groups."""
+    if "slopes" not in evidence.tests or evidence.moments.sizes.sum() - len(clients) < _FEWEST_SUBJECTS:
         return None
     probe, group = Probe(evidence, reliable, weights), np.zeros(len(clients), np.int64)
     if may_group:

@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
 from fedskew.core.arrays import Array, Mask
 from fedskew.diagnosis.model.bias import Biases, estimate_biases
 from fedskew.diagnosis.model.compare import Basis, Contrast, Test, Values, any_of, test_of
-from fedskew.diagnosis.model.moments import TINY, Moments, stacked
+from fedskew.diagnosis.model.moments import TINY, Moments, repaired, stacked
 from fedskew.diagnosis.model.plan import Model, Plan
 from fedskew.diagnosis.model.profiles import Profiles
 from fedskew.diagnosis.model.release import Sums
@@ -20,7 +20,11 @@ from fedskew.diagnosis.model.statistics import Question, questions
 # down to it.
 MODEL_ERROR = 0.01
 # The label's functions are few and vary little, so their coefficients are hardly held back.
-_LABEL_PENALTY = 0.01
+_LABEL_SCALE = 10
+import os
+
+LOOSER = float(os.environ.get("LOOSER", 10))
+BT = float(os.environ.get("BT", 0.2))
 _OF_RESIDUALS = ("residuals", "slopes", "confusion", "fit")
 
 
@@ -63,8 +67,41 @@ class Evidence:
         """The sums of each question."""
         found = {each.name: self._values(each) for each in questions(self.plan, self.model)}
         if "pairs" in found:
-            found["pairs"] = replace(found["pairs"], sums=found["pairs"].sums - self._moved_products())
+            found["pairs"] = replace(found["pairs"], shift=self._moved_products)
+        for name in found.keys() & {"slopes", "confusion", "fit"}:
+            found[name] = replace(
+                found[name], shift=partial(self._both_shifts, name, found[name].sums.shape[1])
+            )
         return found
+
+    def _both_shifts(self, name: str, width: int, among: Mask) -> tuple[Array, Array]:
+        """The product of each site's shifts in the residuals and in the features of a label, and its noise.
+
+        B allows for other labels and for other features. A site that has both at once has that product in its
+        sums too, though its slopes are the same.
+        """
+        moments, model, trust = self.moments, self.model, self.moments.trust * among
+        end, sizes = len(model.predict), moments.sizes
+        label, sums = slice(self.plan.width, end), moments.gram[:, 0, :end]
+        within = (
+            np.tensordot(trust, moments.gram[:, label, :end], 1) - sums[:, label].T * (trust / sizes) @ sums
+        )
+        of_label = repaired(within[:, label], np.square(trust) @ moments.label_gram_noise) + np.eye(
+            len(within)
+        )
+        to_weights = model.to_columns if name == "slopes" else model.to_prediction
+        totals, totals_noise = stacked(self.sums, "residuals")
+        means, bias = (
+            each / sizes[:, None] - trust @ each / (trust @ sizes) for each in (sums, totals @ model.watched)
+        )
+        moved = (means - means[:, label] @ np.linalg.solve(of_label, within)) @ to_weights
+        products = (bias[:, :, None] * moved[:, None]).reshape(len(bias), -1)
+        if name == "fit":
+            products = np.sum(bias * moved, axis=1, keepdims=True) / np.sqrt(bias.shape[1]) * np.eye(1, width)
+        noise = (
+            np.square(bias).mean(axis=1) * moments.sums_noise * np.square(to_weights[1:]).sum(axis=0).mean()
+        )
+        return products * sizes[:, None], noise + np.square(moved).mean(axis=1) * totals_noise
 
     def _values(self, question: Question) -> Values:
         name, sums = question.name, self.sums
@@ -90,13 +127,16 @@ class Evidence:
         belief = 1 / (1 + np.square(scale) * (2 * width * sketched * np.square(noise) + more))
         return np.asarray((belief * found + (1 - belief) * 2).clip(1, width))
 
-    def _moved_products(self) -> Array:
-        """What a site's means and spreads add to its products of two columns, with no other correlation."""
+    def _moved_products(self, among: Mask) -> tuple[Array, Array]:
+        """What a site's means and spreads add to its products of two columns, and the noise in that."""
         moments, (first, second) = self.moments, self.plan.pairs.T + 1
         spread, means = self.spreads, moments.means
-        usual = np.average(self.site_correlations, axis=0, weights=moments.sizes * moments.trust)
+        usual = np.average(self.site_correlations, axis=0, weights=moments.sizes * moments.trust * among)
         moved = means[:, first] * means[:, second] + usual * spread[:, first] * spread[:, second]
-        return np.asarray((moved - np.average(moved, axis=0, weights=moments.sizes)) * moments.sizes[:, None])
+        noise = 2 * moments.sums_noise * np.square(means[:, first]).mean(axis=1) + np.minimum(
+            moments.gram_noise, moments.sizes
+        )
+        return moved * moments.sizes[:, None], noise
 
     @cached_property
     def spreads(self) -> Array:
@@ -124,16 +164,20 @@ class Evidence:
 
         def of_label(places: Array) -> Basis:
             gram = moments.gram[:, places[:, None], places]
-            return Basis(gram, np.arange(len(places)), *noise, _LABEL_PENALTY)
+            return Basis(gram, np.arange(len(places)), *noise, np.full(len(places) - 1, _LABEL_SCALE))
 
-        def of_features(places: Array) -> Basis:
-            return Basis(moments.gram, places, moments.sums_noise, moments.gram_noise)
+        def of_features(places: Array, scale: Array) -> Basis:
+            return Basis(moments.gram, places, moments.sums_noise, moments.gram_noise, scale[places[1:]])
 
+        # A base rate is judged under the pooled model's own penalties, loosened, as its bias is.
+        as_fitted = np.ones(size)
+        if "residuals" in self.values:
+            as_fitted[: plan.width] = np.minimum(np.sqrt(LOOSER / moments.within[1]), 1)
         return {
             (): of_label(np.arange(1)),
             ("label",): of_label(np.r_[0, plan.width : end]),
-            ("features",): of_features(np.r_[: plan.width, end : (end + size) // 2]),
-            ("features", "label"): of_features(np.arange(size)),
+            ("features",): of_features(np.r_[: plan.width, end:size], as_fitted),
+            ("features", "label"): of_features(np.arange(size), np.ones(size)),
         }
 
     def given(self, name: str, *allowed_for: str) -> tuple[Values, Basis]:
@@ -153,14 +197,24 @@ class Evidence:
         if self.plan.targets:
             found["P(x|y)"] = self._tests(["within", "columns"], "label")
         if "residuals" in self.values:
-            found["base rate"] = [test_of(*self._base_rates, MODEL_ERROR * self.base_rates.remoteness)]
+            found["base rate"] = [test_of(*self._base_rates, BT * MODEL_ERROR * self.base_rates.remoteness)]
             found["slopes"] = [self.slopes()]
         return {name: any_of(tests) for name, tests in found.items() if tests}
 
     def slopes(self, tolerance: Array | float = 0) -> Test:
         """The test of slopes, beyond the model's errors and any further `tolerance`."""
-        tolerance = tolerance + MODEL_ERROR * self.fit.remoteness
+        tolerance = tolerance + self.model_error
         return any_of(self._tests(["slopes", "confusion", "fit"], "features", "label", tolerance=tolerance))
+
+    @cached_property
+    def model_error(self) -> Array:
+        """Each site's effect in the slopes that is put down to the model."""
+        error = MODEL_ERROR * self.fit.remoteness
+        if self.plan.label == "time" and self.biases:
+            # A hazard ratio multiplies the time at risk, and with it the slopes of a martingale residual.
+            explained = 1 - self.model.error / self.moments.label_variance
+            error = error + max(explained, 0) * np.square(self.biases.bias)
+        return np.asarray(error)
 
     @cached_property
     def fit(self) -> Contrast:
@@ -206,5 +260,5 @@ class Evidence:
             nothing,
             None,
         )
-        basis = Basis(moments.gram, np.arange(self.plan.width), moments.sums_noise, moments.gram_noise)
+        basis = self._bases["features",]
         return Contrast(ones, basis, self.everyone).overlap

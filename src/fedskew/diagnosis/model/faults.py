@@ -33,7 +33,8 @@ def constant_sites(numbers: Numbers, column: int) -> Mask:
     """The sites that have a single value, in more rows than chance would give it."""
     low, high = numbers.ends[:, :, column].T
     constant = low == high
-    if not constant.any() or constant.all():
+    # A site can well have only one of a few values.
+    if not constant.any() or constant.all() or numbers.distinct[column] <= GRADES:
         return np.zeros(len(low), bool)
     values, counts = numbers.distribution(column)
     share = counts[np.minimum(np.searchsorted(values, low), len(values) - 1)] / counts.sum()

@@ -66,7 +66,6 @@ def fit_model(plan: Plan, moments: Moments, rng: Rng) -> Model:
     discriminants = min(discriminants, _MOST_DISCRIMINANTS, size // 4) if watched.size else 0
     compared = plan.targets if plan.label == "time" else plan.functions
     to_label = centred(np.eye(compared), slice(plan.width, plan.width + compared))
-    with_label = np.hstack([to_linear, centred(np.eye(plan.functions), label)])
     return Model(
         predict,
         to_label,
@@ -76,7 +75,6 @@ def fit_model(plan: Plan, moments: Moments, rng: Rng) -> Model:
         to_prediction,
         watched,
         _discriminants(moments, covariance, to_linear, discriminants, rng),
-        _discriminants(moments, covariance, with_label, discriminants, rng),
         np.array(error),
     )
 

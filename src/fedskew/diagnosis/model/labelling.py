@@ -19,8 +19,9 @@ from fedskew.diagnosis.model.plan import Aspect
 from fedskew.diagnosis.result import ALPHA
 
 # Under a swap, two classes' difference at some sites has a cosine of -1 with that at the others. Turned images
-# and sub-populations of images reach -0.87.
-_OPPOSITE = -0.9
+# and sub-populations of images reach -0.87. Columns cannot turn, so for a table the cosine need only be clearly
+# negative.
+_OPPOSITE, _OPPOSITE_COLUMNS = -0.9, -0.6
 # Labels are noisy where the classes lie less than this share as far apart as is usual: a quarter are random.
 _BLURRED = 0.75
 _MOST_CLASSES = 20
@@ -84,7 +85,9 @@ class Labelling:
                     with_x[:, target] / spread[:, None],
                     1 / (spread * sizes) + noise / np.square(spread),
                 )
-        found = {pair: _reversed(*each, ALPHA / len(contrasts)) for pair, each in contrasts.items()}
+        has_blocks = any(field.block for field in evidence.profiles.layout.fields)
+        cosine = _OPPOSITE if has_blocks else _OPPOSITE_COLUMNS
+        found = {pair: _reversed(*each, ALPHA / len(contrasts), cosine) for pair, each in contrasts.items()}
         return [
             SwappedPair(pair if isinstance(pair, tuple) else None, sites)
             for pair, sites in found.items()
@@ -138,6 +141,12 @@ class Labelling:
         return np.asarray(blurred & (ndtr(z) * len(z) <= ALPHA))
 
     @cached_property
+    def others(self) -> Mask:
+        """The sites that are neither odd nor noisy; or all, if that leaves too few."""
+        others = ~(np.isin(np.arange(len(self.noisy)), self.odd.sites) | self.noisy)
+        return np.asarray(others | (others.sum() < 2))
+
+    @cached_property
     def beyond_labels(self) -> Test:
         """P(x), outside the space that the classes' means span, which no mixing or relabelling leaves.
 
@@ -152,10 +161,13 @@ class Labelling:
             - moments.gram[:, targets, :1] * means[:, None]
         )
         scaled = (with_label / np.sqrt(moments.sizes)[:, None, None]).reshape(-1, means.shape[1])
-        rank = evidence.model.watched.shape[1] + (evidence.plan.hats > 0)
-        if evidence.plan.targets > rank + 1:
-            rank = evidence.plan.targets
-        outside = np.linalg.eigh(scaled.T @ scaled)[1][:, : max(means.shape[1] - rank, 0)]
+        variances, axes = np.linalg.eigh(scaled.T @ scaled)
+        # Noise alone stays below this (Marchenko and Pastur 1967).
+        noise = np.mean(moments.cross_noise / moments.sizes) * np.square(to_features[1:]).sum(axis=0).mean()
+        noise += np.linalg.eigvalsh(moments.covariance[targets, targets])[-1]
+        edge = noise * np.square(np.sqrt(len(scaled)) + np.sqrt(len(axes)) + 1)
+        rank = max(evidence.plan.targets - (evidence.plan.targets > 1), np.count_nonzero(variances > edge))
+        outside = axes[:, : max(len(axes) - rank - (evidence.plan.hats > 0), 0)]
         projection = outside @ outside.T
         return test_of(
             replace(values, sums=values.sums @ projection, squares=values.squares * projection.diagonal()),
@@ -186,7 +198,7 @@ class Labelling:
         return evidence.slopes(look / moments.label_variance)
 
 
-def _reversed(difference: Array, variance: Array, level: float) -> list[int]:
+def _reversed(difference: Array, variance: Array, level: float, cosine: float) -> list[int]:
     """The smaller of two clear camps of sites whose differences are opposite, if there are such camps."""
     weight = 1 / variance
     scaled = difference * np.sqrt(weight)[:, None]
@@ -206,7 +218,7 @@ def _reversed(difference: Array, variance: Array, level: float) -> list[int]:
     ) / weight.sum()
     # The camps must be opposite, alike in length, and each of one mind.
     unlike = np.square(lengths[0] - lengths[1]) / 4 + max(scatter, 0)
-    if means[0] @ means[1] > _OPPOSITE * lengths.prod() or unlike > (1 - _OPPOSITE**2) * lengths.prod():
+    if means[0] @ means[1] > cosine * lengths.prod() or unlike > (1 - cosine**2) * lengths.prod():
         return []
     # Of two equal camps, the first site's is the norm. A site is named where a swap is 20 times as likely.
     odd = min(camps, key=lambda camp: (camp.sum(), camp[0]))

@@ -70,7 +70,6 @@ class Model:
     to_prediction: Array = _array("z predictions", "the model's predictions, standardised")
     watched: Array = _array("targets watched", "the directions of the label whose slopes are compared")
     looks: Array = _array("z discriminants", "directions in which the sites' features differ")
-    looks_and_labels: Array = _array("z discriminants", "directions in which their features and labels do")
     error: Array = _array("", "the pooled model's mean squared error")
 
 

@@ -257,12 +257,11 @@ def outlook(probe: Probe, group: Codes, reliable: Mask, clients: Sequence[Any], 
     scores = {way: probe.gain(trial) for way, trial in trials.items()}
     # A group for every client is training alone.
     ways = [way for way in BY_SIMPLICITY if way != "groups" or 0 < group.max() < reliable.sum() - 1]
-    best = max(ways, key=lambda way: scores[way].value)
 
     def will_do(way: Way) -> bool:
-        loss = probe.gain(trials[best], trials[way])
+        losses = (probe.gain(trials[other], trials[way]) for other in ways)
         # Training alone is the noisiest way, so doubt is no reason to leave the federation.
-        return loss.value <= negligible or (way != "alone" and loss.interval[0] <= 0)
+        return all(loss.value <= negligible or (way != "alone" and loss.interval[0] <= 0) for loss in losses)
 
     advice = next(filter(will_do, ways))
     if advice != "groups" and probe.gain(trials["groups"], trials["own-bias"]).interval[0] <= 0:

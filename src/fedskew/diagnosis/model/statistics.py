@@ -120,8 +120,8 @@ def _moments(plan: Plan) -> list[Statistic]:
 
 
 def _deviations(plan: Plan, model: Model) -> list[Statistic]:
-    discriminants = 2 * model.looks.shape[1]
-    looks = plan.bound(np.sqrt(2) * _DISCRIMINANT_SCALE if discriminants else 0)
+    discriminants = model.looks.shape[1]
+    looks = plan.bound(_DISCRIMINANT_SCALE if discriminants else 0)
     everything = float(np.linalg.norm([plan.feature_bound, plan.label_bound, looks]))
     bases = {
         "nothing": (0, 0.0),
@@ -181,12 +181,9 @@ def terms_of(plan: Plan, site: SiteRows) -> dict[str, Terms]:
             "label products": Terms(label, label, subject),
             "cross products": Terms(features, label, subject),
         }
-    looks = np.zeros((len(z), 0))
-    if model.looks.size:
-        both = [softmax(z @ each, axis=1) for each in (model.looks, model.looks_and_labels)]
-        looks = _DISCRIMINANT_SCALE * np.hstack(both)
-    bases = {"nothing": None, "label": label, "all": np.hstack([z[:, 1:], looks])}
+    looks = _DISCRIMINANT_SCALE * softmax(z @ model.looks, axis=1) if model.looks.size else z[:, :0]
     everything, compared = np.hstack([z[:, 1:], looks]), _compared(plan, model, site, z, statistics)
+    bases = {"nothing": None, "label": label, "all": everything}
     terms = {"looks": Terms(looks, None, subject), "looks: products": Terms(everything, looks, subject)}
     averaging = _averaging(subject)
     for each in questions(plan, model):

@@ -106,59 +106,64 @@ def decide(found: Mapping[str, Comparison], doubts: Mapping[str, str], too_littl
 
 
 @dataclass(frozen=True)
-class Verdict:
-    """The causes, each with its size and its sites. `unsure` if slopes differ, but a new look may explain it."""
+class Culprit:
+    """A cause's size, its sites, and the effect at the furthest of those."""
 
-    causes: Mapping[CauseName, tuple[float, Odd]]
+    size: float
+    odd: Odd
+    furthest: float
+
+    @classmethod
+    def of(cls, found: Comparison, odd: Odd, scale: Callable[[float], float] = float) -> "Culprit":
+        """From a test's result."""
+        return cls(scale(found.effect), odd, scale(found.site_effect[odd.sites].max(initial=0)))
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """The causes. `unsure` if slopes differ, but a new look may explain that."""
+
+    causes: Mapping[CauseName, Culprit]
     unsure: bool
 
 
-def find_causes(
-    evidence: Evidence,
-    labelling: Labelling,
-    found: Mapping[str, Comparison],
-    differing: Set[str],
-    faulty: bool,
-) -> Verdict:
+def find_causes(evidence: Evidence, labelling: Labelling, differing: Set[str], faulty: bool) -> Verdict:
     """The causes. `faulty` if a site keeps a column in its own way, which no label explains."""
-    tests, everyone, scale = evidence.tests, evidence.everyone, rate_scale(evidence)
+    tests, everyone = evidence.tests, evidence.everyone
+    labels, features, within, given_x = (name in differing for name in QUESTIONS)
 
     def differs(test: Test, among: Mask = everyone) -> bool:
         return test(among).p_value <= ALPHA
 
-    labels, features, within = (name in differing for name in ("P(y)", "P(x)", "P(x|y)"))
-    base_rate, relabelled, unsure, rest = "P(y|x)" in differing, False, False, everyone
-    if "P(y|x)" in differing and "slopes" in tests and differs(tests["slopes"]):
-        new_look = features and (not labels or faulty or differs(labelling.beyond_labels))
-        relabelled = (
-            not new_look or bool(labelling.swaps) or labelling.noisy.any() or differs(labelling.beyond_looks)
-        )
-        unsure, base_rate = not relabelled, differs(tests["base rate"])
-        if relabelled:
-            # Other labels move P(y) and P(x|y) too, so the label mix is judged on the other sites.
-            rest = ~(np.isin(np.arange(len(everyone)), labelling.odd.sites) | labelling.noisy)
-            settled = rest.sum() > 1 and not labelling.odd.widespread
-            rest = rest if rest.sum() > 1 else everyone
-            labels = (
-                labels
-                and differs(tests["P(y)"], rest)
-                and (settled or features)
-                or (labels and features and not new_look)
-            )
-            features, within, base_rate = new_look, new_look, differs(tests["base rate"], rest)
-    causes: dict[CauseName, tuple[float, Odd]] = {}
+    def culprit(test: Test, among: Mask, scale: Callable[[float], float] = float) -> Culprit:
+        return Culprit.of(test(among), single_out(test, among), scale)
+
+    causes: dict[CauseName, Culprit] = {}
+    of_features, base_rate, rest = "P(x|y)" if labels else "P(x)", given_x, everyone
+    slopes = given_x and "slopes" in tests and differs(tests["slopes"])
+    if slopes:
+        # Other labels move P(y) and P(x|y) too, so the rest is judged on the sites that do not have them.
+        others = labelling.others
+        mixed = labels and differs(tests["P(y)"], others) and differs(tests["base rate"], others)
+        new_look = features and (not mixed or faulty or differs(labelling.beyond_labels))
+        base_rate = differs(tests["base rate"])
+        if not new_look or labelling.swaps or labelling.noisy.any() or differs(labelling.beyond_looks):
+            causes["labelling"] = Culprit.of(tests["slopes"](everyone), labelling.odd)
+            # Where no rest agrees, only features that move with the labels show a label mix.
+            labels = base_rate = mixed and (features or not labelling.odd.widespread)
+            features, within, rest, of_features = new_look, new_look, others, "P(x)"
     names = causes_of(labels, features, within, base_rate)
-    if relabelled:
-        # On its own it is behind the base rates too, as where a rare label is inverted.
-        causes["labelling"] = found["slopes" if names else "P(y|x)"].effect, labelling.odd
     if "features" in names:
-        test = tests["P(x|y)"] if "P(y)" in differing and not relabelled else tests["P(x)"]
-        test = labelling.beyond_labels if relabelled and "label-mix" in names else test
-        causes["features"] = test(everyone).effect, single_out(test, everyone)
+        beside_both = "labelling" in causes and "label-mix" in names and not faulty
+        causes["features"] = culprit(labelling.beyond_labels if beside_both else tests[of_features], everyone)
     if "label-mix" in names:
         test = tests.get("base rate", tests["P(y)"]) if "features" in names else tests["P(y)"]
-        causes["label-mix"] = scale(test(rest).effect), single_out(test, rest)
-    return Verdict(causes, unsure)
+        causes["label-mix"] = culprit(test, rest, rate_scale(evidence))
+    if set(causes) == {"labelling"}:
+        # It is then behind the base rates too, as where a rare label is inverted.
+        size = min(causes["labelling"].size + tests["base rate"](everyone).effect, 1)
+        causes["labelling"] = replace(causes["labelling"], size=size)
+    return Verdict(causes, slopes and "labelling" not in causes)
 
 
 def name_kinds(answers: Mapping[str, Answer], causes: Set[CauseName]) -> tuple[set[str], set[str]]:
@@ -180,10 +185,9 @@ def name_kinds(answers: Mapping[str, Answer], causes: Set[CauseName]) -> tuple[s
         if answers["P(y)"].p_value is None:
             return {FEATURE_SKEW}, {LABEL_SKEW, LOOKS}
         # A new style fits both definitions.
-        kinds = set() if y_given_x else {FEATURE_SKEW}
-        kinds |= {LOOKS} if not y and (x_given_y or y_given_x) else set()
+        kinds = {FEATURE_SKEW} | ({LOOKS} if not y and (x_given_y or y_given_x) else set())
         also = ({LOOKS} if not y else set()) | ({"mixed"} if open_ & {"P(y)", "P(y|x)"} else set())
-        return kinds or {"mixed"}, also - kinds
+        return kinds, also - kinds
     # Equal P(x) and P(y|x) imply equal P(x|y), so one of the first two was missed.
     return set(), {FEATURE_SKEW, LOOKS, CONCEPT} if (x_given_y or y_given_x) and not (x or y) else set()
 
