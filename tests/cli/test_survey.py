@@ -8,13 +8,15 @@ from pathlib import Path
 import pytest
 
 import fedskew as fs
-from fedskew.diagnosis.survey.storage import Revisions
+from fedskew.diagnosis.survey.locking import Revisions
 
 from support.surveying import (
+    CODEBOOK,
     NAMES,
     contents,
     equal_sites,
     inverted,
+    patients,
     surveyed,
 )
 
@@ -48,13 +50,14 @@ def test_three_rounds_of_files_give_the_diagnosis(shell, sites):
     found = json.loads(shell("survey", "study", *last, "--json").stdout)
     expected = surveyed(sites)
     assert (found["causes"], found["clients"], found["advice"]) == (["labelling"], ["west"], expected.advice)
-    assert found["training"]["shared"]["score"] == pytest.approx(expected.training["shared"].score, abs=1e-3)
+    assert found["training"]["shared"]["score"] == pytest.approx(expected.training["shared"].score, abs=0.05)
     assert "Found: same-features" in shell("survey", "study", "*-3.npz", "--html", "r.html").stdout
     assert "west" in Path("r.html").read_text("utf-8")
     assert fs.Survey.load("study").result.clients == ("west",)
-    assert "the Gram matrix" in shell("show", "west-2.npz").stdout
+    assert "The noise has a standard deviation" in shell("show", "west-2.npz").stdout
     assert "asks each site for" in shell("show", "study/request-3.npz").stdout
-    assert sum(json.loads(shell("show", "west-1.npz", "--json").stdout)["body"]["label"]["counts"]) == 300
+    sent = json.loads(shell("show", "west-1.npz", "--json").stdout)["sums"]
+    assert sent["size"] == pytest.approx([300], abs=15)
 
 
 def test_a_mistake_leaves_the_folder_as_it_was(shell, sites):
@@ -118,3 +121,30 @@ def test_a_new_survey_replaces_the_requests_in_its_folder_only_with_force(shell)
     assert list(contents(".")) == ["request-2.npz"]
     shell("survey", ".", "--label", "ill", "--force")
     assert sorted(contents(".")) == ["request-1.npz", "survey.npz"]
+
+
+@pytest.mark.parametrize("settings", [["--label", "ill"], []])
+def test_force_starts_again_with_the_same_settings(shell, sites, settings):
+    first = answer(shell, 1)
+    shell("survey", "study", *first)
+    assert "Round 2" in shell("survey", "study", *settings).stdout
+    assert "Round 1" in shell("survey", "study", *settings, "--force").stdout
+    assert "label='ill'" in shell("show", "study/request-1.npz").stdout
+    assert sorted(contents("study")) == ["request-1.npz", "survey.npz"]
+    assert "belongs to another survey" in shell.error("survey", "study", *first)
+
+
+@pytest.mark.parametrize("file", ["codebook.toml", "codebook.json", "codebook.csv"])
+def test_a_codebook_and_a_policy_give_differential_privacy(shell, sites, file):
+    Path("codebook.toml").write_text("".join(f'"{k}" = {json.dumps(v)}\n' for k, v in CODEBOOK.items()))
+    Path("codebook.json").write_text(json.dumps(CODEBOOK))
+    patients(99).to_csv("codebook.csv", index=False)
+    Path("policy.toml").write_text('epsilon = 50\nbudget = 600\nlog = "sent.jsonl"\n')
+    site = ["summarize", "study/request-1.npz", "gone.csv", "--name", "west", "--policy", "policy.toml"]
+    assert "needs a survey with a codebook" in shell.error(*site)
+    shell("survey", "study", "--label", "ill", "--codebook", file, "--force")
+    for number in (1, 2, 3):
+        printed = shell("survey", "study", *answer(shell, number, "--policy", "policy.toml"), "--json").stdout
+    assert json.loads(printed)["by_cause"]["labelling"]["clients"] == ["west"]
+    assert "with epsilon 50" in shell("show", "west-3.npz").stdout
+    assert "with an epsilon of 50" in shell("survey", "study").stdout

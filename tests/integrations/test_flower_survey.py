@@ -192,10 +192,28 @@ def test_a_node_that_drops_out_later_is_named_by_its_site(handler, number):
 def test_too_few_sites_end_the_survey_with_each_nodes_cause(first, left):
     with pytest.warns(fs.FedSkewWarning) as caught, pytest.raises(fs.FedSkewError) as failure:
         run_survey(FakeGrid(first, raising), fs.Survey("sick"))
-    opening = f"A diagnosis compares sites, but {left} has answered with enough rows."
+    opening = f"A diagnosis compares sites, but {left} has answered."
     causes = [str(each.message) for each in caught if each.category is fs.FedSkewWarning]
     assert str(failure.value) == " ".join([opening, *causes])
     assert causes[-1].startswith("Node 2 ")
+
+
+def test_a_nodes_policy_holds_and_its_data_is_not_read_past_the_budget(tmp_path, caplog):
+    policy, reads = tmp_path / "policy.toml", []
+    policy.write_text('epsilon = 8\nbudget = 10\nlog = "sent.jsonl"\n')
+
+    def load():
+        reads.append(1)
+        return table_of("west")
+
+    grid = FakeGrid(site("north"), site("south", epsilon=2), site("west", load, policy=policy))
+    codebook = {"dose": (-3, 3), "weight": (-3, 3), "sick": ["no", "yes"]}
+    result = run_survey(grid, fs.Survey("sick", codebook=codebook))
+    assert "south and west used differential privacy, with an epsilon of 2 to 8" in " ".join(result.notes)
+    with pytest.warns(fs.FedSkewWarning, match="west could not answer"):
+        run_survey(grid, fs.Survey("sick", codebook=codebook))
+    assert len(reads) == 3
+    assert "has a budget of 10" in caplog.text
 
 
 def test_a_request_lives_as_long_as_its_reply_is_waited_for():

@@ -7,8 +7,19 @@ import numpy as np
 import pandas as pd
 
 import fedskew as fs
+from fedskew.diagnosis.survey import noise
+from fedskew.diagnosis.survey.storage import in_full
+from fedskew.diagnosis.survey.survey import record_of
 
 NAMES = ("north", "east", "south", "west")
+CODEBOOK = {
+    "age": (18, 95),
+    "dose": (-4, 4),
+    "body weight": (30, 130),
+    "ward": ["day", "night", "acute"],
+    "smokes": [False, True],
+    "ill": ["no", "yes"],
+}
 
 
 def patients(seed, rows=300):
@@ -64,6 +75,16 @@ def opened(message, path):
     with np.load(path, allow_pickle=False) as saved:
         arrays = dict(saved)
     return json.loads(arrays.pop("meta").item()), arrays
+
+
+def sums_of(summary):
+    """A summary's sums by name, as `fedskew show --json` gives them."""
+    return {name: np.array(values) for name, values in in_full(record_of(summary))["sums"].items()}
+
+
+def switch_off_noise(monkeypatch):
+    """The default noise, which no argument can switch off."""
+    monkeypatch.setattr(noise, "normal", lambda secret, name, shape: np.zeros(shape))
 
 
 def contents(folder):

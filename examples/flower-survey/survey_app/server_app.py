@@ -20,6 +20,8 @@ def main(grid: Grid, context: Context) -> None:
         ignore=[name.strip() for name in str(config["ignore"]).split(",") if name.strip()],
         subject=str(config["subject"]) or None,
         seed=int(config["seed"]),
+        time=str(config["time"]) or None,
+        codebook=fs.read(str(config["codebook"])) if config["codebook"] else None,
     )
     result = run_survey(grid, survey, nodes=int(config["nodes"]), timeout=float(config["timeout"]))
     print(result)

@@ -10,7 +10,6 @@ from support.surveying import answers, equal_sites, inverted, rounds, surveyed
 @pytest.mark.parametrize(
     ("change", "why"),
     [
-        (lambda x: x[:9], "too few rows"),
         (lambda x: x.assign(ill=x.dose), "no label of the kind"),
         (lambda x: x[["dose", "ill"]].rename(columns={"dose": "Dosis"}), "none of the columns"),
     ],
@@ -61,35 +60,31 @@ def test_a_wrong_summary_is_refused_and_nothing_is_lost():
     )
 
 
-def test_a_site_refuses_to_answer_from_other_data():
+def test_an_answer_from_other_data_is_refused():
     sites, survey = equal_sites(), fs.Survey("ill")
-    request, north = survey.receive(answers(survey, sites)).request, sites["north"]
-    for changed in (
-        north[1:],
-        north.assign(ill=north.ill.to_numpy()[::-1]),
-        north.drop(columns="age"),
-        north.rename(columns={"age": "ag"}),
-    ):
-        with pytest.raises(fs.FedSkewError, match="not the same as in round 1"):
-            fs.summarize(request, changed, client="north")
+    survey, north = survey.receive(answers(survey, sites)), sites["north"]
+    for changed in (north[1:], north.assign(ill=north.ill.to_numpy()[::-1]), north.drop(columns="age")):
+        with pytest.raises(fs.FedSkewError, match="not from the rows and the options that north had"):
+            survey.receive(answers(survey, {**sites, "north": changed}))
+    assert repr(survey.receive(answers(survey, {**sites, "north": north[::-1]}))).endswith("round 3 of 3>")
+
+
+def test_a_site_keeps_to_its_name_and_its_limits():
+    sites, survey = equal_sites(), fs.Survey("ill")
+    request = survey.receive(answers(survey, sites)).request
     with pytest.raises(fs.FedSkewError, match="min_rows=5"):
-        fs.summarize(request, north, client="north", min_rows=3)
+        fs.summarize(request, sites["north"], client="north", min_rows=3)
     with pytest.raises(fs.FedSkewError, match="North is not among the sites"):
-        fs.summarize(request, north, client="North")
+        fs.summarize(request, sites["north"], client="North")
 
 
-def test_the_last_round_is_repeated_only_if_a_site_that_left_has_shaped_the_models():
-    for change, again in ((inverted, True), (lambda x: x, False)):
-        survey, sites = fs.Survey("ill"), equal_sites()
-        sites["west"] = change(sites["west"])
-        for _ in range(2):
-            survey = survey.receive(answers(survey, sites))
-        del sites["west"]
-        with pytest.warns(fs.FedSkewWarning, match="no summary in round 3" + ".*again" * again):
-            survey = survey.receive(answers(survey, sites))
-        assert survey.done != again
-        result = rounds(survey, sites)[0].result
-        assert result.advice == "shared"
-        assert result.training["shared"].score == pytest.approx(
-            surveyed(sites).training["shared"].score, abs=0.02
-        )
+def test_a_site_that_leaves_in_the_last_round_costs_the_others_no_round():
+    survey, sites = fs.Survey("ill"), equal_sites()
+    sites["west"] = inverted(sites["west"])
+    for _ in range(2):
+        survey = survey.receive(answers(survey, sites))
+    del sites["west"]
+    with pytest.warns(fs.FedSkewWarning, match="no summary in round 3"):
+        result = survey.receive(answers(survey, sites)).result
+    assert (result.causes, result.advice) == (set(), "shared")
+    assert result.training["shared"].score == pytest.approx(surveyed(sites).training["shared"].score, abs=0.1)

@@ -3,9 +3,7 @@
 import io
 import json
 import pickle
-import shutil
 import zipfile
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -18,9 +16,12 @@ from support.surveying import (
     answers,
     contents,
     equal_sites,
+    rounds,
+    sums_of,
+    switch_off_noise,
 )
 
-SAMPLES = paths.SAMPLES / "survey-v1"
+SAMPLES = paths.SAMPLES / "survey-v2"
 
 
 @pytest.mark.parametrize("loaded", [True, False])
@@ -90,19 +91,19 @@ def in_meta(old, new):
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("maps.features.centre", lambda _: header_of((10**6, 10**6)), "not of the size that it claims"),
-        ("maps.features.centre", lambda _: npy(np.zeros(40_000_000)), "would unpack to 305 MB"),
-        ("maps.features.centre", lambda _: npy(np.array([pickle.loads], object)), "damaged"),
-        ("maps.features.centre", lambda _: npy(np.zeros((9, 1, 1))), "wrong shape"),
-        ("maps.features.waves.phases", lambda _: npy(np.zeros(10**6)), "wrong shape"),
-        ("maps.labels.target", lambda _: npy(np.array([0, 10**9])), "the limit is 101"),
-        ("pooled.model.watched", lambda _: npy(np.zeros(10**6, int)), "the limit is 20"),
-        ("pooled.model.mean", lambda _: npy(np.full(2, np.nan)), "not all numbers"),
-        ("meta", in_meta(b'"width": 1,', b'"width": "1",'), "makes no sense"),
-        ("meta", in_meta(b'"is": "Settings"', b'"is": "Popen"'), "makes no sense"),
-        ("smuggled", lambda _: npy(np.zeros(3)), "belongs to nothing"),
+        ("centre", lambda _: header_of((10**6, 10**6)), "not of the size that it claims"),
+        ("centre", lambda _: npy(np.zeros(40_000_000)), "would unpack to 305 MB"),
+        ("centre", lambda _: npy(np.array([pickle.loads], object)), "damaged"),
+        ("centre", lambda _: npy(np.zeros((9, 1, 1))), "wrong shape"),
+        ("target", lambda _: npy(np.zeros(10**6, int)), "the limit is 1,001"),
+        ("error", lambda _: npy(np.array(np.nan)), "not all numbers"),
+        ("meta", in_meta(b'"seed": 0', b'"seed": "0"'), "makes no sense"),
+        ("meta", in_meta(b'"seed": 0', b'"seed": 0, "is": "Popen"'), "belongs to nothing"),
+        ("meta", in_meta(b'"components": []', b'"components": [1, 2]'), "do not fit its plan"),
         ("meta", in_meta(b'{"written_by"', b'{"hidden": 1, "written_by"'), "belongs to nothing"),
-        ("format_version", lambda _: npy(np.array(2)), "Upgrade fedskew"),
+        ("meta", in_meta(b'"method": 2', b'"method": 3'), "Upgrade fedskew"),
+        ("smuggled", lambda _: npy(np.zeros(3)), "does not fit in 'smuggled'"),
+        ("format_version", lambda _: npy(np.array(3)), "Upgrade fedskew"),
     ],
 )
 def test_a_bad_request_is_refused_on_reading(third_request, tmp_path, name, content, message):
@@ -110,10 +111,31 @@ def test_a_bad_request_is_refused_on_reading(third_request, tmp_path, name, cont
         fs.Request.load(with_entry(third_request, tmp_path / "bad.npz", name, content))
 
 
-def test_a_site_refuses_a_request_that_it_would_compute_differently(third_request, tmp_path):
-    later = with_entry(third_request, tmp_path / "a.npz", "meta", in_meta(b'"method": 1', b'"method": 2'))
-    with pytest.raises(fs.FedSkewError, match="Upgrade fedskew"):
-        fs.summarize(fs.Request.load(later), equal_sites()["north"], client="north")
+def test_a_site_refuses_a_request_for_sums_without_a_bound(third_request, tmp_path):
+    bad = with_entry(third_request, tmp_path / "a.npz", "bounded", lambda _: npy(np.array(False)))
+    with pytest.raises(fs.FedSkewError, match="without a bound"):
+        fs.summarize(fs.Request.load(bad), equal_sites()["north"], client="north")
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("smuggled", lambda _: npy(np.zeros(3)), "belongs to nothing"),
+        ("sum 1", lambda _: npy(np.zeros(9, np.float32)), "wrong shape"),
+        ("sum 0", lambda _: npy(np.full(1, np.inf, np.float32)), "not all numbers"),
+        ("meta", in_meta(b'"cuts": [2', b'"cuts": [NaN, 2'), "not described as it must be"),
+    ],
+)
+def test_a_bad_summary_is_refused_on_reading(tmp_path, name, content, message):
+    summary = answers(fs.Survey("ill"), equal_sites())[0]
+    with pytest.raises(fs.FedSkewError, match=message):
+        fs.Summary.load(with_entry(summary, tmp_path / "bad.npz", name, content))
+
+
+def test_a_finished_survey_keeps_its_result(tmp_path):
+    survey = rounds(fs.Survey("ill"), equal_sites())[0]
+    survey.save(tmp_path / "survey.npz")
+    assert str(fs.Survey.load(tmp_path).result) == str(survey.result)
 
 
 def test_any_damaged_byte_is_noticed_or_harmless(tmp_path):
@@ -129,36 +151,23 @@ def test_any_damaged_byte_is_noticed_or_harmless(tmp_path):
     assert refused > len(good) / 13 / 2
 
 
-def test_the_files_of_version_1_open_and_go_on(shell):
-    shutil.copytree(SAMPLES, ".", dirs_exist_ok=True)
-    expected = json.loads(Path("result.json").read_text())
+def test_the_files_of_version_2_open_and_go_on():
+    expected = json.loads((SAMPLES / "result.json").read_text())
     for number in (1, 2, 3):
-        assert f"round {number} of 3" in shell("show", f"request-{number}.npz").stdout
-        assert fs.Summary.load(f"a-{number}.npz").client == "a"
-        survey = fs.Survey.load(f"survey-{number}.npz")
-        survey = survey.receive(fs.Summary.load(f"{name}-{number}.npz") for name in "ab")
-    for result in (survey.result, fs.Survey.load("survey-done.npz").result):
+        assert f"round {number} of 3" in str(fs.Request.load(SAMPLES / f"request-{number}.npz"))
+        survey = fs.Survey.load(SAMPLES / f"survey-{number}.npz")
+        survey = survey.receive(fs.Summary.load(SAMPLES / f"{name}-{number}.npz") for name in "ab")
+    for result in (survey.result, fs.Survey.load(SAMPLES / "survey-done.npz").result):
         assert (sorted(result.causes), result.advice) == (expected["causes"], expected["advice"])
-        assert result.training["shared"].score == pytest.approx(expected["shared"], abs=1e-6)
 
 
 @pytest.mark.parametrize("number", [1, 2, 3])
-def test_a_site_computes_what_it_did_under_method_1(number, tmp_path):
+def test_a_site_computes_what_it_did_under_method_2(number, monkeypatch):
     """If this fails after a deliberate change, raise METHOD, and add samples of the new method."""
+    switch_off_noise(monkeypatch)
     request, rows = fs.Request.load(SAMPLES / f"request-{number}.npz"), pd.read_parquet(SAMPLES / "a.parquet")
-    fs.summarize(request, rows, client="a").save(tmp_path / "a.npz")
-    with np.load(tmp_path / "a.npz") as now, np.load(SAMPLES / f"a-{number}.npz") as then:
-        assert now.keys() == then.keys()
-        for name in (name for name in then if name.startswith("body.")):
-            scale = np.abs(np.nan_to_num(then[name])).max(initial=0)
-            np.testing.assert_allclose(now[name], then[name], rtol=1e-2, atol=1e-2 * scale)
-
-
-@pytest.mark.parametrize(
-    ("kind", "name"), [(fs.Request, "request-3.npz"), (fs.Summary, "a-3.npz"), (fs.Survey, "survey-done.npz")]
-)
-def test_what_is_written_has_the_names_of_version_1(kind, name, tmp_path):
-    kind.load(SAMPLES / name).save(tmp_path / name)
-    with np.load(tmp_path / name) as now, np.load(SAMPLES / name) as then:
-        assert (now["format_version"], now.keys()) == (1, then.keys())
-        assert json.loads(now["meta"].item())["record"] == json.loads(then["meta"].item())["record"]
+    now = sums_of(fs.summarize(request, rows, client="a"))
+    then = sums_of(fs.Summary.load(SAMPLES / f"a-{number}.npz"))
+    assert now.keys() == then.keys()
+    for name in then:
+        np.testing.assert_allclose(now[name], then[name], atol=1e-3 * max(np.abs(then[name]).max(), 1))

@@ -7,7 +7,17 @@ from scipy import sparse
 
 import fedskew as fs
 
-from support.surveying import equal_sites, inverted, patients, rounds, said, surveyed
+from support.surveying import (
+    answers,
+    equal_sites,
+    inverted,
+    patients,
+    rounds,
+    said,
+    sums_of,
+    surveyed,
+    switch_off_noise,
+)
 
 
 def split_up(fed):
@@ -60,12 +70,13 @@ def test_images_of_other_sizes_and_channels_are_compared(many_x, many_y):
 
 
 @pytest.mark.parametrize("hold", [np.asarray, sparse.csr_array])
-def test_embeddings(hold):
+@pytest.mark.parametrize("width", [80, 400])
+def test_embeddings(hold, width):
     rng = np.random.default_rng(0)
     y = rng.integers(3, size=(4, 300))
-    x = np.maximum(rng.normal(size=(4, 300, 80)) + rng.normal(size=(3, 80))[y], 0)
+    x = np.maximum(rng.normal(size=(4, 300, width)) + rng.normal(size=(3, width))[y], 0)
     assert surveyed({k: (hold(x[k]), y[k]) for k in range(4)}, None).causes == set()
-    x[2, :, :20] *= 2
+    x[2, :, : width // 4] *= 2
     result = surveyed({k: (hold(x[k]), y[k]) for k in range(4)}, None)
     assert (result.causes, result.clients[0]) == ({"features"}, 2)
 
@@ -134,13 +145,80 @@ def test_a_small_site_does_not_blunt_the_others():
     assert joined.causes == set()
     assert joined.training["shared"].score == pytest.approx(alone.training["shared"].score, abs=0.02)
     assert alone.training["shared"].score > 0.7
-    assert "completed from the others'" in said(joined)
 
 
 def test_a_large_site_is_subsampled_and_says_so():
     result = surveyed({"a": patients(0, 25_000), "b": patients(1, 400)})
-    assert [row["rows"] for row in result.by_client] == [25_000, 400]
-    assert "subsample of 10,400 of the 25,400 rows" in result.notes[0]
+    assert [row["rows"] for row in result.by_client] == pytest.approx([25_000, 400], abs=30)
+    assert "up to 10,000 random rows" in result.notes[0]
+
+
+def test_a_tiny_site_takes_part():
+    sites = equal_sites()
+    result = surveyed({**sites, "east": sites["east"][:7]})
+    assert [row["client"] for row in result.by_client] == sorted(sites)
+    assert (result.causes, result.findings) == (set(), ())
+
+
+@pytest.mark.parametrize("deaths", [(4, 4, 4, 4), (4, 3, 4, 60), (4, 3, 60, 60)])
+def test_a_rare_outcome_counts_although_it_has_no_name(deaths, monkeypatch):
+    switch_off_noise(monkeypatch)
+    sites = {
+        k: patients(k, 250).assign(ill=np.where(np.arange(250) < n, "dead", "well"))
+        for k, n in enumerate(deaths)
+    }
+    survey, sent = rounds(fs.Survey("ill"), sites)
+    assert "dead" not in str(sent[0][0])
+    counted = [abs(sums_of(each)["label sums"][0]) for each in sent[1]]
+    assert counted in (list(deaths), [250 - n for n in deaths])
+    assert "read as 2 classes" in said(survey.result)
+    assert survey.result.causes == ({"label-mix"} if 60 in deaths else set())
+
+
+def test_sites_with_no_class_in_common_have_label_skew():
+    sites = {k: patients(k).assign(ill=[f"kind {k}{n % 2}" for n in range(300)]) for k in range(3)}
+    survey = fs.Survey("ill")
+    survey = survey.receive(answers(survey, sites))
+    assert "kind 0" not in str(survey.request)
+    result = rounds(survey, sites)[0].result
+    assert "label-mix" in result.causes
+    assert "read as 6 classes" in said(result)
+
+
+def followed(seed, hazard, rows=1000, event=("alive", "dead")):
+    rng = np.random.default_rng(seed)
+    age = rng.normal(size=rows)
+    days = rng.exponential(100 * np.exp(-age / 2) / hazard)
+    return pd.DataFrame(
+        {"age": age, "days": days.clip(max=80), "ill": np.where(days < 80, event[1], event[0])}
+    )
+
+
+@pytest.mark.parametrize("event", [(0, 1), ("survived", "died")])
+def test_a_hazard_ratio_is_found_with_follow_up_times(event):
+    sites = {k: followed(k, hazard, event=event) for k, hazard in enumerate([1, 1, 2])}
+    result = surveyed(sites, time="days")
+    assert f"{event[1]!r} is read as the event" in said(result)
+    assert result.by_client[2]["bias"] - result.by_client[0]["bias"] == pytest.approx(np.log(2), abs=0.2)
+    assert [row["column"] for row in result.by_column] == ["age"]
+
+
+def test_events_that_no_site_can_name_are_still_the_events():
+    sites = {k: followed(k, 0.015, rows=250) for k in range(3)}
+    assert "'(other)' is read as the event" in said(surveyed(sites, time="days"))
+    sites = {k: followed(k, 20, rows=250, event=(0, 1)) for k in range(3)}
+    assert "1 is read as the event" in said(surveyed(sites, time="days"))
+
+
+def test_several_findings_a_row():
+    def site(seed, shift):
+        rng = np.random.default_rng(seed)
+        x = rng.normal(size=(500, 3))
+        return x, 1 * (x + rng.normal(size=(500, 3)) + [shift, 0, 0] > 0.5)
+
+    result = surveyed({k: site(k, 0) for k in range(3)}, None)
+    assert (result.causes, "read as 3 findings" in said(result)) == (set(), True)
+    assert "label-mix" in surveyed({k: site(k, 1.5 * (k == 2)) for k in range(3)}, None).causes
 
 
 def test_mistakes_in_the_calls():

@@ -1,0 +1,241 @@
+"""Surveys under a codebook, with and without differential privacy."""
+
+import subprocess
+import sys
+import warnings
+from datetime import date
+
+import numpy as np
+import opendp.prelude as dp
+import pandas as pd
+import pytest
+from scipy.stats import norm
+
+import fedskew as fs
+
+from support.surveying import (
+    CODEBOOK,
+    answers,
+    equal_sites,
+    inverted,
+    opened,
+    patients,
+    rounds,
+    said,
+    sums_of,
+    surveyed,
+    switch_off_noise,
+)
+
+
+@pytest.fixture
+def exact(monkeypatch):
+    """OpenDP's noise cannot be seeded. This keeps its accounting, and gives the sums as they were."""
+    monkeypatch.setattr(dp.Measurement, "__call__", lambda self, values: values)
+
+
+def header(summary, tmp_path):
+    return opened(summary, tmp_path / "file.npz")[0]["record"]
+
+
+@pytest.mark.parametrize("codebook", [CODEBOOK, patients(99, 40)], ids=["mapping", "rows"])
+def test_a_codebook_gives_the_columns(codebook):
+    sites = {name: x.assign(secret=np.arange(300) % 3) for name, x in equal_sites().items()}
+    sites["west"] = inverted(sites["west"])
+    survey, sent = rounds(fs.Survey("ill", codebook=codebook), sites)
+    assert (survey.result.causes, survey.result.clients) == ({"labelling"}, ("west",))
+    assert "secret" not in str(sent[0][0])
+
+
+def test_epsilon_finds_a_plain_difference():
+    sites = equal_sites(2000)
+    sites["west"] = sites["west"].assign(age=sites["west"].age + 25)
+    survey, sent = rounds(fs.Survey("ill", codebook=CODEBOOK), sites, epsilon=8, delta=1e-7)
+    assert survey.result.by_cause["features"].clients[0] == "west"
+    assert (sent[2][0].epsilon, sent[2][0].delta) == (8, 1e-7)
+    assert "Promised: differential privacy for each row, with epsilon 8 and delta 1e-07" in str(sent[2][0])
+
+
+@pytest.mark.parametrize("epsilon", [0.5, 4])
+def test_the_three_rounds_keep_to_epsilon(epsilon, tmp_path, exact):
+    """Gaussian noise has an exact delta for each epsilon (Balle and Wang 2018), which OpenDP's bound is near."""
+    sent = [
+        header(each[0], tmp_path)
+        for each in rounds(fs.Survey("ill", codebook=CODEBOOK), equal_sites(), epsilon=epsilon)[1]
+    ]
+    mu = np.sqrt(sum(each["budget"] * s["share"] for each in sent for s in each["statistics"]))
+    delta = norm.cdf(mu / 2 - epsilon / mu) - np.exp(epsilon) * norm.cdf(-mu / 2 - epsilon / mu)
+    assert 1e-8 < delta <= 1e-6
+
+
+def test_the_noise_is_new_each_time_and_as_wide_as_declared(tmp_path):
+    request = fs.Survey(
+        "ill", codebook=CODEBOOK | {"ward": [*map(str, range(997)), "day", "night", "acute"]}
+    ).request
+    a, b = (fs.summarize(request, patients(0), client="a", epsilon=1) for _ in range(2))
+    declared = header(a, tmp_path)
+    deviation = (declared["budget"] * declared["statistics"][-1]["share"]) ** -0.5
+    # This fails by chance less than once in a billion runs.
+    assert np.std(sums_of(a)["column ward"] - sums_of(b)["column ward"]) == pytest.approx(
+        2**0.5 * deviation, rel=0.15
+    )
+
+
+ODD_ROW = {
+    "age": "unknown",
+    "dose": 1e300,
+    "body weight": -999,
+    "ward": "ZEBRA",
+    "smokes": None,
+    "ill": "yes",
+}
+
+
+@pytest.mark.parametrize("by_subject", [False, True])
+@pytest.mark.parametrize("rows", [1, 300, 10_050])
+def test_one_odd_row_or_subject_changes_only_sums_and_each_within_its_bound(
+    rows, by_subject, tmp_path, exact
+):
+    x = patients(0, rows).assign(who=np.arange(rows) % 97)
+    odd = pd.DataFrame([ODD_ROW | {"who": -1}] * (40 if by_subject else 1))
+    survey = fs.Survey("ill", subject="who" if by_subject else None, codebook=CODEBOOK)
+    while not survey.done:
+        summaries = answers(survey, {"a": x, "b": patients(1, 2000).assign(who=range(2000))}, epsilon=4)
+        with warnings.catch_warnings(action="ignore", category=fs.FedSkewWarning):
+            other = fs.summarize(survey.request, pd.concat([odd, x]), client="a", epsilon=4)
+        assert (declared := header(other, tmp_path)) == header(summaries[0], tmp_path)
+        before, after = sums_of(summaries[0]), sums_of(other)
+        for each in declared["statistics"]:
+            rounding = 1e-6 * np.linalg.norm(before[each["name"]])
+            assert (
+                np.linalg.norm(after[each["name"]] - before[each["name"]])
+                <= 1.0001 * each["bound"] + rounding
+            )
+        survey = survey.receive(summaries)
+
+
+def test_epsilon_counts_every_row_and_every_subject_once(exact):
+    x, request = (
+        patients(0, 25_000).assign(who=np.arange(25_000) % 700),
+        fs.Survey("ill", codebook=CODEBOOK).request,
+    )
+    assert sums_of(fs.summarize(request, x, client="a", epsilon=1))["size"] == pytest.approx([25_000])
+    assert sums_of(fs.summarize(request, x, client="a", epsilon=1, subject="who"))["size"] == pytest.approx(
+        [700]
+    )
+
+
+def test_each_value_is_read_by_the_codebook_alone(tmp_path, monkeypatch):
+    switch_off_noise(monkeypatch)
+    lines = [
+        "Dose;day;ward;ill",
+        "1,5;2020-01-02;Day ;YES",
+        "1.5;2020-12-30;night;no",
+        "high;soon;roof;no",
+        "NA;;;no",
+        "1;;day;maybe",
+    ]
+    (tmp_path / "a.csv").write_text("\n".join(lines))
+    codebook = {
+        "dose": (0, 16),
+        "day": (date(2020, 1, 1), date(2021, 1, 1)),
+        "ward": ["day", "night"],
+        "ill": ["no", "yes"],
+    }
+    with pytest.warns(fs.FedSkewWarning) as caught:
+        sums = sums_of(
+            fs.summarize(fs.Survey("ill", codebook=codebook).request, fs.read(tmp_path / "a.csv"), client="a")
+        )
+    assert sums["column dose"].tolist() == [0, 2, *[0] * 14, 2]
+    assert sums["column day"].tolist() == [1, *[0] * 14, 1, 2]
+    assert (sums["column ward"].tolist(), sums["label"].tolist()) == ([1, 1, 1, 1], [3, 1, 0, 0])
+    told = " ".join(str(each.message) for each in caught)
+    assert all(
+        part in told for part in ("1 in 'dose'", "1 in 'day'", "1 in 'ward'", "Left out 1 of the rows")
+    )
+
+
+@pytest.mark.parametrize("kind", ["table", "vectors", "images", "texts"])
+def test_example_rows_give_the_scale_of_arrays_and_texts(kind, exact):
+    def site(seed, shift):
+        rng = np.random.default_rng(seed)
+        y, shape = (
+            rng.integers(2, size=1000),
+            {"table": (4,), "vectors": (300,), "images": (8, 8), "texts": (9,)}[kind],
+        )
+        x = (rng.normal(size=(1000, *shape)).T + y + shift).T
+        return [
+            " ".join(f"w{round(2 * v)}" for v in np.abs(row + 5)) for row in x
+        ] if kind == "texts" else x, y
+
+    sites = {k: site(k, 1.5 * (k == 2)) for k in range(4)}
+    result = rounds(fs.Survey(codebook=site(9, 0)), sites, epsilon=8)[0].result
+    assert result.by_cause["features"].clients[0] == 2
+
+
+def test_follow_up_times_under_a_codebook(exact):
+    def site(seed, hazard):
+        days = np.random.default_rng(seed).exponential(100 / hazard, 2000)
+        return patients(seed, 2000).assign(days=days.clip(max=80), ill=np.where(days < 80, "yes", "no"))
+
+    survey = fs.Survey("ill", time="days", codebook=CODEBOOK | {"days": (0, 80)})
+    a, b = rounds(survey, {"a": site(0, 1), "b": site(1, 2)}, epsilon=8)[0].result.by_client
+    assert b["bias"] - a["bias"] == pytest.approx(np.log(2), abs=0.15)
+
+
+def test_a_site_without_a_column_of_the_codebook_is_told_and_takes_part():
+    sites = equal_sites()
+    with pytest.warns(fs.FedSkewWarning, match="no 'age' to send"):
+        result = surveyed({**sites, "east": sites["east"].drop(columns="age")}, codebook=CODEBOOK)
+    assert "'age' is missing in" in said(result)
+
+
+def test_what_epsilon_cannot_cover_is_refused_by_name():
+    with pytest.raises(fs.FedSkewError, match="needs a survey with a codebook"):
+        fs.summarize(fs.Survey("ill").request, patients(0), client="a", epsilon=1)
+    lists = pd.DataFrame({"clip": list(np.random.default_rng(0).normal(size=(50, 80)))})
+    with pytest.raises(fs.FedSkewError, match="vectors in 'clip' must be one array"):
+        fs.summarize(fs.Survey(codebook=lists).request, lists, client="a", epsilon=1)
+
+
+def test_a_site_that_forgets_its_epsilon_sends_nothing():
+    sites, survey = equal_sites(), fs.Survey("ill", codebook=CODEBOOK)
+    request = survey.receive(answers(survey, sites, epsilon=2)).request
+    with pytest.raises(fs.FedSkewError, match="answered round 1 with min_rows=5 epsilon=2"):
+        fs.summarize(request, sites["east"], client="east")
+
+
+@pytest.mark.parametrize(
+    "wrong", [{"epsilon": 0}, {"epsilon": np.inf}, {"epsilon": "1"}, {"delta": 1}, {"delta": 0}]
+)
+def test_a_wrong_epsilon_or_delta_is_named(wrong):
+    with pytest.raises(fs.FedSkewError, match=next(iter(wrong))):
+        fs.summarize(
+            fs.Survey("ill", codebook=CODEBOOK).request, patients(0), client="a", **{"epsilon": 1} | wrong
+        )
+
+
+@pytest.mark.parametrize(
+    ("codebook", "message"),
+    [
+        ({"age": (0, 1)}, "lacks the label 'ill'"),
+        (CODEBOOK | {"age": (90, 18)}, "from a low to a higher"),
+        (CODEBOOK | {"age": "number"}, "or a list of categories"),
+        (CODEBOOK | {"ward": []}, "0 values for 'ward'"),
+        (CODEBOOK | {"ill": ["no"]}, "one class"),
+        ("codebook.csv", "not a file's name"),
+    ],
+)
+def test_a_wrong_codebook_is_named(codebook, message):
+    with pytest.raises(fs.FedSkewError, match=message):
+        fs.Survey("ill", codebook=codebook)
+
+
+def test_only_epsilon_needs_opendp():
+    code = (
+        "import sys; sys.modules['opendp'] = None; import numpy as np, fedskew as fs; x = np.eye(30, 2); "
+        "request = fs.Survey(codebook={'x0': (0, 1)}).request; print(fs.summarize(request, x, client=1).round); "
+        "fs.summarize(request, x, client=1, epsilon=1)"
+    )
+    run = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert (run.stdout, "pip install opendp" in run.stderr) == ("1\n", True)
