@@ -58,7 +58,7 @@ def test_epsilon_finds_a_plain_difference():
 
 @pytest.mark.parametrize("epsilon", [0.5, 4])
 def test_the_three_rounds_keep_to_epsilon(epsilon, tmp_path, exact):
-    """Gaussian noise has an exact delta for each epsilon (Balle and Wang 2018), which OpenDP's bound is near."""
+    """Gaussian noise has an exact delta (Balle and Wang 2018), which lies a little under OpenDP's bound."""
     sent = [
         header(each[0], tmp_path)
         for each in rounds(fs.Survey("ill", codebook=CODEBOOK), equal_sites(), epsilon=epsilon)[1]
@@ -103,7 +103,8 @@ def test_one_odd_row_or_subject_changes_only_sums_and_each_within_its_bound(
         summaries = answers(survey, {"a": x, "b": patients(1, 2000).assign(who=range(2000))}, epsilon=4)
         with warnings.catch_warnings(action="ignore", category=fs.FedSkewWarning):
             other = fs.summarize(survey.request, pd.concat([odd, x]), client="a", epsilon=4)
-        assert (declared := header(other, tmp_path)) == header(summaries[0], tmp_path)
+        declared = header(other, tmp_path)
+        assert declared == header(summaries[0], tmp_path)
         before, after = sums_of(summaries[0]), sums_of(other)
         for each in declared["statistics"]:
             rounding = 1e-6 * np.linalg.norm(before[each["name"]])
@@ -151,7 +152,7 @@ def test_each_value_is_read_by_the_codebook_alone(tmp_path, monkeypatch):
     assert (sums["column ward"].tolist(), sums["label"].tolist()) == ([1, 1, 1, 1], [3, 1, 0, 0])
     told = " ".join(str(each.message) for each in caught)
     assert all(
-        part in told for part in ("1 in 'dose'", "1 in 'day'", "1 in 'ward'", "Left out 1 of the rows")
+        part in told for part in ("1 in 'Dose'", "1 in 'day'", "1 in 'ward'", "Left out 1 of the rows")
     )
 
 
@@ -187,7 +188,7 @@ def test_a_site_without_a_column_of_the_codebook_is_told_and_takes_part():
     sites = equal_sites()
     with pytest.warns(fs.FedSkewWarning, match="no 'age' to send"):
         result = surveyed({**sites, "east": sites["east"].drop(columns="age")}, codebook=CODEBOOK)
-    assert "'age' is missing in" in said(result)
+    assert "'age' is missing more at east" in said(result)
 
 
 def test_what_epsilon_cannot_cover_is_refused_by_name():
@@ -234,8 +235,8 @@ def test_a_wrong_codebook_is_named(codebook, message):
 def test_only_epsilon_needs_opendp():
     code = (
         "import sys; sys.modules['opendp'] = None; import numpy as np, fedskew as fs; x = np.eye(30, 2); "
-        "request = fs.Survey(codebook={'x0': (0, 1)}).request; print(fs.summarize(request, x, client=1).round); "
-        "fs.summarize(request, x, client=1, epsilon=1)"
+        "request = fs.Survey(codebook={'x0': (0, 1)}).request; "
+        "print(fs.summarize(request, x, client=1).round); fs.summarize(request, x, client=1, epsilon=1)"
     )
     run = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert (run.stdout, "pip install opendp" in run.stderr) == ("1\n", True)

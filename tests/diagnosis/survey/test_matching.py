@@ -6,10 +6,11 @@ import pytest
 
 import fedskew as fs
 
-from support.surveying import equal_sites, inverted, said, surveyed
+from support.surveying import equal_sites, inverted, said, surveyed, switch_off_noise
 
 
-def test_order_case_and_spelling_make_no_difference():
+def test_order_case_and_spelling_make_no_difference(monkeypatch):
+    switch_off_noise(monkeypatch)
     tidy = equal_sites()
     tidy["west"] = inverted(tidy["west"])
     east, south = tidy["east"], tidy["south"]
@@ -51,7 +52,7 @@ def test_letters_in_both_cases_stay_apart():
             lambda x: x.assign(ill=x.ill.replace("yes", "sick")),
             "Only east has more than a few rows of the label sick",
         ),
-        (lambda x: x.assign(ward=x.ward.replace("day", "Tag")), "'ward' is Tag almost only at east"),
+        (lambda x: x.assign(ward=x.ward.replace("day", "Tag")), "'ward' differs in its categories at east: Tag"),
     ],
 )
 def test_what_does_not_match_is_a_finding(change, finding):

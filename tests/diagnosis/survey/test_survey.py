@@ -157,7 +157,7 @@ def test_a_tiny_site_takes_part():
     sites = equal_sites()
     result = surveyed({**sites, "east": sites["east"][:7]})
     assert [row["client"] for row in result.by_client] == sorted(sites)
-    assert (result.causes, result.findings) == (set(), ())
+    assert (result.causes, result.columns, result.labels) == (set(), (), ())
 
 
 @pytest.mark.parametrize("deaths", [(4, 4, 4, 4), (4, 3, 4, 60), (4, 3, 60, 60)])

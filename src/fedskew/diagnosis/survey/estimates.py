@@ -36,10 +36,11 @@ def _not_named(matched: Matched) -> dict[Name, Array]:
 
 def category_counts(matched: Matched) -> dict[Name, Array]:
     """Each site's rows of each category, and last those of all that have no name."""
-    found = {}
+    # In the later rounds too, a site can match only the categories that the request names.
+    found, in_request = {}, np.array([value is not None for value in matched.column.values], bool)
     for site, weights in _not_named(matched).items():
         own = matched.held[site]
-        counts = np.append(_shared_out(own.counts[-1], weights, own), 0)
+        counts = np.append(_shared_out(own.counts[-1], weights * in_request, own), 0)
         counts[-1] = max(own.counts[-1] - counts.sum(), 0)
         np.add.at(counts, matched.codes[site], own.counts[:-1])
         found[site] = counts

@@ -8,6 +8,7 @@ import json
 import math
 import re
 import zipfile
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, is_dataclass, replace
 from functools import cache
@@ -25,7 +26,7 @@ from fedskew.diagnosis.model.plan import Plan
 from fedskew.diagnosis.saved import from_record, to_record
 from fedskew.diagnosis.survey import version1
 from fedskew.diagnosis.survey.checks import check_method, check_question, check_reply, need
-from fedskew.diagnosis.survey.messages import ROUNDS, Limits, Name, Question, Reply, Round, Study
+from fedskew.diagnosis.survey.messages import Limits, Name, Question, Reply, Round, Study
 
 FORMAT_VERSION = 2
 Record = TypeVar("Record", Question, Reply, Study)
@@ -70,18 +71,18 @@ class Outdated:
 
 
 def _parts(record: Question | Reply | Study) -> tuple[Any, Mapping[str, Array]]:
-    """A record's header, and its arrays. Those of a survey are the files of its requests and summaries."""
+    """A record's header, and its arrays. A survey has a folder for each of its requests and summaries."""
     if isinstance(record, Question):
         return _plain(record), record.plan.arrays() if record.plan else {}
     if isinstance(record, Reply):
         return _plain(record), {f"sum {place}": each for place, each in enumerate(record.sums.values())}
-    files = {}
+    rounds, arrays = [], {}
     for number, each in enumerate(record.rounds, 1):
-        files[f"request {number}"] = to_bytes(each.question)
-        files |= {f"summary {number} {place}": to_bytes(answer) for place, answer in enumerate(each.answers)}
-    diagnosis = None if record.diagnosis is None else to_record(record.diagnosis)
-    header = {"summaries": [len(each.answers) for each in record.rounds], "diagnosis": diagnosis}
-    return header, {name: np.frombuffer(content, np.uint8) for name, content in files.items()}
+        parts = [_parts(each.question), *map(_parts, each.answers)]
+        rounds.append([header for header, _ in parts])
+        for place, (_, own) in enumerate(parts):
+            arrays |= {f"{number}/{place}/{name}": array for name, array in own.items()}
+    return {"rounds": rounds, "diagnosis": record.diagnosis and to_record(record.diagnosis)}, arrays
 
 
 def _write(record: Question | Reply | Study | Outdated, file: IO[bytes]) -> None:
@@ -165,7 +166,7 @@ def read(kind: type[Record], source: PathLike | bytes, name: str = "") -> Record
         if version < FORMAT_VERSION:
             return Outdated(version1.read(dict(arrays), meta), {**arrays, "meta": header})
         del arrays["holds"], arrays["format_version"]
-        record: Record = _record(kind, meta.pop("record"), arrays, name)
+        record: Record = _record(kind, meta.pop("record"), arrays)
         if _WRITER.fullmatch(meta["written_by"]):
             del meta["written_by"]
         if unseen := [*arrays, *meta]:
@@ -181,7 +182,7 @@ def current(record: Record | Outdated) -> Record:
     return record
 
 
-def _record(kind: type, header: Any, arrays: dict[str, Array], name: str) -> Any:
+def _record(kind: type, header: Any, arrays: dict[str, Array]) -> Any:
     """What `_parts` was given. The arrays that it uses are taken out."""
     if kind is Question:
         question = _built(header, Question)
@@ -196,19 +197,19 @@ def _record(kind: type, header: Any, arrays: dict[str, Array], name: str) -> Any
         reply = replace(reply, sums={s.name: arrays.pop(f"sum {n}") for n, s in enumerate(reply.statistics)})
         check_reply(reply)
         return reply
-
-    def inner(kind: type[Record], entry: str) -> Record:
-        return current(read(kind, arrays.pop(entry).tobytes(), name))
-
-    rounds = [
-        Round(inner(Question, f"request {n}"), [inner(Reply, f"summary {n} {k}") for k in range(count)])
-        for n, count in enumerate(header["summaries"], 1)
-    ]
-    need(
-        rounds and [each.question.round for each in rounds] == [*range(1, ROUNDS + 1)][: len(rounds)],
-        "its rounds are out of order",
-    )
-    return Study(rounds, None if header["diagnosis"] is None else from_record(header["diagnosis"]))
+    folders: dict[str, dict[str, Array]] = defaultdict(dict)
+    for entry in list(arrays):
+        folder, _, name = entry.rpartition("/")
+        folders[folder][name] = arrays.pop(entry)
+    rounds = []
+    for number, (request, *summaries) in enumerate(header["rounds"], 1):
+        question = _record(Question, request, folders[f"{number}/0"])
+        need(question.round == number, "its rounds are out of order")
+        answers = [_record(Reply, each, folders[f"{number}/{k}"]) for k, each in enumerate(summaries, 1)]
+        rounds.append(Round(question, answers))
+    need(rounds, "it has no request")
+    arrays |= {f"{folder}/{name}": each for folder, left in folders.items() for name, each in left.items()}
+    return Study(rounds, header["diagnosis"] and from_record(header["diagnosis"]))
 
 
 def _array(archive: zipfile.ZipFile, name: str, most: int) -> Array:
