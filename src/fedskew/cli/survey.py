@@ -105,12 +105,13 @@ def survey(
             _say_result(held.result, folder, as_json, html, force)
             return
         before = storage.current(record_of(held))
-        if described and before.question.settings != now.question.settings:
+        if not described or before.question.settings == now.question.settings:
+            now = started(before.question.settings) if again else before
+        elif files or not force:
             raise FedSkewError(
                 f"{folder} holds a survey with other settings. Leave them out to go on with it. To start "
-                "again, choose another folder, or give --force, and neither summaries nor --html."
+                "again, choose another folder, or give --force and no summaries."
             )
-        now = started(before.question.settings) if again else before
     now = _with_summaries(now, files, redo) if files else now
     if now is not before or not now.done:
         with revisions.updating(saved):

@@ -16,7 +16,7 @@ from fedskew.core.errors import FedSkewError, Notes
 from fedskew.core.text import listed, option
 from fedskew.data.arrow_types import is_text, without_views
 
-_MISSING = ["na", "n/a", "n.a.", "#n/a", "nan", "null", "none", "?", "-", "--", ".", "missing", "\\n"]
+MISSING_WORDS = ["na", "n/a", "n.a.", "#n/a", "nan", "null", "none", "?", "-", "--", ".", "missing", "\\n"]
 _POINT = r"^[-+]?((\d+\.?\d*|\.\d+)([eE][-+]?\d+)?|[Ii]nf(inity)?)$"
 _COMMA = r"^[-+]?(\d+|[1-9]\d{0,2}(\.\d{3})+)(,\d+)?$"
 _GROUPED = r"^[-+]?(\d+|[1-9]\d{0,2}(,\d{3})+)(\.\d+)?$"
@@ -126,7 +126,7 @@ def _trimmed(cells: Cells) -> Cells:
 
 
 def _spells_missing(text: Cells) -> Cells:
-    return pc.is_in(pc.utf8_lower(text), pa.array(_MISSING))
+    return pc.is_in(pc.utf8_lower(text), pa.array(MISSING_WORDS))
 
 
 def blank(column: Cells, mask: Cells) -> Cells:

@@ -11,6 +11,7 @@ import fedskew as fs
 from fedskew.diagnosis.survey import noise
 
 from support.surveying import (
+    CODEBOOK,
     answers,
     equal_sites,
     opened,
@@ -77,6 +78,16 @@ def test_asking_again_gives_nothing_new():
     assert not same_sums(first(x), first(x, min_rows=4))
     twice = [rounds(fs.Survey("ill"), equal_sites())[1] for _ in range(2)]
     assert all(same_sums(a[0], b[0]) for a, b in zip(*twice, strict=True))
+
+
+def test_a_request_gets_the_same_noise_from_a_file(tmp_path):
+    sites, survey = equal_sites(), fs.Survey("ill", codebook=CODEBOOK)
+    while not survey.done:
+        summaries = answers(survey, sites)
+        survey.request.save(tmp_path / "request.npz", overwrite=True)
+        again = fs.summarize(fs.Request.load(tmp_path / "request.npz"), sites["north"], client="north")
+        assert same_sums(summaries[0], again)
+        survey = survey.receive(summaries)
 
 
 def test_one_more_row_gets_other_noise():

@@ -52,7 +52,10 @@ def test_letters_in_both_cases_stay_apart():
             lambda x: x.assign(ill=x.ill.replace("yes", "sick")),
             "Only east has more than a few rows of the label sick",
         ),
-        (lambda x: x.assign(ward=x.ward.replace("day", "Tag")), "'ward' differs in its categories at east: Tag"),
+        (
+            lambda x: x.assign(ward=x.ward.replace("day", "Tag")),
+            "'ward' is Tag almost only at east",
+        ),
     ],
 )
 def test_what_does_not_match_is_a_finding(change, finding):

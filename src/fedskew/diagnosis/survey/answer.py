@@ -1,6 +1,7 @@
 """A site's answer to a request. Every sum in it has passed through `release`."""
 
 import hashlib
+import json
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -70,7 +71,7 @@ def answer(question: Question, site: SiteData, client: Name, limits: Limits) -> 
     reply = Reply(question.survey, question.id, question.round, client, limits, site.subject is not None)
     if client in question.excused:
         return reply
-    coded = codebook and CodedSite(site, codebook, private=limits.epsilon is not None)
+    coded = CodedSite(site, codebook, private=limits.epsilon is not None) if codebook else None
     if codebook and coded and limits.epsilon is not None and limits.delta is not None:
         source = _private(coded, codebook, limits.epsilon, limits.delta)
     else:
@@ -132,14 +133,12 @@ def _by_default(
 
     def noise(number: int, _: Sequence[Statistic]) -> Noise:
         # The same noise on two different sums would give away their difference, so all that is asked counts.
-        asked = hashlib.blake2b(repr((number, budget, [replace(c, name="") for c in census.all])).encode())
+        asked = [secret, number, budget, [replace(each, name="") for each in census.all]]
         if number > 1 and question.plan and member:
-            asked.update(
-                repr((question.columns, question.label, member.own_codes, member.other_class)).encode()
-            )
-            for name, array in question.plan.arrays().items():
-                asked.update(repr((name, array.shape, array.dtype)).encode() + array.tobytes())
-        return default_noise(f"{secret} {asked.hexdigest()}", budget)
+            asked += [question.columns, question.label, member.own_codes, member.other_class]
+            for array in map(np.asarray, question.plan.arrays().values()):
+                asked += [array.shape, array.dtype.str, hashlib.blake2b(array.tobytes()).hexdigest()]
+        return default_noise(json.dumps(asked, default=vars), budget)
 
     rows_each = site.data.rows / len(rows) * view.rows / view.subjects
     return _Source(census, lambda: [view], budget, noise, float(f"{rows_each:.2g}"))

@@ -84,7 +84,7 @@ def _of_entry(name: str, entry: Any, numeric: bool | None) -> Description:
             f"The codebook has {listed([entry])} for {name!r}. Give {either('(low, high)', '[low, high]')}, "
             "or a list of categories."
         )
-    values = [each.item() if isinstance(each, np.generic) else each for each in entry]
+    values: list[Any] = [each.item() if isinstance(each, np.generic) else each for each in entry]
     is_date = all(isinstance(each, date) for each in values)
     is_range = len(values) == 2 and (is_date or all(isinstance(each, numbers.Real) for each in values))
     if is_range and numeric is None and not isinstance(entry, tuple) and isinstance(values[0], int):
@@ -106,7 +106,7 @@ def _of_examples(x: Any, y: Any, settings: Settings) -> Census:
     if settings.subject and own_name(site.data, settings.subject):
         site = open_site(x, y, settings, settings.subject, None)
     view = view_of(site.data, sampled_rows(site.data.rows), None, site.time, settings.numeric)
-    label, time = (each and _of_column(each) for each in (view.label, view.time))
+    label, time = (_of_column(each) if each else None for each in (view.label, view.time))
     return Census(list(map(_of_column, view.columns)), label, time)
 
 

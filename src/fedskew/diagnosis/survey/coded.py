@@ -19,7 +19,7 @@ from fedskew.data.arrow_types import is_number, plain_values
 from fedskew.data.cells import is_sparse, to_arrow
 from fedskew.data.columns import encode_with_missing, flat_column
 from fedskew.data.schema import Column
-from fedskew.data.spelling import Reading, blank
+from fedskew.data.spelling import MISSING_WORDS, Reading, blank
 from fedskew.diagnosis.sample import MOST_PER_CLIENT
 from fedskew.diagnosis.survey.blocks import components
 from fedskew.diagnosis.survey.messages import BLOCKS, AgreedColumn, Census, Description
@@ -31,7 +31,6 @@ _NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
 # A comma before exactly three digits may mark thousands, and is not read.
 _DECIMAL_COMMA = r"^([-+]?\d+),(\d\d?|\d{4,})$"
 _ENTRY = re.compile(r"(.*?)(0|[1-9]\d*)")
-_MISSING = {"", "na", "n/a", "n.a.", "#n/a", "nan", "null", "none", "?", "-", "--", ".", "missing", "\\n"}
 
 
 class CodedSite:
@@ -123,8 +122,8 @@ class CodedSite:
         if key_of(wanted.name) in self._own:
             return self._own[key_of(wanted.name)], None
         if (entry := _ENTRY.fullmatch(wanted.name)) and (name := self._own.get(key_of(entry[1]))):
-            shape = self._site.data.table.declared(name).shape
-            if shape is not None and int(entry[2]) < np.prod(shape):
+            shape = getattr(self._site.data.table.take(np.arange(1), [name])[name], "shape", ())[1:]
+            if shape and int(entry[2]) < np.prod(shape):
                 return name, int(entry[2])
         return None
 
@@ -177,7 +176,7 @@ class CodedSite:
             return SiteColumn(wanted.name, wanted.kind, values, wanted.values)
         values = _days(cells) if wanted.kind == "date" else _numbers(cells)
         unread = pc.utf8_lower(cells.filter(~np.isfinite(values)).drop_null().cast(pa.string()))
-        self._unread[name] += len(unread) - (pc.sum(pc.is_in(unread, pa.array(_MISSING))).as_py() or 0)
+        self._unread[name] += len(unread) - (pc.sum(pc.is_in(unread, pa.array(MISSING_WORDS))).as_py() or 0)
         return SiteColumn(wanted.name, wanted.kind, np.where(np.isfinite(values), values, np.nan))
 
 
@@ -207,7 +206,7 @@ def _codes(cells: Cells, wanted: Description, class_names: Sequence[str]) -> Arr
     names = [plain(name_of.get(value, value)) for value in distinct.to_pylist()]
     column = AgreedColumn(wanted.name, "category", wanted.values, told_apart(wanted.values))
     codes = shared_codes(names, column).astype(np.float64)
-    missing = np.array([str(name).lower() in _MISSING for name in names], bool)
+    missing = np.array([str(name).lower() in MISSING_WORDS for name in names], bool)
     codes = np.where(codes >= 0, codes, np.where(missing, np.nan, len(wanted.values)))
     places = pc.index_in(cells, distinct).fill_null(len(distinct))
     return np.asarray(np.append(codes, np.nan)[np.asarray(places)])

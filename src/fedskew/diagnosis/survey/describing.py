@@ -30,7 +30,8 @@ class Describer:
         """The site's columns. Of the `ids` it gives only the names."""
         view = self.view
         columns = [Description(c.name, c.kind) if c.name in ids else self._of(c) for c in view.columns]
-        return Census(columns, view.label and self._of(view.label), view.time and self._of(view.time), [*ids])
+        label, time = (self._of(each) if each else None for each in (view.label, view.time))
+        return Census(columns, label, time, list(ids))
 
     def _of(self, column: SiteColumn) -> Description:
         name, kind, values = column.name, column.kind, column.values
@@ -42,7 +43,7 @@ class Describer:
             rows = np.nonzero(values if kind == "findings" else ~np.isnan(values))
             codes = rows[1] if kind == "findings" else values[rows].astype(np.int64)
             named = self._common(self._holders(rows[0], codes, len(column.names)), name)
-            return Description(name, kind, [column.names[code] for code in np.flatnonzero(named)])
+            return Description(name, kind, [column.names[code] for code in np.flatnonzero(named).tolist()])
         known = np.flatnonzero(~np.isnan(values))
         distinct, codes = np.unique(values[known], return_inverse=True)
         holders = self._holders(known, codes, len(distinct))

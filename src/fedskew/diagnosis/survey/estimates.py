@@ -73,7 +73,8 @@ class PooledNumbers:
         parts = [_placed(each.column, each.counts) for each in held]
         places, counts, exact = (np.concatenate(each) for each in zip(*parts, strict=True))
         self._places, codes = np.unique(places[counts > 0], return_inverse=True)
-        self._counts, self._exact = np.bincount(codes, counts[counts > 0]), bool(exact[counts > 0].all())
+        self._counts: Array = np.bincount(codes, counts[counts > 0])
+        self._exact = bool(exact[counts > 0].all())
         if len(self._places) > MOST_BINS:
             self._places = quantiles(self._places, self._counts, (np.arange(MOST_BINS) + 0.5) / MOST_BINS)
             self._counts, self._exact = np.ones(MOST_BINS), False

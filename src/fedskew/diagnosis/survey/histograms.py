@@ -92,8 +92,8 @@ def _terms(described: Description, column: SiteColumn) -> Array:
         return values[:, [column.names.index(name) for name in described.values]]
     missing = np.isnan(values)
     if described.kind == "category":
-        place = {name: code for code, name in enumerate(described.values)}
-        by_code = np.array([*(place.get(name, named) for name in column.names), named])
+        code_of = {name: code for code, name in enumerate(described.values)}
+        by_code = np.array([*(code_of.get(name, named) for name in column.names), named])
         bins = by_code[np.where(missing, -1, values).astype(np.int64)]
     else:
         exact = np.append(described.values, np.nan)

@@ -39,7 +39,8 @@ def normal(secret: str, name: str, shape: tuple[int, ...]) -> Array:
 
 
 def default_noise(secret: str, budget: float) -> Noise:
-    """Noise that follows from `secret`: a hash of the site's data and of what is asked, which stays there."""
+    """Noise that follows from `secret`: a hash of the site's data, and what is asked. It never leaves."""
+    secret = hashlib.blake2b(secret.encode()).hexdigest()
 
     def noised(total: Array, statistic: Statistic) -> Sum:
         scale = deviation(statistic, budget)

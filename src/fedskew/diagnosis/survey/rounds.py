@@ -160,7 +160,7 @@ def _second(first: Question, agreement: Agreement) -> Question:
         members=list(map(agreement.member, sites)),
         excused=[site for site in agreement.replies if site not in sites],
         columns=[each.column for each in agreement.columns],
-        label=label and label.column,
+        label=label.column if label else None,
         plan=Rounds.after_profiles(agreement.layout, agreement.profiles(sites), settings.seed).plan,
     )
 

@@ -76,7 +76,7 @@ def _parts(record: Question | Reply | Study) -> tuple[Any, Mapping[str, Array]]:
         return _plain(record), record.plan.arrays() if record.plan else {}
     if isinstance(record, Reply):
         return _plain(record), {f"sum {place}": each for place, each in enumerate(record.sums.values())}
-    rounds, arrays = [], {}
+    rounds, arrays = [], dict[str, Array]()
     for number, each in enumerate(record.rounds, 1):
         parts = [_parts(each.question), *map(_parts, each.answers)]
         rounds.append([header for header, _ in parts])

@@ -71,7 +71,9 @@ class View:
         """Without the other rows."""
         if kept.all():
             return self
-        label, time = (each and replace(each, values=each.values[kept]) for each in (self.label, self.time))
+        label, time = (
+            replace(each, values=each.values[kept]) if each else None for each in (self.label, self.time)
+        )
         columns = [replace(each, values=each.values[kept]) for each in self.columns]
         return View(
             int(kept.sum()), columns, label, time, None if self.subject is None else self.subject[kept]
