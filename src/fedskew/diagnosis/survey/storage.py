@@ -159,7 +159,9 @@ def read(kind: type[Record], source: PathLike | bytes, name: str = "") -> Record
             raise FedSkewError(
                 f"{name} would unpack to {size >> 20:,} MB. A {wanted} may have {most >> 20:,}."
             )
-        arrays = {entry[:-4]: _array(archive, entry[:-4], most) for entry in archive.namelist()}
+        arrays: dict[str, Array] = {
+            entry[:-4]: _array(archive, entry[:-4], most) for entry in archive.namelist()
+        }
         need(len(arrays) == len(archive.namelist()), "it has an entry twice")
         header = arrays.pop("meta")
         meta: dict[str, Any] = json.loads(header.item())
