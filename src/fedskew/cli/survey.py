@@ -28,7 +28,7 @@ from fedskew.diagnosis.survey.survey import (
 from fedskew.io.read import read
 
 if TYPE_CHECKING:
-    from fedskew.diagnosis.survey.messages import Question, Reply, Study
+    from fedskew.diagnosis.survey.messages import Inquiry, Reply, Study
 
 
 def survey(
@@ -166,7 +166,7 @@ def _read_summary(file: str) -> "Reply":
     return current(record_of(Summary.load(file)))
 
 
-def _write_request(question: "Question", folder: Path) -> None:
+def _write_request(question: "Inquiry", folder: Path) -> None:
     """Write the open request. One of a later round is from before a round was redone, and goes."""
     Request(question).save(_request_file(folder, question.round), overwrite=True)
     for later in range(question.round + 1, 4):
@@ -177,7 +177,7 @@ def _request_file(folder: Path, number: int) -> Path:
     return folder / f"request-{number}.npz"
 
 
-def _say_next(question: "Question", folder: Path, as_json: bool) -> None:
+def _say_next(question: "Inquiry", folder: Path, as_json: bool) -> None:
     number, sites = question.round, [member.client for member in question.members]
     file = _request_file(folder, number)
     if as_json:

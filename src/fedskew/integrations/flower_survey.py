@@ -14,7 +14,7 @@ from fedskew.core.files import PathLike
 from fedskew.core.text import listed, printable, short
 from fedskew.diagnosis.diagnosis import Diagnosis
 from fedskew.diagnosis.survey import storage
-from fedskew.diagnosis.survey.messages import Question, Reply, TooFewSites
+from fedskew.diagnosis.survey.messages import Inquiry, Reply, TooFewSites
 from fedskew.diagnosis.survey.survey import Request, Summary, Survey, record_of, summarize_when_allowed
 from fedskew.io.read import read
 
@@ -167,7 +167,7 @@ def answer_survey(
         return read(data) if isinstance(data, str | os.PathLike) else data
 
     try:
-        request = Request(storage.read(Question, _unpacked(message), "The request"))
+        request = Request(storage.read(Inquiry, _unpacked(message), "The request"))
         summary = summarize_when_allowed(request, load, y, client, min_rows, subject, epsilon, delta, policy)
         return Message(_packed(storage.to_bytes(record_of(summary))), reply_to=message)
     except Exception:

@@ -19,7 +19,7 @@ from fedskew.diagnosis.survey.coded import CodedSite
 from fedskew.diagnosis.survey.describing import Describer
 from fedskew.diagnosis.survey.histograms import FirstTerms, first_statistics
 from fedskew.diagnosis.survey.ids import could_name_people, looks_like_codes
-from fedskew.diagnosis.survey.messages import Census, Limits, Member, Name, Question, Reply
+from fedskew.diagnosis.survey.messages import Census, Inquiry, Limits, Member, Name, Reply
 from fedskew.diagnosis.survey.noise import default_budget, default_noise
 from fedskew.diagnosis.survey.opening import SiteData, tell_of_absent
 from fedskew.diagnosis.survey.recoding import site_rows
@@ -37,7 +37,7 @@ class _Source:
     rows_each: float = 1.0
 
 
-def check_request(question: Question, client: Name, limits: Limits) -> Member | None:
+def check_request(question: Inquiry, client: Name, limits: Limits) -> Member | None:
     """The site among the members of a later round. This needs none of its data."""
     check_method(question)
     if limits.epsilon is not None and question.settings.codebook is None:
@@ -61,7 +61,7 @@ def check_request(question: Question, client: Name, limits: Limits) -> Member | 
     return members[client]
 
 
-def answer(question: Question, site: SiteData, client: Name, limits: Limits) -> Reply:
+def answer(question: Inquiry, site: SiteData, client: Name, limits: Limits) -> Reply:
     """The site's summary."""
     member, codebook, plan = (
         check_request(question, client, limits),
@@ -121,7 +121,7 @@ def _private(coded: CodedSite, codebook: Census, epsilon: float, delta: float) -
 
 
 def _by_default(
-    question: Question, site: SiteData, coded: CodedSite | None, min_rows: int, member: Member | None
+    question: Inquiry, site: SiteData, coded: CodedSite | None, min_rows: int, member: Member | None
 ) -> _Source:
     settings, rows = question.settings, sampled_rows(site.data.rows)
     view = coded.view(rows) if coded else view_of(site.data, rows, site.subject, site.time, settings.numeric)

@@ -13,7 +13,7 @@ from fedskew.diagnosis.sample import MOST_CLASSES
 from fedskew.diagnosis.survey.blocks import MOST_ENTRIES
 from fedskew.diagnosis.survey.describing import MOST_BINS
 from fedskew.diagnosis.survey.histograms import first_statistics
-from fedskew.diagnosis.survey.messages import BLOCKS, METHOD, Census, Question, Reply
+from fedskew.diagnosis.survey.messages import BLOCKS, METHOD, Census, Inquiry, Reply
 from fedskew.diagnosis.survey.spelling import key_of
 
 
@@ -23,7 +23,7 @@ def need(holds: object, otherwise: str) -> None:
         raise ValueError(otherwise)
 
 
-def check_method(question: Question) -> None:
+def check_method(question: Inquiry) -> None:
     """Refuse to go on with a survey whose sums this release would compute in another way."""
     if (method := question.settings.method) != METHOD:
         advice = "Upgrade fedskew" if method > METHOD else "Use the release that it was started with"
@@ -58,7 +58,7 @@ def _check_census(census: Census) -> None:
         need(np.isfinite([*each.low, *each.high]).all(), wrong)
 
 
-def check_question(question: Question) -> None:
+def check_question(question: Inquiry) -> None:
     """A site makes arrays of its rows times these sizes."""
     if question.settings.codebook:
         _check_census(question.settings.codebook)
@@ -96,7 +96,7 @@ def check_reply(reply: Reply) -> None:
         _check_census(reply.census)
 
 
-def check_answer(reply: Reply, question: Question, first: Reply | None) -> None:
+def check_answer(reply: Reply, question: Inquiry, first: Reply | None) -> None:
     """A summary has what its request asks for. A later one is from the site and rows of the `first`."""
     check_reply(reply)
     if question.plan is None:

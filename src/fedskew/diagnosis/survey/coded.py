@@ -115,7 +115,11 @@ class CodedSite:
         cells = flat_column(data.table.column(given) if isinstance(given, str) else given, "subjects")
         if len(cells) != data.rows:
             raise FedSkewError(f"subject has {len(cells):,} entries, but x has {data.rows:,} rows.")
-        return encode_with_missing(Reading().typed(to_arrow(cells))).codes
+        if not isinstance(cells, np.ndarray) or cells.dtype.kind not in "iu":
+            cells = Reading().typed(to_arrow(cells))
+        codes = encode_with_missing(cells).codes
+        pa.default_memory_pool().release_unused()
+        return codes
 
     def _source(self, wanted: Description) -> tuple[str, int | None] | None:
         """The site's column, and the place in it if it is a matrix whose entries the codebook numbers."""

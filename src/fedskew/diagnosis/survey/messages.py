@@ -138,7 +138,7 @@ class Member:
 
 
 @dataclass(frozen=True)
-class Question:
+class Inquiry:
     """A request. From round 2 on it has the study's members and columns, and a `plan`."""
 
     survey: str
@@ -190,7 +190,7 @@ class Reply:
 class Round:
     """A request, and the summaries that answered it."""
 
-    question: Question
+    question: Inquiry
     answers: Sequence[Reply] = ()
 
 
@@ -202,7 +202,7 @@ class Study:
     diagnosis: Diagnosis | None = None
 
     @property
-    def question(self) -> Question:
+    def question(self) -> Inquiry:
         """The latest request."""
         return self.rounds[-1].question
 

@@ -17,7 +17,7 @@ from fedskew.core.files import PathLike, reading
 from fedskew.core.text import either, option, suggest
 from fedskew.diagnosis.survey import storage
 from fedskew.diagnosis.survey.locking import locked
-from fedskew.diagnosis.survey.messages import Limits, Question, Reply
+from fedskew.diagnosis.survey.messages import Inquiry, Limits, Reply
 from fedskew.diagnosis.survey.spelling import key_of
 
 DEFAULT_DELTA = 1e-6
@@ -81,7 +81,7 @@ class Policy:
         return self.subject
 
     @contextmanager
-    def spending(self, question: Question, limits: Limits) -> Iterator[None]:
+    def spending(self, question: Inquiry, limits: Limits) -> Iterator[None]:
         """Hold the log while a request is answered, unless that would pass the budget."""
         if self.log is None:
             yield

@@ -12,8 +12,8 @@ from fedskew.diagnosis.survey.messages import (
     AgreedColumn,
     Census,
     Description,
+    Inquiry,
     Member,
-    Question,
     Value,
 )
 from fedskew.diagnosis.survey.spelling import as_numbers, key_of, shared_codes
@@ -34,7 +34,7 @@ def fits(own: Description, wanted: AgreedColumn) -> bool:
     return bool(np.isfinite(numbers).all()) and len(set(numbers)) == len(numbers)
 
 
-def site_rows(view: View, census: Census, question: Question, member: Member) -> SiteRows:
+def site_rows(view: View, census: Census, question: Inquiry, member: Member) -> SiteRows:
     """The rows in the study's columns. One that the site lacks, or holds as something else, is missing."""
     own = {key_of(pair[0].name): pair for pair in zip(census.columns, view.columns, strict=True)}
     blocks = [pair for pair in own.values() if pair[0].kind in BLOCKS]

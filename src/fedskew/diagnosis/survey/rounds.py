@@ -18,7 +18,7 @@ from fedskew.diagnosis.sample import MOST_CLIENTS
 from fedskew.diagnosis.survey.agreement import Agreement
 from fedskew.diagnosis.survey.checks import check_answer, check_method
 from fedskew.diagnosis.survey.finish import diagnosis_of
-from fedskew.diagnosis.survey.messages import Name, Question, Reply, Round, Settings, Study, TooFewSites
+from fedskew.diagnosis.survey.messages import Inquiry, Name, Reply, Round, Settings, Study, TooFewSites
 from fedskew.diagnosis.survey.noise import deviation
 from fedskew.diagnosis.survey.spelling import key_of
 from fedskew.diagnosis.wording import sentence
@@ -31,7 +31,7 @@ def _new_id() -> str:
 
 def started(settings: Settings) -> Study:
     """A study with its first request."""
-    return Study([Round(Question(_new_id(), _new_id(), settings))])
+    return Study([Round(Inquiry(_new_id(), _new_id(), settings))])
 
 
 def reopened(study: Study, request: str) -> Study:
@@ -138,7 +138,7 @@ def _need_two(sites: Sequence[Name], doing: str) -> None:
         raise TooFewSites(f"A diagnosis compares sites, but {who} {doing}.")
 
 
-def _second(first: Question, agreement: Agreement) -> Question:
+def _second(first: Inquiry, agreement: Agreement) -> Inquiry:
     settings, label = first.settings, agreement.label
     ignored = {key_of(name) for reply in agreement.replies.values() for name in reply.ignored}
     if not settings.codebook and (

@@ -26,11 +26,11 @@ from fedskew.diagnosis.model.plan import Plan
 from fedskew.diagnosis.saved import from_record, to_record
 from fedskew.diagnosis.survey import version1
 from fedskew.diagnosis.survey.checks import check_method, check_question, check_reply, need
-from fedskew.diagnosis.survey.messages import Limits, Name, Question, Reply, Round, Study
+from fedskew.diagnosis.survey.messages import Inquiry, Limits, Name, Reply, Round, Study
 
 FORMAT_VERSION = 2
-Record = TypeVar("Record", Question, Reply, Study)
-_HOLDS: dict[type, str] = {Question: "request", Reply: "summary", Study: "survey"}
+Record = TypeVar("Record", Inquiry, Reply, Study)
+_HOLDS: dict[type, str] = {Inquiry: "request", Reply: "summary", Study: "survey"}
 # Unpacked. A survey is the coordinator's own file, and grows with the sites.
 _MOST_BYTES = {"request": 256 << 20, "summary": 256 << 20, "survey": 16 << 30}
 _WRITER = re.compile(r"fedskew [\w.+]{1,30}")
@@ -70,9 +70,9 @@ class Outdated:
         )
 
 
-def _parts(record: Question | Reply | Study) -> tuple[Any, Mapping[str, Array]]:
+def _parts(record: Inquiry | Reply | Study) -> tuple[Any, Mapping[str, Array]]:
     """A record's header, and its arrays. A survey has a folder for each of its requests and summaries."""
-    if isinstance(record, Question):
+    if isinstance(record, Inquiry):
         return _plain(record), record.plan.arrays() if record.plan else {}
     if isinstance(record, Reply):
         return _plain(record), {f"sum {place}": each for place, each in enumerate(record.sums.values())}
@@ -85,7 +85,7 @@ def _parts(record: Question | Reply | Study) -> tuple[Any, Mapping[str, Array]]:
     return {"rounds": rounds, "diagnosis": record.diagnosis and to_record(record.diagnosis)}, arrays
 
 
-def _write(record: Question | Reply | Study | Outdated, file: IO[bytes]) -> None:
+def _write(record: Inquiry | Reply | Study | Outdated, file: IO[bytes]) -> None:
     entries: Mapping[str, Any]
     if isinstance(record, Outdated):
         entries = record.entries
@@ -96,19 +96,19 @@ def _write(record: Question | Reply | Study | Outdated, file: IO[bytes]) -> None
     (np.savez if isinstance(record, Study) else np.savez_compressed)(file, **entries)
 
 
-def save(record: Question | Reply | Study | Outdated, path: PathLike, overwrite: bool) -> None:
+def save(record: Inquiry | Reply | Study | Outdated, path: PathLike, overwrite: bool) -> None:
     """Write a file whole, or not at all."""
     with atomic(path, overwrite) as draft, draft.open("wb") as file:
         _write(record, file)
 
 
-def to_bytes(record: Question | Reply | Outdated) -> bytes:
+def to_bytes(record: Inquiry | Reply | Outdated) -> bytes:
     """The content of the record's file."""
     _write(record, buffer := io.BytesIO())
     return buffer.getvalue()
 
 
-def in_full(record: Question | Reply | Outdated) -> Any:
+def in_full(record: Inquiry | Reply | Outdated) -> Any:
     """All that a file holds, with its arrays as lists, for JSON."""
     if isinstance(record, Outdated):
         return record.file.in_full()
@@ -186,8 +186,8 @@ def current(record: Record | Outdated) -> Record:
 
 def _record(kind: type, header: Any, arrays: dict[str, Array]) -> Any:
     """What `_parts` was given. The arrays that it uses are taken out."""
-    if kind is Question:
-        question = _built(header, Question)
+    if kind is Inquiry:
+        question = _built(header, Inquiry)
         if question.members:
             check_method(question)
             question = replace(question, plan=Plan.from_arrays(arrays))
@@ -205,7 +205,7 @@ def _record(kind: type, header: Any, arrays: dict[str, Array]) -> Any:
         folders[folder][name] = arrays.pop(entry)
     rounds = []
     for number, (request, *summaries) in enumerate(header["rounds"], 1):
-        question = _record(Question, request, folders[f"{number}/0"])
+        question = _record(Inquiry, request, folders[f"{number}/0"])
         need(question.round == number, "its rounds are out of order")
         answers = [_record(Reply, each, folders[f"{number}/{k}"]) for k, each in enumerate(summaries, 1)]
         rounds.append(Round(question, answers))

@@ -15,7 +15,7 @@ from fedskew.diagnosis.diagnosis import Diagnosis
 
 if TYPE_CHECKING:
     from fedskew.diagnosis.survey.locking import Revisions
-    from fedskew.diagnosis.survey.messages import Question, Reply, Study
+    from fedskew.diagnosis.survey.messages import Inquiry, Reply, Study
     from fedskew.diagnosis.survey.storage import Outdated
 
 # The coordinator's file in a survey's folder.
@@ -40,7 +40,7 @@ class Request:
     <Request of round 1>
     """
 
-    _record: "Question | Outdated"
+    _record: "Inquiry | Outdated"
 
     @property
     def round(self) -> int:
@@ -85,10 +85,10 @@ class Request:
         FedSkewError
             If the file is missing or damaged, or is not a request.
         """
-        from fedskew.diagnosis.survey.messages import Question
+        from fedskew.diagnosis.survey.messages import Inquiry
         from fedskew.diagnosis.survey.storage import read
 
-        return cls(read(Question, path))
+        return cls(read(Inquiry, path))
 
     def __repr__(self) -> str:
         return f"<Request of round {self.round}>"
@@ -425,17 +425,17 @@ class Survey:
 
 
 @overload
-def record_of(held: Request) -> "Question | Outdated": ...
+def record_of(held: Request) -> "Inquiry | Outdated": ...
 @overload
 def record_of(held: Summary) -> "Reply | Outdated": ...
 @overload
 def record_of(held: Survey) -> "Study | Outdated": ...
-def record_of(held: Request | Summary | Survey) -> "Question | Reply | Study | Outdated":
+def record_of(held: Request | Summary | Survey) -> "Inquiry | Reply | Study | Outdated":
     """What lies behind a request, a summary or a survey: the content of its file."""
     return held._record  # noqa: SLF001
 
 
-def _in_plain_words(record: "Question | Reply | Outdated") -> str:
+def _in_plain_words(record: "Inquiry | Reply | Outdated") -> str:
     from fedskew.diagnosis.survey.storage import Outdated
     from fedskew.diagnosis.survey.words import in_plain_words
 

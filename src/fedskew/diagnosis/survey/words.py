@@ -10,7 +10,7 @@ from fedskew.diagnosis.model.release import Statistic
 from fedskew.diagnosis.model.statistics import declared
 from fedskew.diagnosis.sample import MOST_PER_CLIENT
 from fedskew.diagnosis.survey.histograms import first_statistics
-from fedskew.diagnosis.survey.messages import ROUNDS, AgreedColumn, Census, Question, Reply
+from fedskew.diagnosis.survey.messages import ROUNDS, AgreedColumn, Census, Inquiry, Reply
 from fedskew.diagnosis.survey.noise import deviation
 
 _WIDTH, _MOST_SHOWN = 110, 40
@@ -18,9 +18,9 @@ _FLOWER = "Flower's secure aggregation and its privacy mods do not cover these m
 _IN_FULL = "fedskew show FILE --json prints every number."
 
 
-def in_plain_words(record: Question | Reply) -> str:
+def in_plain_words(record: Inquiry | Reply) -> str:
     """Paragraphs, and indented lists."""
-    parts = _of_request(record) if isinstance(record, Question) else _of_summary(record)
+    parts = _of_request(record) if isinstance(record, Inquiry) else _of_summary(record)
     return "\n".join(_filled(part) for part in [*parts, "", f"{_FLOWER} {_IN_FULL}"])
 
 
@@ -78,7 +78,7 @@ def _of_column(column: AgreedColumn) -> str:
     return f"  {column.name} ({column.kind}){': ' if facts else ''}{'; '.join(facts)}"
 
 
-def _of_request(question: Question) -> Iterator[str]:
+def _of_request(question: Inquiry) -> Iterator[str]:
     settings, plan = question.settings, question.plan
     yield f"This is the request for round {question.round} of {ROUNDS} of survey {question.survey}."
     given = [f"{name}={value!r}" for name, value in vars(settings).items() if name != "codebook"]
