@@ -45,7 +45,7 @@ class Differences:
         # An odd site pulls the mean, and not the median.
         off = distance - np.median(distance[among])
         beyond = np.abs(z) * np.minimum(np.abs(off), np.abs(distance)) / (np.abs(distance) + TINY)
-        clear = (off * distance > 0) & (beyond > -ndtri(ALPHA / len(z)))
+        clear = (off * distance > 0) & (beyond > -ndtri(ALPHA / 2 / len(z)))
         sites = np.flatnonzero(clear) if clear.any() else np.argsort(-beyond, kind="stable")[:1]
         return np.asarray(sites[np.argsort(-np.abs(distance[sites]), kind="stable")])
 

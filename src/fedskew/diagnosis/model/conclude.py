@@ -153,8 +153,7 @@ def _ways(
     probe, group = Probe(evidence, reliable, weights), np.zeros(len(clients), np.int64)
     if may_group:
         group = find_groups(evidence, reliable, probe.bias_penalty, rng)
-    negligible = NEGLIGIBLE**2 / verdict.rate_scale(evidence)(NEGLIGIBLE)
-    return outlook(probe, group, reliable, clients, negligible)
+    return outlook(probe, group, reliable, clients, verdict.rate_scale(evidence))
 
 
 def _column_row(column: ColumnResult) -> dict[str, Any]:

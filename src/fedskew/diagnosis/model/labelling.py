@@ -131,7 +131,7 @@ class Labelling:
     def noisy(self) -> Mask:
         """The sites whose labels follow the model less, and that no model of their own would fit either."""
         evidence, separation = self.evidence, self._separation
-        blurred = separation < _BLURRED * np.quantile(separation, 0.75)
+        blurred = separation < min(_BLURRED * np.quantile(separation, 0.75), 1)
         blurred[[site for swap in self.swaps for site in swap.sites]] = False
         if not blurred.any():
             return blurred

@@ -14,8 +14,10 @@ from fedskew.diagnosis.model.profiles import Numbers, Profiles, quantiles
 from fedskew.diagnosis.model.rows import LabelKind
 
 # Limits of time and memory. No table of the sites' sums has many more cells than the first.
-CELLS = 12_000_000
+CELLS = 6_000_000
 _MOST_CODES, _MOST_LINEAR, _MOST_WAVES, _MOST_CURVED, _MOST_PAIRED = 100, 256, 128, 12, 20
+# There is always room for a block's components.
+_LEAST_ROOM = 54
 # A feature beyond the linear ones needs so many rows, and a hat function or an interval of time so many.
 _ROWS_A_FEATURE, _ROWS_A_HAT, _MOST_HATS = 8, 150, 16
 # Under noise there are `_AFFORDABLE` * (rows / deviation of the noise in a pooled count)^(2/3) features. The
@@ -42,21 +44,21 @@ def make_plan(profiles: Profiles, rng: Rng) -> Plan:
     layout, rows = profiles.layout, profiles.rows
     budgets = np.array([site.budget for site in profiles.sites])
     bounded = bool(np.isfinite(budgets).any())
-    width = int(np.sqrt(CELLS / len(rows)))
+    width = room = max(int(np.sqrt(CELLS / len(rows))), _LEAST_ROOM)
     if bounded:
         # A site whose noise swamps its sums is given little weight, so it adds little noise to the totals.
         precision = np.square(rows) @ np.minimum(budgets, np.median(budgets))
         width = min(width, int(_AFFORDABLE * precision ** (1 / 3)))
     knots = _knots(
         profiles.numbers,
-        np.array([field.block is not None for field in layout.fields], bool)[layout.is_number],
+        np.array([field.block is not None or not field.modelled for field in layout.fields], bool)[layout.is_number],
     )
     statistics = _column_statistics(profiles, knots, most=width if bounded else _MOST_CODES)
     centre, scale, apart = _standardised(statistics, profiles, knots)
     modelled = _modelled(statistics, profiles)
     weights = _wave_weights(statistics, scale, profiles)[modelled]
     to_linear = np.eye(len(modelled), dtype=np.float32)
-    if len(modelled) > (most := min(_MOST_LINEAR, int(np.sqrt(CELLS / len(rows))) * 2 // 3)):
+    if len(modelled) > (most := min(_MOST_LINEAR, room * 2 // 3)):
         to_linear = weights[:, None] * rng.standard_normal((len(modelled), most))
     spare = (
         min(max(width - to_linear.shape[1], 0), int(rows.sum()) // _ROWS_A_FEATURE) if len(modelled) else 0

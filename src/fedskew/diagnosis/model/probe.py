@@ -4,7 +4,7 @@ Each way changes the pooled model by some coefficients at each site. Its error o
 generalised cross-validation, which comes close to leaving out one subject at a time.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, get_args
@@ -251,19 +251,23 @@ def choosing(group: Codes) -> float:
     return float(np.log(group.max() + 1))
 
 
-def outlook(probe: Probe, group: Codes, reliable: Mask, clients: Sequence[Any], negligible: float) -> Outlook:
-    """Score the ways, and advise the simplest that is within noise, or a `negligible` amount, of the best."""
+def outlook(probe: Probe, group: Codes, reliable: Mask, clients: Sequence[Any], rate_scale: Callable[[float], float]) -> Outlook:
+    """Score the ways, and advise the simplest that is within noise, or a negligible amount, of the best.
+
+    What a bias gains is judged on the `rate_scale`, on which a rare outcome counts.
+    """
     trials = probe.ways(group)
     scores = {way: probe.gain(trial) for way, trial in trials.items()}
     # A group for every client is training alone.
     ways = [way for way in BY_SIMPLICITY if way != "groups" or 0 < group.max() < reliable.sum() - 1]
 
-    def will_do(way: Way) -> bool:
-        losses = (probe.gain(trials[other], trials[way]) for other in ways)
+    def beats(other: Way, way: Way) -> bool:
+        gain = probe.gain(trials[other], trials[way])
         # Training alone is the noisiest way, so doubt is no reason to leave the federation.
-        return all(loss.value <= negligible or (way != "alone" and loss.interval[0] <= 0) for loss in losses)
+        clear = way == "alone" or gain.interval[0] > 0
+        return clear and (rate_scale(gain.value) if other == "own-bias" and gain.value > 0 else gain.value) > NEGLIGIBLE
 
-    advice = next(filter(will_do, ways))
+    advice = next(way for way in ways if not any(beats(other, way) for other in ways))
     if advice != "groups" and probe.gain(trials["groups"], trials["own-bias"]).interval[0] <= 0:
         group = np.zeros_like(group)
     joined = max(set(ways) - {"alone"}, key=lambda way: scores[way].value) if advice == "alone" else advice
@@ -288,7 +292,7 @@ def outlook(probe: Probe, group: Codes, reliable: Mask, clients: Sequence[Any], 
             probe.global_score(trials[way], trials["shared"]),
             probe.gain(trials[way], trials["shared"]).interval,
         )
-    for_everyone = max(each.global_score for each in training.values()) - negligible
+    for_everyone = max(each.global_score for each in training.values()) - NEGLIGIBLE
     return Outlook(
         training,
         advice,

@@ -56,8 +56,8 @@ Noise: TypeAlias = Callable[[Array, Statistic], Sum]
 
 
 def no_noise(total: Array, _: Statistic) -> Sum:
-    """For rows that are pooled anyway."""
-    return Sum(total)
+    """For rows that are pooled anyway. Their products are many, so those are kept in single precision."""
+    return Sum(total.astype(np.float32) if total.ndim > 1 else total)
 
 
 def release(statistics: Sequence[Statistic], batches: Iterable[Mapping[str, Terms]], noise: Noise) -> Sums:

@@ -151,7 +151,8 @@ def find_causes(evidence: Evidence, labelling: Labelling, differing: Set[str], f
             causes["labelling"] = Culprit.of(tests["slopes"](everyone), labelling.odd)
             # Where no rest agrees, only features that move with the labels show a label mix.
             labels = base_rate = mixed and (features or not labelling.odd.widespread)
-            features, within, rest, of_features = new_look, new_look, others, "P(x)"
+            features = within = new_look and (not mixed or faulty or differs(labelling.beyond_labels, others))
+            rest, of_features = others, "P(x)"
     names = causes_of(labels, features, within, base_rate)
     if "features" in names:
         beside_both = "labelling" in causes and "label-mix" in names and not faulty
