@@ -19,6 +19,8 @@ from fedskew.diagnosis.result import ALPHA, POWER
 
 # Below this overlap, a site's features give it away, and its labels cannot be compared with the others'.
 LEAST_OVERLAP = 0.1
+# Where noise hides it, B is expected to explain this share of A, which is already a residual.
+_EXPLAINED = 0.05
 # Sites are taken out in so many steps at most: the furthest, with those that are this share as far.
 _PEELS, _AS_FAR = 8, 0.7
 
@@ -297,26 +299,34 @@ class _Regression:
         products = np.tensordot(weights.astype(values.products.dtype), values.products, 1)
         products = axes.T @ (products - whole * np.outer(centre, mean))
         sums = (basis.gram[:, 0, places[1:]] - np.outer(sizes, centre)) @ axes
-        stretch, squared = np.square(axes).sum(axis=0), np.square(weights)
-        gram_noise, noise = squared @ basis.gram_noise * stretch, squared @ values.products_noise * stretch
-        spread = np.maximum(spread, np.sqrt(gram_noise * stretch.sum()) + TINY)
-        # Under noise, the coefficients are taken to be as large as the largest value's products allow.
-        chance = variance * spread + noise
-        prior = np.square(products).sum(axis=0).max() - chance.sum() + 2 * np.linalg.norm(chance)
-        prior = max(prior, np.linalg.norm(chance), TINY) / max(np.square(spread).sum(), TINY)
-        noise = noise + gram_noise * stretch.sum() * prior
+        squared, parts = np.square(weights), np.square(axes)
+        noise, doubt = squared @ values.products_noise @ parts, np.sqrt(squared @ basis.gram_noise) @ parts
+        gram_noise, sums_noise = doubt * doubt.sum(), basis.sums_noise @ parts
+        spread = np.hypot(spread.clip(TINY), np.sqrt(gram_noise))
+        # The coefficients' size is judged by the largest value's products, as far as the noise lets it be.
+        chance, scale = variance * spread + noise, max(np.square(spread).sum(), TINY)
+        seen = max(np.square(products).sum(axis=0).max() - chance.sum(), 0) / scale
+        error, usual = (
+            np.sqrt(2) * np.linalg.norm(chance) / scale,
+            _EXPLAINED * variance * whole / (spread.sum() + TINY),
+        )
+        prior = usual + (seen + error - usual) * usual**2 / (usual**2 + error**2) + TINY
+        noise = noise + gram_noise * prior
         gain = 1 / (spread + 1 + noise / (prior * spread))
         coefficients = gain[:, None] * products
         fitted = sums @ coefficients
         self.expected = fitted + np.outer(sizes, mean)
         self.loadings = np.column_stack([sizes / np.sqrt(whole), sums * np.sqrt(gain)])
-        by_features = np.square(sums) @ gain - basis.sums_noise * (gain @ stretch)
+        by_features = np.square(sums) @ gain - sums_noise @ gain
         self.leverage = sizes / whole + by_features.clip(0) / sizes
         self.chance = float(gain @ spread)
         saved = (gain * (2 - gain * spread)) @ (np.square(products) - chance[:, None])
         self.explained = (saved - (weights / sizes) @ np.square(fitted)).clip(0) / whole
-        self.doubt = sums * np.sqrt(gain * noise / spread)
-        self.blur = np.outer(basis.sums_noise, np.square(axes @ coefficients).sum(axis=0))
+        # Noise in a site's sums of B makes it seem further from the others than it is.
+        doubt = gain * noise / spread
+        real = 1 - (sums_noise @ doubt) / (np.square(sums) @ doubt + TINY)
+        self.doubt = sums * np.sqrt(np.outer(real.clip(LEAST_OVERLAP), doubt))
+        self.blur = basis.sums_noise @ np.square(axes @ coefficients)
         self._shares = weights / sizes
 
     def left_of(self, sums: Array) -> Array:

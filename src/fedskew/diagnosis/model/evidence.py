@@ -19,12 +19,9 @@ from fedskew.diagnosis.model.statistics import Question, questions
 # distance from the others. At a distance of one deviation or more, so much of the label's variance is put
 # down to it.
 MODEL_ERROR = 0.01
-# The label's functions are few and vary little, so their coefficients are hardly held back.
-_LABEL_SCALE = 10
-import os
-
-LOOSER = float(os.environ.get("LOOSER", 10))
-BT = float(os.environ.get("BT", 0.2))
+# The test of base rates holds the model's curves back so many times less than the best predictions would,
+# since what is held back is left to the biases.
+_LOOSER = 10
 _OF_RESIDUALS = ("residuals", "slopes", "confusion", "fit")
 
 
@@ -107,14 +104,28 @@ class Evidence:
         name, sums = question.name, self.sums
         totals, noise = stacked(sums, name)
         squares, squares_noise = stacked(sums, f"{name}: squares")
-        products, products_noise = np.zeros((len(sums), 0, question.width)), np.zeros(len(sums))
-        if f"{name}: products" in sums[0]:
-            products, products_noise = stacked(sums, f"{name}: products", np.float32)
+        products, products_noise = self._products(name, question.width)
         crowding = self._crowding(name, squares.sum(axis=1)) if f"{name}: sketch" in sums[0] else None
         unit = self.moments.label_variance if name in _OF_RESIDUALS else None
         return Values(
             totals, noise, squares, squares_noise, products, products_noise, crowding, unit, self.independence
         )
+
+    def _products(self, name: str, width: int) -> tuple[Array, Array]:
+        """Each site's products of some values with the entries of B, in their order; and the noise in each."""
+        parts = [part for part in (f"{name}: by label", f"{name}: by feature") if part in self.sums[0]]
+        count = sum(len(self.sums[0][part].values) for part in parts)
+        products, noise = (
+            np.empty((len(self.sums), count, width), np.float32),
+            np.empty((len(self.sums), count)),
+        )
+        is_label = np.arange(count) < self.plan.functions
+        if len(parts) > 1:
+            is_label = np.roll(is_label, self.plan.width - 1)
+        for k, site in enumerate(self.sums):
+            for part, places in zip(parts, (is_label, ~is_label), strict=False):
+                products[k, places], noise[k, places] = site[part].values, site[part].noise
+        return products, noise
 
     def _crowding(self, name: str, squares: Array) -> Array:
         """From the sum of (a·b)² over pairs of a site's subjects, which is Chen and Qin's variance."""
@@ -160,31 +171,41 @@ class Evidence:
     def _bases(self) -> dict[tuple[str, ...], Basis]:
         moments, plan = self.moments, self.plan
         end, size = plan.width + plan.functions, moments.gram.shape[1]
-        noise = moments.label_noise, moments.label_gram_noise
-
-        def of_label(places: Array) -> Basis:
-            gram = moments.gram[:, places[:, None], places]
-            return Basis(gram, np.arange(len(places)), *noise, np.full(len(places) - 1, _LABEL_SCALE))
-
-        def of_features(places: Array, scale: Array) -> Basis:
-            return Basis(moments.gram, places, moments.sums_noise, moments.gram_noise, scale[places[1:]])
-
-        # A base rate is judged under the pooled model's own penalties, loosened, as its bias is.
-        as_fitted = np.ones(size)
+        is_label = (np.arange(size) >= plan.width) & (np.arange(size) < end)
+        sums_noise = np.where(is_label, moments.label_noise[:, None], moments.sums_noise[:, None])
+        gram_noise = np.where(is_label, moments.label_gram_noise[:, None], moments.gram_noise[:, None])
+        # The label's functions vary little, so their coefficients are large.
+        plain = np.where(is_label, np.sqrt(max(4, 2 * plan.functions)), 1)
+        # A base rate is judged under the pooled model's own penalties, as its bias is, though looser.
+        as_fitted = plain.copy()
         if "residuals" in self.values:
-            as_fitted[: plan.width] = np.minimum(np.sqrt(LOOSER / moments.within[1]), 1)
+            as_fitted[: plan.width] = np.minimum(np.sqrt(_LOOSER / moments.within[1]), 1)
+
+        def basis(places: Array, scale: Array) -> Basis:
+            gram, rest = moments.gram, places[1:]
+            if len(places) <= 1 + plan.functions:
+                # A few entries are added up faster on their own.
+                gram, places = gram[:, places[:, None], places], np.arange(len(places))
+            return Basis(gram, places, sums_noise[:, rest], gram_noise[:, rest], scale[rest])
+
         return {
-            (): of_label(np.arange(1)),
-            ("label",): of_label(np.r_[0, plan.width : end]),
-            ("features",): of_features(np.r_[: plan.width, end:size], as_fitted),
-            ("features", "label"): of_features(np.arange(size), np.ones(size)),
+            (): basis(np.arange(1), plain),
+            ("label",): basis(np.r_[0, plan.width : end], plain),
+            ("features",): basis(np.r_[: plan.width, end:size], as_fitted),
+            ("features", "label"): basis(np.arange(size), plain),
         }
 
     def given(self, name: str, *allowed_for: str) -> tuple[Values, Basis]:
         """A question's values, and B: a 1 and any of "features" and "label"."""
         values, basis = self.values[name], self._bases[allowed_for]
         if len(basis.places) <= values.products.shape[1]:
-            values = replace(values, products=values.products[:, basis.places[1:] - 1])
+            places = np.r_[
+                : self.plan.width - 1, self.plan.width - 1 + self.plan.functions : values.products.shape[1]
+            ]
+            places = places if allowed_for else places[:0]
+            values = replace(
+                values, products=values.products[:, places], products_noise=values.products_noise[:, places]
+            )
         return values, basis
 
     def _tests(self, names: Sequence[str], *allowed_for: str, tolerance: Array | float = 0) -> list[Test]:
@@ -197,7 +218,7 @@ class Evidence:
         if self.plan.targets:
             found["P(x|y)"] = self._tests(["within", "columns"], "label")
         if "residuals" in self.values:
-            found["base rate"] = [test_of(*self._base_rates, BT * MODEL_ERROR * self.base_rates.remoteness)]
+            found["base rate"] = [test_of(*self._base_rates, MODEL_ERROR / 5 * self.base_rates.remoteness)]
             found["slopes"] = [self.slopes()]
         return {name: any_of(tests) for name, tests in found.items() if tests}
 
@@ -250,15 +271,10 @@ class Evidence:
         """The share of each site's information that is left once the features are allowed for."""
         if "residuals" in self.values:
             return self.base_rates.overlap
-        moments, nothing = self.moments, np.zeros(len(self.sums))
-        ones = Values(
-            nothing[:, None],
-            nothing,
-            moments.sizes[:, None],
-            nothing,
-            0 * moments.gram[:, 1 : self.plan.width, :1],
-            nothing,
-            None,
+        # Only the leverage is needed, which does not depend on the values.
+        sizes, basis = self.moments.sizes, self._bases["features",]
+        nothing, products = np.zeros(len(sizes)), np.zeros(basis.sums_noise.shape)
+        values = Values(
+            nothing[:, None], nothing, sizes[:, None], nothing, products[:, :, None], products, None
         )
-        basis = self._bases["features",]
-        return Contrast(ones, basis, self.everyone).overlap
+        return Contrast(values, basis, self.everyone).overlap

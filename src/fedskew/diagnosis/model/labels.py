@@ -106,7 +106,9 @@ def _faults(evidence: Evidence, clients: Sequence[Any]) -> Iterator[LabelFault]:
     own = (counts == totals) & (pdtr(np.linalg.norm(unseen), elsewhere) * counts.size < ALPHA)
     for k in (owners := few(own)):
         yield OwnLabels(clients[k], [names[c] for c in np.flatnonzero(own[k]).tolist()])
-    absent = (counts == 0) & (pdtr(unseen, np.outer(subjects, totals) / rows.sum()) * counts.size < ALPHA)
+    absent = (counts <= unseen) & (
+        pdtr(unseen, np.outer(subjects, totals) / rows.sum()) * counts.size < ALPHA
+    )
     absent &= ~own[owners].any(axis=0)
     for k in few(absent):
         yield AbsentLabels(clients[k], [names[c] for c in np.flatnonzero(absent[k]).tolist()])

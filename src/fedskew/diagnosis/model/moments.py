@@ -39,7 +39,7 @@ def repaired(gram: Array, noise: float) -> Array:
     if not noise:
         return gram
     variances, axes = np.linalg.eigh(gram)
-    return np.asarray(axes * np.maximum(variances, np.sqrt(len(gram) * noise)) @ axes.T)
+    return np.asarray(axes * np.hypot(variances.clip(0), np.sqrt(len(gram) * noise)) @ axes.T)
 
 
 @dataclass(frozen=True)

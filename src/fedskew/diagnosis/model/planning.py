@@ -51,7 +51,9 @@ def make_plan(profiles: Profiles, rng: Rng) -> Plan:
         width = min(width, int(_AFFORDABLE * precision ** (1 / 3)))
     knots = _knots(
         profiles.numbers,
-        np.array([field.block is not None or not field.modelled for field in layout.fields], bool)[layout.is_number],
+        np.array([field.block is not None or not field.modelled for field in layout.fields], bool)[
+            layout.is_number
+        ],
     )
     statistics = _column_statistics(profiles, knots, most=width if bounded else _MOST_CODES)
     centre, scale, apart = _standardised(statistics, profiles, knots)
@@ -76,6 +78,8 @@ def make_plan(profiles: Profiles, rng: Rng) -> Plan:
     site_axes = _site_axes(apart[:, modelled], min(3, len(rows) - 1, spare // (6 * len(BELLS))))
     axes = np.hstack([np.eye(len(modelled))[:, curved], site_axes])
     waves = min(spare - axes.shape[1] * len(BELLS) - len(curved), _MOST_WAVES)
+    # A few waves would only thin out the budget.
+    waves = waves if waves >= len(BELLS) or not bounded else 0
     frequencies = (
         weights[:, None] * rng.standard_normal((len(modelled), waves)) * np.geomspace(0.8, 2.2, waves)
     )

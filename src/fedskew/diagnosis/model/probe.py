@@ -14,7 +14,7 @@ from scipy.special import ndtri
 
 from fedskew.core.arrays import Array, Codes, Counts, Mask
 from fedskew.diagnosis.model.evidence import Evidence
-from fedskew.diagnosis.model.moments import TINY, inverted, stacked
+from fedskew.diagnosis.model.moments import TINY, inverted, repaired, stacked
 from fedskew.diagnosis.result import NEGLIGIBLE, Outlook, Training, Way
 
 # How far a site's own coefficients may stray, as variances over that of the noise. The best is chosen for all
@@ -65,9 +65,7 @@ class Probe:
         self._gram = self._site_grams()
         residuals = evidence.values["residuals"]
         self._pull = np.concatenate([residuals.sums[:, None], residuals.products[:, : width - 1]], axis=1)
-        self._noise = np.column_stack(
-            [residuals.noise, np.outer(residuals.products_noise, np.ones(width - 1))]
-        )
+        self._noise = np.column_stack([residuals.noise, residuals.products_noise[:, : width - 1]])
         self._noise *= evidence.plan.targets
         self._errors, self._errors_noise = stacked(evidence.sums, "errors")
         mean = self._weights @ moments.means[:, moments.targets]
@@ -83,13 +81,19 @@ class Probe:
         gram = moments.gram[:, :width, :width]
         if not moments.gram_noise.any():
             return gram
-        within = moments.within[0]
-        means = moments.means[:, :width]
-        usual = self._sizes[:, None, None] * (
-            within.gram / within.size + means[:, :, None] * means[:, None, :]
+        within, means, sizes = moments.within[0], moments.means[:, :width], self._sizes[:, None, None]
+        between = sizes * means[:, :, None] * means[:, None, :]
+        own = np.array(
+            [repaired(each, noise) for each, noise in zip(gram - between, moments.gram_noise, strict=True)]
         )
-        belief = (self._sizes / (self._sizes + width * moments.gram_noise))[:, None, None]
-        return np.asarray(belief * gram + (1 - belief) * usual)
+        belief = sizes / (sizes + width * moments.gram_noise[:, None, None])
+        # A variance that the noise has made too small would flatter a site's own model.
+        usual = within.gram / within.size + np.sqrt(
+            width * moments.pooled_noise(moments.gram_noise)
+        ) * np.eye(width)
+        scatter = belief * own + (1 - belief) * sizes * usual
+        scatter[:, 0] = scatter[:, :, 0] = 0
+        return np.asarray(scatter + between)
 
     def _length(self, change: Array) -> Array:
         """Each site's sum of the squared changes in its predictions."""
@@ -251,7 +255,9 @@ def choosing(group: Codes) -> float:
     return float(np.log(group.max() + 1))
 
 
-def outlook(probe: Probe, group: Codes, reliable: Mask, clients: Sequence[Any], rate_scale: Callable[[float], float]) -> Outlook:
+def outlook(
+    probe: Probe, group: Codes, reliable: Mask, clients: Sequence[Any], rate_scale: Callable[[float], float]
+) -> Outlook:
     """Score the ways, and advise the simplest that is within noise, or a negligible amount, of the best.
 
     What a bias gains is judged on the `rate_scale`, on which a rare outcome counts.
@@ -265,7 +271,11 @@ def outlook(probe: Probe, group: Codes, reliable: Mask, clients: Sequence[Any], 
         gain = probe.gain(trials[other], trials[way])
         # Training alone is the noisiest way, so doubt is no reason to leave the federation.
         clear = way == "alone" or gain.interval[0] > 0
-        return clear and (rate_scale(gain.value) if other == "own-bias" and gain.value > 0 else gain.value) > NEGLIGIBLE
+        return (
+            clear
+            and (rate_scale(gain.value) if other == "own-bias" and gain.value > 0 else gain.value)
+            > NEGLIGIBLE
+        )
 
     advice = next(way for way in ways if not any(beats(other, way) for other in ways))
     if advice != "groups" and probe.gain(trials["groups"], trials["own-bias"]).interval[0] <= 0:

@@ -60,7 +60,12 @@ class Runs:
         ends[end_counts < 2] = np.nan
         distinct = (ordered[1:] > ordered[:-1]).sum(axis=0) + (known > 0)
         return cls(
-            np.nan_to_num(means).astype(numbers.dtype), counts.astype(np.int16), variance.clip(0), distinct, ends, end_counts
+            np.nan_to_num(means).astype(numbers.dtype),
+            counts.astype(np.int16),
+            variance.clip(0),
+            distinct,
+            ends,
+            end_counts,
         )
 
     @classmethod
@@ -131,7 +136,12 @@ def profile(site: SiteRows, layout: RowLayout) -> Profile:
                 label = Runs.of_rows(site.y[:, None], len(site))
     codes = site.values.T[~layout.is_number]
     categories = [np.unique(each[each == each].astype(np.int64), return_counts=True) for each in codes]
-    return Profile(len(site), Runs.of_rows(site.values[:, layout.is_number], int(np.clip(len(site) // 4, RUNS // 4, RUNS))), categories, label)
+    return Profile(
+        len(site),
+        Runs.of_rows(site.values[:, layout.is_number], int(np.clip(len(site) // 4, RUNS // 4, RUNS))),
+        categories,
+        label,
+    )
 
 
 def quantiles(values: Array, counts: Array, shares: Array | Sequence[float]) -> Array:

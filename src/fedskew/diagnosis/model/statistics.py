@@ -38,61 +38,44 @@ class Question:
 
 
 def questions(plan: Plan, model: Model) -> list[Question]:
-    """All that round 3 compares."""
+    """All that round 3 compares. Slopes get the largest part of the budget, since they show least."""
+    error, watched, targets = float(model.error), model.watched.shape[1], plan.targets
+    features, columns = model.to_features.shape[1], model.to_columns.shape[1]
+    statistics, pairs, fits = len(plan.column), len(plan.pairs), 1 + (plan.label == "number")
+    label: Literal["nothing", "label"] = "label" if targets else "nothing"
 
-    def question(name: str, meaning: str, width: int, variance: float, weight: float) -> Question:
-        return Question(name, meaning, width, plan.bound(reach(variance, width)), weight)
+    def bound(variance: float, width: int) -> float:
+        return plan.bound(reach(variance, width))
 
-    error, watched = float(model.error), model.watched.shape[1]
-    features, columns, predictions = (
-        each.shape[1] for each in (model.to_features, model.to_columns, model.to_prediction)
-    )
-    statistics, pairs, fits = len(plan.column), len(plan.pairs), min(watched, 1) + (plan.label == "number")
-    of_label = [
-        Question("label", "the label", model.to_label.shape[1], plan.label_bound, 4),
-        question("features", "the features", features, features, 7),
-    ]
-    given_label = [
-        question(
-            "within",
-            "the features, less the mean of the row's label",
-            features * bool(plan.targets),
-            features,
-            7,
-        ),
-        replace(question("columns", "the columns' statistics", statistics, statistics, 5), together=False),
-        replace(question("pairs", "the products of two columns", pairs, pairs, 2), together=False),
-    ]
-    residual_bound = reach(error, 1) if plan.label == "number" else np.sqrt(2) * plan.target_bound
-    given_all = [
-        Question(
-            "residuals",
-            "the label less its prediction",
-            plan.targets * bool(watched),
-            plan.bound(residual_bound),
-            9,
-        ),
-        question("slopes", "the residuals times each feature", watched * columns, error * columns, 18),
-        question(
-            "confusion",
-            "the residuals times each prediction",
-            watched * predictions * (watched > 1),
-            error * predictions,
-            12,
-        ),
-        question(
-            "fit",
-            "the residuals times the prediction, and their squares",
-            fits * bool(watched),
-            error * fits,
-            5,
-        ),
-    ]
     found = [
-        *of_label,
-        *(replace(each, allowed_for="label" if plan.targets else "nothing") for each in given_label),
-        *(replace(each, allowed_for="all") for each in given_all),
+        Question("label", "the label", model.to_label.shape[1], plan.label_bound, 4),
+        Question("features", "the features", features, bound(features, features), 8),
+        Question(
+            "columns", "the columns' statistics", statistics, bound(statistics, statistics), 4, label, False
+        ),
+        Question("pairs", "the products of two columns", pairs, bound(pairs, pairs), 1, label, False),
     ]
+    if targets:
+        meaning = "the features, less the mean of the row's label"
+        found.append(Question("within", meaning, features, bound(features, features), 10, label))
+    if watched:
+        residual = bound(error, 1) if plan.label == "number" else np.sqrt(min(targets, 2)) * plan.target_bound
+        slopes = bound(error * columns, watched * columns)
+        found += [
+            Question("residuals", "the label less its prediction", targets, residual, 6, "all"),
+            Question("slopes", "the residuals times each feature", watched * columns, slopes, 24, "all"),
+            Question(
+                "fit",
+                "the residuals times the prediction, and squared",
+                fits,
+                bound(error * fits / watched, fits),
+                4,
+                "all",
+            ),
+        ]
+    if watched > 1:
+        meaning, width = "the residuals times each prediction", watched**2
+        found.append(Question("confusion", meaning, width, bound(error * watched, width), 16, "all"))
     return [each for each in found if each.width]
 
 
@@ -122,40 +105,48 @@ def _moments(plan: Plan) -> list[Statistic]:
 def _deviations(plan: Plan, model: Model) -> list[Statistic]:
     discriminants = model.looks.shape[1]
     looks = plan.bound(_DISCRIMINANT_SCALE if discriminants else 0)
-    everything = float(np.linalg.norm([plan.feature_bound, plan.label_bound, looks]))
-    bases = {
-        "nothing": (0, 0.0),
-        "label": (plan.functions, plan.label_bound),
-        "all": (plan.width - 1 + plan.functions + discriminants, everything),
-    }
+    features, x = plan.width - 1 + discriminants, float(np.hypot(plan.feature_bound, looks))
     found = []
     for each in questions(plan, model):
         name, width, bound, weight = each.name, each.width, each.bound, each.weight
-        basis, basis_bound = bases[each.allowed_for]
-        sketched = min(width, _SKETCH) if each.together and width > 1 else 0
-        # The residuals' products also give the scores of the ways to train.
-        products = 1 if name == "residuals" else 0.2
         found += [
             Statistic(name, f"sums of {each.meaning}", (width,), bound, weight),
-            Statistic(f"{name}: squares", "their squares", (width,), bound**2, weight / 8),
-            Statistic(f"{name}: sketch", "their covariance", (width, sketched), bound**2, weight / 100),
-            Statistic(f"{name}: fourth", "their fourth powers", (min(sketched, 1),), bound**4, weight / 100),
-            Statistic(
-                f"{name}: products",
-                "their products with what is allowed for",
-                (basis, width),
-                bound * basis_bound,
-                weight * products,
-            ),
+            Statistic(f"{name}: squares", "their squares", (width,), bound**2, weight / 12),
         ]
+        if each.together and width > 1:
+            found += [
+                Statistic(
+                    f"{name}: sketch",
+                    "their covariance",
+                    (width, min(width, _SKETCH)),
+                    bound**2,
+                    weight / 100,
+                ),
+                Statistic(f"{name}: fourth", "their fourth powers", (1,), bound**4, weight / 100),
+            ]
+        if each.allowed_for != "nothing":
+            meaning, shape = "their products with the label", (plan.functions, width)
+            found.append(
+                Statistic(f"{name}: by label", meaning, shape, bound * plan.label_bound, weight / 12)
+            )
+        if each.allowed_for == "all":
+            # The residuals' products also give the scores of the ways to train.
+            share = weight if name == "residuals" else weight / 8
+            meaning, shape = "their products with the features", (features, width)
+            found.append(Statistic(f"{name}: by feature", meaning, shape, bound * x, share))
         if name == "residuals":
             found.append(Statistic("errors", "the sum of the model's squared errors", (1,), bound**2, 1))
+    everything = float(np.hypot(x, plan.label_bound))
     table = plan.risk_groups, 2 * max(plan.hazard.shape[1], 1)
     return [
         *found,
         Statistic("looks", "sums of the discriminants", (discriminants,), looks, 1),
         Statistic(
-            "looks: products", "their products", (bases["all"][0], discriminants), looks * everything, 2
+            "looks: products",
+            "their products",
+            (features + plan.functions, discriminants),
+            looks * everything,
+            2,
         ),
         Statistic(
             "events",
@@ -183,7 +174,7 @@ def terms_of(plan: Plan, site: SiteRows) -> dict[str, Terms]:
         }
     looks = _DISCRIMINANT_SCALE * softmax(z @ model.looks, axis=1) if model.looks.size else z[:, :0]
     everything, compared = np.hstack([z[:, 1:], looks]), _compared(plan, model, site, z, statistics)
-    bases = {"nothing": None, "label": label, "all": everything}
+    with_looks = np.hstack([features, looks])
     terms = {"looks": Terms(looks, None, subject), "looks: products": Terms(everything, looks, subject)}
     averaging = _averaging(subject)
     for each in questions(plan, model):
@@ -194,8 +185,8 @@ def terms_of(plan: Plan, site: SiteRows) -> dict[str, Terms]:
             along = means @ _directions(each.width)
             fourth = np.square(means).sum(axis=1) * np.square(along).sum(axis=1)
             terms[f"{name}: sketch"], terms[f"{name}: fourth"] = Terms(means, along), Terms(fourth[:, None])
-        if (basis := bases[each.allowed_for]) is not None:
-            terms[f"{name}: products"] = Terms(basis, values, subject)
+        terms[f"{name}: by label"] = Terms(label, values, subject)
+        terms[f"{name}: by feature"] = Terms(with_looks, values, subject)
         if name == "residuals":
             terms["errors"] = Terms(np.square(values).sum(axis=1, keepdims=True), None, subject)
     if plan.risk_groups and site.y is not None:
