@@ -244,8 +244,9 @@ class Training:
         The score's range, at about 95% confidence.
     by_client : mapping
         Each client's score: 1 - its own mean squared error / that same variance.
-    global_score : float
-        The score of a client's model on everyone's rows, averaged over the clients.
+    global_score : float or None
+        The score of a client's model on everyone's rows, averaged over the clients. A survey of format
+        version 1 has none.
     gain_interval : pair of float
         The range of this way's score less that of "shared", at about 95% confidence.
     """
@@ -253,7 +254,7 @@ class Training:
     score: float
     interval: tuple[float, float]
     by_client: Mapping[Any, float]
-    global_score: float
+    global_score: float | None
     gain_interval: tuple[float, float]
 
 
@@ -274,7 +275,7 @@ class Outlook:
 
     training: Mapping[Way, Training]
     advice: Way
-    global_advice: Way
+    global_advice: Way | None
     groups: tuple[tuple[Any, ...], ...]
     gain: float
     gain_interval: tuple[float, float]
