@@ -257,12 +257,14 @@ def test_a_saved_split_opens_whole_and_can_be_saved_again(name, tmp_path):
     assert contents(part) == contents(fs.load(tmp_path / "again.npz")) == RESULTS["saved"][name]
 
 
-@pytest.mark.parametrize("folder", ["study", "unfinished"])
-def test_a_saved_survey_gives_its_result(folder):
-    survey = fs.Survey.load(RECORDED / folder)
-    if folder == "unfinished":
-        survey = survey.receive(map(fs.Summary.load, RECORDED.glob("*-3.npz")))
-    found, expected = survey.result, RESULTS["survey"]
+def test_an_unfinished_survey_says_to_start_again():
+    survey = fs.Survey.load(RECORDED / "unfinished")
+    with pytest.raises(fs.FedSkewError, match="Start it again"):
+        survey.receive(map(fs.Summary.load, RECORDED.glob("*-3.npz")))
+
+
+def test_a_saved_survey_gives_its_result():
+    found, expected = fs.Survey.load(RECORDED / "study").result, RESULTS["survey"]
     assert (sorted(found.causes), found.advice) == (expected["causes"], expected["advice"])
     assert found.training["shared"].score == pytest.approx(expected["training"]["shared"]["score"], abs=1e-6)
 
