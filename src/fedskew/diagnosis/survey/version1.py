@@ -160,7 +160,9 @@ class _Survey:
         self.fewest, self.everyone = np.array([a["min_rows"] for a in last]), np.ones(len(last), bool)
         crowding = [next(iter(cells.values()))["crowding"][0] for cells in self.cells]
         self.subjects, self.none = np.square(self.rows) / crowding, np.zeros(len(last))
-        self.basis = Basis(self.subjects[:, None, None], np.arange(1), self.none, self.none, np.empty(0))
+        # Nothing is allowed for, and nothing has noise.
+        empty = np.zeros((len(last), 0))
+        self.basis = Basis(self.subjects[:, None, None], np.arange(1), empty, empty, np.empty(0))
         self.aspects, self.rows_each = self.maps["features"]["aspects"], (self.rows / self.subjects)[:, None]
         self.label: LabelKind = "none"
         if self.maps["label"] is not None:
@@ -170,7 +172,7 @@ class _Survey:
     def _values(self, sums: Array, squares: Array, crowding: Array | None, unit: float | None) -> Values:
         products, none = np.zeros((len(sums), 0, sums.shape[1])), self.none
         sums, squares = sums / self.rows_each, squares / np.square(self.rows_each)
-        return Values(sums, none, squares, none, products, none, crowding, unit)
+        return Values(sums, none, squares, none, products, self.basis.sums_noise, crowding, unit)
 
     def _of_cells(self, key: tuple[str, str], unit: float | None = None, axes: Array | None = None) -> Values:
         """The strata's sums side by side; with `axes`, only along those."""
