@@ -155,8 +155,12 @@ class Contrast:
         whole, count = weights @ self.sizes, values.sums.shape[1]
         within = values.squares - (np.square(values.sums) - values.noise[:, None]) / sizes
         between = np.square(self.apart) / sizes
-        usual = (weights @ (within + between - values.noise[:, None] / sizes) / whole).clip(0)
-        usual += 2 * np.sqrt(np.square(weights) @ values.squares_noise / count) / whole
+        usual = weights @ (within + between - values.noise[:, None] / sizes) / whole
+        if error := np.sqrt(np.square(weights) @ values.squares_noise) / whole:
+            # Each value's variance is drawn towards their mean, and raised by what is still in doubt.
+            belief = max(1 - error**2 / (usual.var() + TINY), 0)
+            usual = usual.mean() + belief * (usual - usual.mean()) + error * np.sqrt(belief + 4 / count)
+        usual = usual.clip(0)
         # Noised squares are drawn towards the usual ones, as far as the noise is larger than they are.
         plain = (sizes - 1) * usual
         belief = np.square(plain) / (np.square(plain) + 4 * values.squares_noise[:, None] + TINY)
@@ -242,6 +246,8 @@ class Contrast:
         freedom = np.full(len(sizes), float(count))
         if crowding is not None:
             # The noise is not correlated.
+            # A large site's distance varies with the others' rows, more than with its own.
+            crowding = self._rest * crowding + (1 - self._rest) * np.median(crowding[among])
             freedom /= 1 + (crowding - 1) * np.square(1 - self._noise.sum(axis=1) / plain[:, 0])
         together, variance = self._together(excess, own, plain, freedom)
         p_value, site_p = self.value_p.min() * count, chdtrc(1, np.square(self.z).max(axis=1)) * count

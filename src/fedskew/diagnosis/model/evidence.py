@@ -91,13 +91,16 @@ class Evidence:
         means, bias = (
             each / sizes[:, None] - trust @ each / (trust @ sizes) for each in (sums, totals @ model.watched)
         )
-        moved = (means - means[:, label] @ np.linalg.solve(of_label, within)) @ to_weights
+        by_label = np.linalg.solve(of_label, means[:, label].T).T
+        moved = (means - by_label @ within) @ to_weights
         products = (bias[:, :, None] * moved[:, None]).reshape(len(bias), -1)
         if name == "fit":
             products = np.sum(bias * moved, axis=1, keepdims=True) / np.sqrt(bias.shape[1]) * np.eye(1, width)
         noise = (
-            np.square(bias).mean(axis=1) * moments.sums_noise * np.square(to_weights[1:]).sum(axis=0).mean()
+            moments.sums_noise
+            + np.square(trust) @ moments.cross_noise * np.square(by_label).sum(axis=1) * sizes**2
         )
+        noise *= np.square(bias).mean(axis=1) * np.square(to_weights[1:]).sum(axis=0).mean()
         return products * sizes[:, None], noise + np.square(moved).mean(axis=1) * totals_noise
 
     def _values(self, question: Question) -> Values:
@@ -174,8 +177,8 @@ class Evidence:
         is_label = (np.arange(size) >= plan.width) & (np.arange(size) < end)
         sums_noise = np.where(is_label, moments.label_noise[:, None], moments.sums_noise[:, None])
         gram_noise = np.where(is_label, moments.label_gram_noise[:, None], moments.gram_noise[:, None])
-        # The label's functions vary little, so their coefficients are large.
-        plain = np.where(is_label, np.sqrt(max(4, 2 * plan.functions)), 1)
+        # The label's few functions may explain as much as all the features.
+        plain = np.where(is_label, np.sqrt(max(plan.width / moments.label_variance, plan.functions**2)), 1)
         # A base rate is judged under the pooled model's own penalties, as its bias is, though looser.
         as_fitted = plain.copy()
         if "residuals" in self.values:

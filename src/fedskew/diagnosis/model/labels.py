@@ -141,7 +141,7 @@ def changed_labels(evidence: Evidence) -> list[Any]:
         return []
     values, counts = evidence.values["within"], evidence.moments.gram[:, 0, evidence.moments.targets].clip(1)
     width, variance = values.sums.shape[1], values.squares.sum() / evidence.moments.sizes.sum()
-    noise = values.products_noise[:, None] * width
+    noise = values.products_noise * width
     excess = (np.square(values.products).sum(axis=2) - noise) / counts - variance
     effects = excess.sum(axis=0) / counts.sum(axis=0)
     changed = np.argsort(-effects, kind="stable")[: np.count_nonzero(effects >= max(effects.max() / 3, TINY))]

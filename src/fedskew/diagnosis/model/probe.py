@@ -75,6 +75,19 @@ class Probe:
             float(self._weights @ (squares / self._sizes) - mean @ mean), 1e-3 * moments.label_variance
         )
 
+    @cached_property
+    def _hidden(self) -> tuple[Array | int, Array | int]:
+        """The part of each site's pull that all have in common and a shared model leaves; and its share.
+
+        Noise keeps that model from using it, so a site's own model must not be credited with it.
+        """
+        if not self._evidence.plan.bounded:
+            return 0, 0
+        fitted = self.pooled(np.zeros(len(self._sizes), np.int64), self.bias_penalty)
+        share = (self._sizes / (self._trust @ self._sizes))[:, None]
+        left = np.tensordot(self._trust, self._pull - self._gram @ fitted.change, 1)
+        return share[:, :, None] * left, np.minimum(share, 1)
+
     def _site_grams(self) -> Array:
         """Each site's products of the features. Under noise, its scatter is taken to be the pooled one."""
         moments, width = self._moments, self._evidence.plan.width
@@ -155,11 +168,12 @@ class Probe:
     def own(self, start: Trial) -> Trial:
         """Each site fits a model of its own to what `start` has left. That is scored as if without noise."""
         (variances, axes), sums = self._spectra, self._gram[:, 0, 1:]
-        left, share = self._pull - self._gram @ start.change, 1 / (self._sizes + _LEAST_PENALTY)
+        hidden, common = self._hidden
+        left, share = self._pull - hidden - self._gram @ start.change, 1 / (self._sizes + _LEAST_PENALTY)
         along = axes.transpose(0, 2, 1) @ (
             left[:, 1:] - (sums * share[:, None])[:, :, None] * left[:, None, 0]
         ).astype(np.float32)
-        noise = self._noise[:, -1:] * np.einsum("kdi,kdi->ki", axes, axes)
+        noise = self._noise[:, -1:] * (1 - common) * np.einsum("kdi,kdi->ki", axes, axes)
         fitted_before = start.errors - self._errors_after(start.change)
 
         def trial(strength: float) -> Trial:
