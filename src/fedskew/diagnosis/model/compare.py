@@ -19,8 +19,6 @@ from fedskew.diagnosis.result import ALPHA, POWER
 
 # Below this overlap, a site's features give it away, and its labels cannot be compared with the others'.
 LEAST_OVERLAP = 0.1
-# Where noise hides it, B is expected to explain this share of A, which is already a residual.
-_EXPLAINED = 0.05
 # Sites are taken out in so many steps at most: the furthest, with those that are this share as far.
 _PEELS, _AS_FAR = 8, 0.7
 
@@ -66,6 +64,8 @@ class Values:
         The variance that effects are shares of. By default it is the values' own.
     independence
         The share of the rows' variance that is left in their subjects' means.
+    explained
+        The share of the values' variance that B is expected to explain, where noise hides how much it does.
     shift
         Given the sites that are the norm: what is known to move each site's sums, though it is not what is
         being tested; and the variance of its noise.
@@ -80,6 +80,7 @@ class Values:
     crowding: Array | None
     unit: float | None = None
     independence: float = 1
+    explained: float = 1
     shift: Callable[[Mask], tuple[Array, Array]] | None = None
 
     def only(self, places: Array) -> "Values":
@@ -314,7 +315,7 @@ class _Regression:
         seen = max(np.square(products).sum(axis=0).max() - chance.sum(), 0) / scale
         error, usual = (
             np.sqrt(2) * np.linalg.norm(chance) / scale,
-            _EXPLAINED * variance * whole / (spread.sum() + TINY),
+            values.explained * variance * whole / (spread.sum() + TINY),
         )
         prior = usual + (seen + error - usual) * usual**2 / (usual**2 + error**2) + TINY
         noise = noise + gram_noise * prior

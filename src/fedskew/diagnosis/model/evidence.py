@@ -22,6 +22,8 @@ MODEL_ERROR = 0.01
 # The test of base rates holds the model's curves back so many times less than the best predictions would,
 # since what is held back is left to the biases.
 _LOOSER = 10
+# Where noise hides it, B is expected to explain so much of values that go with the label, and of others.
+_EXPLAINED, _EXPLAINED_OF_RESIDUALS = 0.4, 0.06
 _OF_RESIDUALS = ("residuals", "slopes", "confusion", "fit")
 
 
@@ -110,9 +112,9 @@ class Evidence:
         products, products_noise = self._products(name, question.width)
         crowding = self._crowding(name, squares.sum(axis=1)) if f"{name}: sketch" in sums[0] else None
         unit = self.moments.label_variance if name in _OF_RESIDUALS else None
-        return Values(
-            totals, noise, squares, squares_noise, products, products_noise, crowding, unit, self.independence
-        )
+        explained = _EXPLAINED if name in ("columns", "pairs", "fit") else _EXPLAINED_OF_RESIDUALS
+        found = totals, noise, squares, squares_noise, products, products_noise, crowding
+        return Values(*found, unit, self.independence, explained)
 
     def _products(self, name: str, width: int) -> tuple[Array, Array]:
         """Each site's products of some values with the entries of B, in their order; and the noise in each."""

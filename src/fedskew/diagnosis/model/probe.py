@@ -187,7 +187,7 @@ class Probe:
             kept = (1 - freedom / np.minimum(self._sizes, len(self._start))).clip(0)
             return Trial(
                 change,
-                self._errors_after(change) + fitted + kept * fitted_before,
+                self._errors_after(change) + fitted + fitted_before,
                 freedom + kept * start.freedom,
             )
 
@@ -211,13 +211,14 @@ class Probe:
         shared = self.pooled(together, np.inf)
         without_biases = own_bias.change.copy()
         without_biases[:, 0] = self._weights @ own_bias.change[:, 0]
+        flattered = own_bias.errors - self._errors_after(own_bias.change)
         freedom = own_bias.freedom - self._sizes / (self._sizes + self.bias_penalty)
         return {
             "shared": shared,
             "own-bias": own_bias,
             "groups": groups,
             "alone": self.own(Trial(self._to_mean, self._errors_after(self._to_mean), none)),
-            "personalised": self.own(Trial(without_biases, self._errors_after(without_biases), freedom)),
+            "personalised": self.own(Trial(without_biases, self._errors_after(without_biases) + flattered, freedom)),
         }
 
     def gain(self, trial: Trial, over: Trial | None = None) -> Gain:

@@ -127,7 +127,7 @@ def _deviations(plan: Plan, model: Model) -> list[Statistic]:
         if each.allowed_for != "nothing":
             meaning, shape = "their products with the label", (plan.functions, width)
             found.append(
-                Statistic(f"{name}: by label", meaning, shape, bound * plan.label_bound, weight / 12)
+                Statistic(f"{name}: by label", meaning, shape, bound * plan.label_bound, 1)
             )
         if each.allowed_for == "all":
             # The residuals' products also give the scores of the ways to train.
