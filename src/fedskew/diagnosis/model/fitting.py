@@ -75,6 +75,7 @@ def fit_model(plan: Plan, moments: Moments, rng: Rng) -> Model:
         to_prediction,
         watched,
         _discriminants(moments, covariance, to_linear, discriminants, rng),
+        covariance[plan.width] if plan.label == "number" else np.zeros(size),
         np.array(error),
     )
 

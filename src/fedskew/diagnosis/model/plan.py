@@ -70,6 +70,7 @@ class Model:
     to_prediction: Array = _array("z predictions", "the model's predictions, standardised")
     watched: Array = _array("targets watched", "the directions of the label whose slopes are compared")
     looks: Array = _array("z discriminants", "directions in which the sites' features differ")
+    with_label: Array = _array("z", "the pooled covariance with a numeric label")
     error: Array = _array("", "the pooled model's mean squared error")
 
 

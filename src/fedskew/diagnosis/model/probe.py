@@ -218,7 +218,9 @@ class Probe:
             "own-bias": own_bias,
             "groups": groups,
             "alone": self.own(Trial(self._to_mean, self._errors_after(self._to_mean), none)),
-            "personalised": self.own(Trial(without_biases, self._errors_after(without_biases) + flattered, freedom)),
+            "personalised": self.own(
+                Trial(without_biases, self._errors_after(without_biases) + flattered, freedom)
+            ),
         }
 
     def gain(self, trial: Trial, over: Trial | None = None) -> Gain:

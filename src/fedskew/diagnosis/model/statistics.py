@@ -126,9 +126,7 @@ def _deviations(plan: Plan, model: Model) -> list[Statistic]:
             ]
         if each.allowed_for != "nothing":
             meaning, shape = "their products with the label", (plan.functions, width)
-            found.append(
-                Statistic(f"{name}: by label", meaning, shape, bound * plan.label_bound, 1)
-            )
+            found.append(Statistic(f"{name}: by label", meaning, shape, bound * plan.label_bound, 1))
         if each.allowed_for == "all":
             # The residuals' products also give the scores of the ways to train.
             share = weight if name == "residuals" else weight / 8
@@ -205,15 +203,18 @@ def _compared(plan: Plan, model: Model, site: SiteRows, z: Array, statistics: Ar
         apart = (plan.target[site.y] != plan.mixed)[:, None]
         errors, within = errors * apart, within * apart
     predictions, linear = z @ model.to_prediction, z[:, plan.linear]
-    shared = min(errors.shape[1], predictions.shape[1])
-    fit = [np.sum(errors[:, :shared] * predictions[:, :shared], axis=1) / np.sqrt(max(shared, 1))]
-    if plan.label == "number":
-        fit.append((np.square(errors).sum(axis=1) - model.error) / np.sqrt(2 * model.error))
-
-    def products(weights: Array) -> Array:
-        width = errors.shape[1] * weights.shape[1]
-        return np.reshape(errors[:, :, None] * weights[:, None, :], (len(z), width))
-
+    slopes, confusion = (
+        np.reshape(errors[:, :, None] * each[:, None, :], (len(z), errors.shape[1] * each.shape[1]))
+        for each in (z @ model.to_columns, predictions)
+    )
+    fit = np.sum(errors * predictions, axis=1, keepdims=True) / np.sqrt(max(errors.shape[1], 1))
+    if plan.label == "number" and errors.size:
+        # If all is normal, this is what the label and the features each add to such a product. The regression
+        # on B would take it out too, but not through much noise.
+        additive = (np.square(targets) - np.square(predicted) - model.error) / (2 - model.error)
+        slopes -= additive * (model.with_label @ model.to_columns)
+        scatter = (np.square(errors) - model.error * (1 + additive)) / np.sqrt(2 * model.error)
+        fit = np.hstack([fit - additive * (model.with_label @ model.to_prediction), scatter])
     return {
         "label": z @ model.to_label,
         "features": z @ model.to_features,
@@ -221,9 +222,9 @@ def _compared(plan: Plan, model: Model, site: SiteRows, z: Array, statistics: Ar
         "columns": statistics,
         "pairs": linear[:, plan.pairs[:, 0]] * linear[:, plan.pairs[:, 1]],
         "residuals": targets - predicted,
-        "slopes": products(z @ model.to_columns),
-        "confusion": products(predictions),
-        "fit": np.column_stack(fit),
+        "slopes": slopes,
+        "confusion": confusion,
+        "fit": fit,
     }
 
 
