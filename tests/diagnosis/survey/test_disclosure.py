@@ -59,7 +59,7 @@ def test_every_sum_has_the_noise_that_its_summary_declares(min_rows, monkeypatch
     noised = answers(survey, sites, min_rows=min_rows)[0]
     switch_off_noise(monkeypatch)
     exact, declared = sums_of(answers(survey, sites, min_rows=min_rows)[0]), header(noised, tmp_path)
-    assert declared["budget"] == pytest.approx(6 * min(5 / min_rows, 1) * noise.BUDGET_A_COLUMN)
+    assert declared["budget"] == pytest.approx(6 * 6 / 16 * min(5 / min_rows, 1) * noise.BUDGET_A_COLUMN)
     errors = np.concatenate(
         [
             np.ravel(sums_of(noised)[s["name"]] - exact[s["name"]])

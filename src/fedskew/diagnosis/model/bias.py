@@ -13,7 +13,7 @@ from scipy.special import expit
 
 from fedskew.core.arrays import Array
 from fedskew.diagnosis.model.moments import TINY, Moments, stacked
-from fedskew.diagnosis.model.plan import Plan
+from fedskew.diagnosis.model.plan import RowPlan
 from fedskew.diagnosis.model.release import Sums
 from fedskew.diagnosis.model.statistics import risk_centres
 
@@ -40,7 +40,7 @@ class Biases:
     surplus: tuple[Array, Array, Array]
 
 
-def estimate_biases(plan: Plan, moments: Moments, sums: Sequence[Sums], independence: float) -> Biases:
+def estimate_biases(plan: RowPlan, moments: Moments, sums: Sequence[Sums], independence: float) -> Biases:
     """The biases, in the label's units, log odds or log hazards."""
     sizes, unit = moments.sizes, 1.0
     if plan.label == "number":
@@ -70,7 +70,7 @@ def estimate_biases(plan: Plan, moments: Moments, sums: Sequence[Sums], independ
     return Biases(unit * bias, unit * error, unit * spread, surplus)
 
 
-def _variance_of_adjusting(plan: Plan, moments: Moments, share: Array, residual: float) -> Array:
+def _variance_of_adjusting(plan: RowPlan, moments: Moments, share: Array, residual: float) -> Array:
     """What the model's errors add to a bias, which is more as a site's features are further from the others'."""
     within, penalty = moments.within
     inverse = within.inverse(penalty)[1:, 1:]
@@ -94,7 +94,7 @@ def _spread(bias: Array, variance: Array) -> float:
 class _EventTable:
     """Sites x cells: the events and those at risk, in each range of the prediction and interval of time."""
 
-    def __init__(self, plan: Plan, table: Array, noise: Array) -> None:
+    def __init__(self, plan: RowPlan, table: Array, noise: Array) -> None:
         events, others = (half.reshape(len(table), -1) for half in np.split(table, 2, axis=2))
         self._is_time, intervals = plan.label == "time", table.shape[2] // 2
         at_risk = others if self._is_time else events + others

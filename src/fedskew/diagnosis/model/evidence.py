@@ -10,7 +10,7 @@ from fedskew.core.arrays import Array, Mask
 from fedskew.diagnosis.model.bias import Biases, estimate_biases
 from fedskew.diagnosis.model.compare import Basis, Contrast, Test, Values, any_of, test_of
 from fedskew.diagnosis.model.moments import TINY, Moments, repaired, stacked
-from fedskew.diagnosis.model.plan import Model, Plan
+from fedskew.diagnosis.model.plan import Model, RowPlan
 from fedskew.diagnosis.model.profiles import Profiles
 from fedskew.diagnosis.model.release import Sums
 from fedskew.diagnosis.model.statistics import Question, questions
@@ -32,7 +32,7 @@ class Evidence:
     """What the coordinator has after the last round."""
 
     profiles: Profiles
-    plan: Plan
+    plan: RowPlan
     sums: Sequence[Sums]
 
     @property

@@ -4,7 +4,7 @@ import numpy as np
 
 from fedskew.core.arrays import Array, Rng
 from fedskew.diagnosis.model.moments import TINY, Moments, cross_validated, repaired
-from fedskew.diagnosis.model.plan import Model, Plan
+from fedskew.diagnosis.model.plan import Model, RowPlan
 from fedskew.diagnosis.model.planning import CELLS
 
 # Limits of time and memory: the waves that are tested, the label's directions whose slopes are, the slopes,
@@ -21,7 +21,7 @@ def whitening(covariance: Array, most: int | None = None) -> Array:
     return np.asarray(axes[:, kept] / np.sqrt(np.maximum(variances[kept], LEAST_VARIANCE / 10)))
 
 
-def fit_model(plan: Plan, moments: Moments, rng: Rng) -> Model:
+def fit_model(plan: RowPlan, moments: Moments, rng: Rng) -> Model:
     """The model, and the maps that centre and standardise what is tested."""
     size, mean = len(moments.mean), moments.mean
     x, label, linear = slice(1, plan.width), slice(plan.width, size), plan.linear

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.linalg.lapack import dpotrf, dpotri
 
 from fedskew.core.arrays import Array
-from fedskew.diagnosis.model.plan import Plan
+from fedskew.diagnosis.model.plan import RowPlan
 from fedskew.diagnosis.model.release import Sums
 
 # What the linear features and the others may explain, as variances over that of the noise. The best is chosen.
@@ -50,7 +50,7 @@ class Moments:
     in its products of two features, of a feature and the label, and of two functions of the label.
     """
 
-    plan: Plan
+    plan: RowPlan
     gram: Array
     sums_noise: Array
     label_noise: Array
@@ -59,7 +59,7 @@ class Moments:
     label_gram_noise: Array
 
     @classmethod
-    def of(cls, plan: Plan, sums: Sequence[Sums]) -> "Moments":
+    def of(cls, plan: RowPlan, sums: Sequence[Sums]) -> "Moments":
         """From the sums of round 2, and those of round 3 if they are there."""
         end = plan.width + plan.functions
         size = end + (len(sums[0]["looks"].values) if "looks" in sums[0] else 0)

@@ -60,7 +60,7 @@ def _array(shape: str, meaning: str) -> Any:
 
 @dataclass(frozen=True)
 class Model:
-    """What round 3 compares the rows with. Most parts are linear maps of z, which `Plan.row` gives."""
+    """What round 3 compares the rows with. Most parts are linear maps of z, which `RowPlan.row` gives."""
 
     predict: Array = _array("z targets", "the pooled model: its coefficients for the label")
     to_label: Array = _array("z compared", "the pooled mean of the label")
@@ -75,7 +75,7 @@ class Model:
 
 
 @dataclass(frozen=True)
-class Plan:
+class RowPlan:
     """How every site turns a row into the same numbers.
 
     Each column gives a few statistics. Those that are `modelled` give the features φ: linear ones, then
@@ -232,7 +232,7 @@ class Plan:
         return {f.name: getattr(part, f.name) for part in parts for f in fields(part) if f.metadata}
 
     @classmethod
-    def from_arrays(cls, arrays: Mapping[str, Array]) -> "Plan":
+    def from_arrays(cls, arrays: Mapping[str, Array]) -> "RowPlan":
         """The plan of a request. It raises a ValueError unless the arrays fit each other and the limits."""
         own, of_model = ([f for f in fields(kind) if f.metadata] for kind in (cls, Model))
         wanted = own + of_model if "predict" in arrays else own
@@ -265,5 +265,5 @@ def _check(name: str, array: Array, axes: list[str], lengths: dict[str, int]) ->
 
 
 MEANINGS: dict[str, str] = {
-    each.name: each.metadata["meaning"] for kind in (Plan, Model) for each in fields(kind) if each.metadata
+    each.name: each.metadata["meaning"] for kind in (RowPlan, Model) for each in fields(kind) if each.metadata
 }

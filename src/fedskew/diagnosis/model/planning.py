@@ -9,7 +9,7 @@ from scipy.special import ndtr
 
 from fedskew.core.arrays import Array, Mask, Rng, lumping
 from fedskew.diagnosis.model.faults import sentinels, set_aside
-from fedskew.diagnosis.model.plan import BELLS, SCORES, Aspect, Plan, to_scores
+from fedskew.diagnosis.model.plan import BELLS, SCORES, Aspect, RowPlan, to_scores
 from fedskew.diagnosis.model.profiles import Numbers, Profiles, quantiles
 from fedskew.diagnosis.model.rows import LabelKind
 
@@ -39,7 +39,7 @@ class _Statistics:
     by_site: Array
 
 
-def make_plan(profiles: Profiles, rng: Rng) -> Plan:
+def make_plan(profiles: Profiles, rng: Rng) -> RowPlan:
     """The plan, with as many features as the rows, the noise and the memory allow."""
     layout, rows = profiles.layout, profiles.rows
     budgets = np.array([site.budget for site in profiles.sites])
@@ -88,7 +88,7 @@ def make_plan(profiles: Profiles, rng: Rng) -> Plan:
     paired = np.sort(levels[:_MOST_PAIRED]) if to_linear.shape[0] == to_linear.shape[1] else []
     hats = int(np.clip(min(rows.sum() // _ROWS_A_HAT, width // 6), 3, _MOST_HATS))
     most_classes = max(min(_MOST_CODES, CELLS // (len(rows) * max(len(scale), width, 1))), _MOST_HATS)
-    return Plan(
+    return RowPlan(
         bounded=np.array(bounded),
         column=statistics.column,
         aspect=statistics.aspect,

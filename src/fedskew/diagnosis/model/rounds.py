@@ -10,7 +10,7 @@ from fedskew.diagnosis.model.conclude import conclude
 from fedskew.diagnosis.model.evidence import Evidence
 from fedskew.diagnosis.model.fitting import fit_model
 from fedskew.diagnosis.model.moments import Moments
-from fedskew.diagnosis.model.plan import Plan
+from fedskew.diagnosis.model.plan import RowPlan
 from fedskew.diagnosis.model.planning import make_plan
 from fedskew.diagnosis.model.profiles import Profile, Profiles
 from fedskew.diagnosis.model.release import Noise, Sums, release
@@ -19,7 +19,7 @@ from fedskew.diagnosis.model.statistics import declared, terms_of
 from fedskew.diagnosis.result import Result
 
 
-def answer(plan: Plan, batches: Iterable[SiteRows], noise: Noise) -> Sums:
+def answer(plan: RowPlan, batches: Iterable[SiteRows], noise: Noise) -> Sums:
     """A site's sums for round 2 or 3. No subject may be in two of the `batches`."""
     return release(declared(plan), (terms_of(plan, rows) for rows in batches), noise)
 
@@ -30,7 +30,7 @@ class Rounds:
 
     profiles: Profiles
     seed: int
-    plan: Plan
+    plan: RowPlan
     sums: Sequence[Sums]
     done: bool = False
 

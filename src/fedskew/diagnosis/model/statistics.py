@@ -10,7 +10,7 @@ from scipy.special import softmax
 
 from fedskew.core.arrays import Array
 from fedskew.core.streams import key, normal_at
-from fedskew.diagnosis.model.plan import SCORES, Model, Plan, reach, shortened
+from fedskew.diagnosis.model.plan import SCORES, Model, RowPlan, reach, shortened
 from fedskew.diagnosis.model.release import ROUND_SHARES, Statistic, Terms
 from fedskew.diagnosis.model.rows import SiteRows
 
@@ -37,7 +37,7 @@ class Question:
     together: bool = True
 
 
-def questions(plan: Plan, model: Model) -> list[Question]:
+def questions(plan: RowPlan, model: Model) -> list[Question]:
     """All that round 3 compares. Slopes get the largest part of the budget, since they show least."""
     error, watched, targets = float(model.error), model.watched.shape[1], plan.targets
     features, columns = model.to_features.shape[1], model.to_columns.shape[1]
@@ -79,7 +79,7 @@ def questions(plan: Plan, model: Model) -> list[Question]:
     return [each for each in found if each.width]
 
 
-def declared(plan: Plan) -> list[Statistic]:
+def declared(plan: RowPlan) -> list[Statistic]:
     """The sums of the plan's round, whose shares add up to that round's."""
     found = _moments(plan) if plan.model is None else _deviations(plan, plan.model)
     found = [each for each in found if all(each.shape)]
@@ -87,7 +87,7 @@ def declared(plan: Plan) -> list[Statistic]:
     return [replace(each, share=each.share / whole) for each in found]
 
 
-def _moments(plan: Plan) -> list[Statistic]:
+def _moments(plan: RowPlan) -> list[Statistic]:
     features, functions = plan.width - 1, plan.functions
     x, y = plan.feature_bound, plan.label_bound
     return [
@@ -102,7 +102,7 @@ def _moments(plan: Plan) -> list[Statistic]:
     ]
 
 
-def _deviations(plan: Plan, model: Model) -> list[Statistic]:
+def _deviations(plan: RowPlan, model: Model) -> list[Statistic]:
     discriminants = model.looks.shape[1]
     looks = plan.bound(_DISCRIMINANT_SCALE if discriminants else 0)
     features, x = plan.width - 1 + discriminants, float(np.hypot(plan.feature_bound, looks))
@@ -156,7 +156,7 @@ def _deviations(plan: Plan, model: Model) -> list[Statistic]:
     ]
 
 
-def terms_of(plan: Plan, site: SiteRows) -> dict[str, Terms]:
+def terms_of(plan: RowPlan, site: SiteRows) -> dict[str, Terms]:
     """What each row adds to each of the `declared` sums. It depends on no other subject's rows."""
     statistics = plan.statistics(site.values)
     z, subject = plan.row(site, statistics), site.subject
@@ -192,7 +192,7 @@ def terms_of(plan: Plan, site: SiteRows) -> dict[str, Terms]:
     return terms
 
 
-def _compared(plan: Plan, model: Model, site: SiteRows, z: Array, statistics: Array) -> dict[str, Array]:
+def _compared(plan: RowPlan, model: Model, site: SiteRows, z: Array, statistics: Array) -> dict[str, Array]:
     """The values of each of the `questions`."""
     targets, predicted = z[:, plan.width : plan.width + plan.targets], z @ model.predict
     is_chance = plan.label in ("classes", "findings")
@@ -243,21 +243,21 @@ def _directions(width: int) -> Array:
     return np.asarray(directions * np.sign(signs.diagonal()))
 
 
-def risk_centres(plan: Plan) -> Array:
+def risk_centres(plan: RowPlan) -> Array:
     """The standardised prediction in the middle of each risk group."""
     return np.asarray(
         (2 * np.arange(plan.risk_groups) + 1 - plan.risk_groups) / plan.risk_groups * SCORES[-1]
     )
 
 
-def _risk_groups(plan: Plan, model: Model, z: Array) -> Array:
+def _risk_groups(plan: RowPlan, model: Model, z: Array) -> Array:
     risk, centres = (z @ model.to_prediction).sum(axis=1), risk_centres(plan)
     return np.asarray(
         np.searchsorted((centres[1:] + centres[:-1]) / 2, risk)[:, None] == np.arange(len(centres))
     )
 
 
-def _events(plan: Plan, y: Array, label: Array) -> Array:
+def _events(plan: RowPlan, y: Array, label: Array) -> Array:
     """A row's event and its absence; or its event and its exposure in each interval of time."""
     if plan.label != "time":
         return np.hstack([label, 1 - label])

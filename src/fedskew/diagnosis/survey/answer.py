@@ -129,7 +129,8 @@ def _by_default(
         raise FedSkewError("No row has a label that the survey can use.")
     secret = f"{view.digest()} {min_rows}"
     census = settings.codebook or Describer(view, min_rows, secret).census(_ids(site, view, member is None))
-    budget = default_budget(coded.width if coded else sum(each.width for each in census.all), min_rows)
+    columns = coded.width if coded else sum(each.width for each in census.all)
+    budget = default_budget(columns, view.subjects, min_rows)
 
     def noise(number: int, _: Sequence[Statistic]) -> Noise:
         # The same noise on two different sums would give away their difference, so all that is asked counts.

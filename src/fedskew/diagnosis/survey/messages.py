@@ -7,7 +7,7 @@ from typing import Literal, TypeAlias
 from fedskew.core.arrays import Array
 from fedskew.core.errors import FedSkewError
 from fedskew.diagnosis.diagnosis import Diagnosis
-from fedskew.diagnosis.model.plan import Plan
+from fedskew.diagnosis.model.plan import RowPlan
 from fedskew.diagnosis.model.release import Statistic
 
 ROUNDS = 3
@@ -148,7 +148,7 @@ class Inquiry:
     excused: Sequence[Name] = ()
     columns: Sequence[AgreedColumn] = ()
     label: AgreedColumn | None = None
-    plan: Plan | None = field(default=None, metadata={"arrays": True})
+    plan: RowPlan | None = field(default=None, metadata={"arrays": True})
 
     @property
     def round(self) -> int:

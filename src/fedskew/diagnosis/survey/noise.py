@@ -8,18 +8,29 @@ import numpy as np
 from fedskew.core.arrays import Array
 from fedskew.diagnosis.model.release import ROUND_SHARES, Noise, Statistic, Sum
 
-# All of a survey's sums tell no more about one row than its columns would, if each were sent once under
-# noise as wide as the column. That is a budget of 1 for each.
+# With a budget of 1 for each column, all of a survey's sums tell no more about one row than its columns would,
+# if each were sent once under noise as wide as the column.
 BUDGET_A_COLUMN = 1.0
-# Further columns add no budget, since they mostly say the same about a row again.
-_MOST_COUNTED = 64
+# A row of fewer columns than the first is easier to guess whole, and gets less in proportion. Columns beyond
+# the second add no budget, since they mostly say the same about a row again.
+_HARD_TO_GUESS, _MOST_COUNTED = 16, 64
+# With more subjects than this the noise grows too, at half the rate of their sampling error.
+_MANY = 512
 DEFAULT_MIN_ROWS = 5
 
 
-def default_budget(columns: int, min_rows: int) -> float:
-    """The budget of a site with so many columns and components. No `min_rows` raises it."""
-    counted = min(max(columns, 1), _MOST_COUNTED)
-    return BUDGET_A_COLUMN * counted * DEFAULT_MIN_ROWS / max(min_rows, DEFAULT_MIN_ROWS)
+def default_budget(columns: int, subjects: int, min_rows: int) -> float:
+    """The budget of a site with so many columns and components. No `min_rows` raises it.
+
+    It is sent, so it follows the number of subjects only by powers of 4.
+    """
+    counted = min(max(columns, _HARD_TO_GUESS // 4), _MOST_COUNTED)
+    halvings = max(round(math.log(max(subjects, 1) / _MANY, 4)), 0)
+    return _for_min_rows(min_rows) * counted * min(counted / _HARD_TO_GUESS, 1) / 2**halvings
+
+
+def _for_min_rows(min_rows: int) -> float:
+    return BUDGET_A_COLUMN * DEFAULT_MIN_ROWS / max(min_rows, DEFAULT_MIN_ROWS)
 
 
 def deviation(statistic: Statistic, budget: float) -> float:
@@ -29,7 +40,7 @@ def deviation(statistic: Statistic, budget: float) -> float:
 
 def count_deviation(min_rows: int) -> float:
     """About that of a count in round 1. It also blurs the choice of names and cut points."""
-    return 1 / math.sqrt(default_budget(1, min_rows) * ROUND_SHARES[0])
+    return 1 / math.sqrt(_for_min_rows(min_rows) / 2 * ROUND_SHARES[0])
 
 
 def normal(secret: str, name: str, shape: tuple[int, ...]) -> Array:

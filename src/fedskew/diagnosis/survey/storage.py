@@ -22,7 +22,7 @@ from fedskew.core.arrays import Array
 from fedskew.core.errors import FedSkewError
 from fedskew.core.files import PathLike, atomic, reading
 from fedskew.core.version import __version__
-from fedskew.diagnosis.model.plan import Plan
+from fedskew.diagnosis.model.plan import RowPlan
 from fedskew.diagnosis.saved import from_record, to_record
 from fedskew.diagnosis.survey import version1
 from fedskew.diagnosis.survey.checks import check_method, check_question, check_reply, need
@@ -190,7 +190,7 @@ def _record(kind: type, header: Any, arrays: dict[str, Array]) -> Any:
         question = _built(header, Inquiry)
         if question.members:
             check_method(question)
-            question = replace(question, plan=Plan.from_arrays(arrays))
+            question = replace(question, plan=RowPlan.from_arrays(arrays))
             arrays.clear()
         check_question(question)
         return question
