@@ -83,13 +83,13 @@ def few_deaths(deaths=8):
     return Population.of({name: falling(each, 1) for name, each in (numbers | names).items()}, deaths)
 
 
-# A table can be rebuilt only if there are about as many sums as candidates, and a small site sends fewer.
+# A table can be rebuilt only if there are about as many sums as candidates, and more noise means fewer sums.
 # A large site has unique rows only if some are rare.
 SMALL, LARGE, DEATHS = categories([2, 2, 2, 3, 3], 0.8), categories([2, 2, 3, 3, 4], 0.4), few_deaths()
 # The population, the rows of a site, and its min_rows.
 TABLES = {
     "150 rows": (SMALL, 150, 5),
-    "150 rows, min_rows=20": (SMALL, 150, 20),
+    "150 rows, min_rows=20": (categories([2, 2, 2, 2, 2], 0.6), 150, 20),
     "3,000 rows": (LARGE, 3000, 5),
     "3,000 rows, min_rows=20": (LARGE, 3000, 20),
     "8 dead of 400": (DEATHS, 400, 5),
