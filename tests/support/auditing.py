@@ -22,6 +22,8 @@ from fedskew.diagnosis.survey.view import view_of
 # Without noise, the sums are off only by their rounding to float32. That is about this share of the noise.
 ROUNDING = 1e-4
 FRESH_SAMPLES = 400
+# A ridge that does no more than make an answer unique.
+SLIGHT = 1e-3
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,11 @@ class Population:
     def wanted(self):
         """The rows that the reader is after: the dead, or else all."""
         return self.rows.ill.to_numpy() == "dead" if self.deaths else np.ones(len(self.rows), bool)
+
+    def some(self, count, ratio):
+        """So many of the rows, each `ratio` times as common as the one before it."""
+        rows, chances = self.rows.sample(count, random_state=0), ratio ** np.arange(count)
+        return Population(rows.reset_index(drop=True), chances / chances.sum())
 
     def strata(self, size):
         parts = [(self.wanted, self.deaths), (~self.wanted, size - self.deaths)]
@@ -86,10 +93,11 @@ def few_deaths(deaths=8):
 # A table can be rebuilt only if there are about as many sums as candidates, and more noise means fewer sums.
 # A large site has unique rows only if some are rare.
 SMALL, LARGE, DEATHS = categories([2, 2, 2, 3, 3], 0.8), categories([2, 2, 3, 3, 4], 0.4), few_deaths()
+SPARSE = categories([3, 3, 3, 3, 3], 1).some(48, 0.94)
 # The population, the rows of a site, and its min_rows.
 TABLES = {
-    "150 rows": (SMALL, 150, 5),
-    "150 rows, min_rows=20": (categories([2, 2, 2, 2, 2], 0.6), 150, 20),
+    "150 rows": (SPARSE, 150, 5),
+    "150 rows, min_rows=20": (SPARSE, 150, 20),
     "3,000 rows": (LARGE, 3000, 5),
     "3,000 rows, min_rows=20": (LARGE, 3000, 20),
     "8 dead of 400": (DEATHS, 400, 5),
@@ -172,21 +180,30 @@ def surveyed_equations(population, counts, rng, sites, keep=everything, **option
         return [read_equations(Path(folder), site, population.rows, keep) for site in range(sites)]
 
 
-def least_squares(equations, expected):
-    """With a ridge towards the population, which makes it the best linear estimate. Without, noise rules."""
-    return linalg.cho_solve(linalg.cho_factor(equations.gram + np.diag(1 / expected)), equations.moment + 1)
+def least_squares(equations, expected, ridge=SLIGHT):
+    """Noise-weighted least squares, with a ridge towards the population."""
+    factor = linalg.cho_factor(equations.gram + np.diag(ridge / expected))
+    return linalg.cho_solve(factor, equations.moment + ridge)
+
+
+def best_linear(equations, expected):
+    """The ridge that weighs the population against the noise as both deserve."""
+    return least_squares(equations, expected, 1)
 
 
 def non_negative(equations, expected):
-    """Non-negative least squares. Its ridge is too slight to do more than make the answer unique."""
-    root = linalg.cholesky(equations.gram + np.diag(1e-3 / expected))
-    target = linalg.solve_triangular(root, equations.moment + 1e-3, trans="T")
+    """Non-negative least squares."""
+    root = linalg.cholesky(equations.gram + np.diag(SLIGHT / expected))
+    target = linalg.solve_triangular(root, equations.moment + SLIGHT, trans="T")
     return optimize.nnls(root, target, maxiter=50 * len(root))[0]
+
+
+SOLVERS = least_squares, non_negative, best_linear
 
 
 def whole_rows(estimate, total):
     """The table of `total` rows that is nearest to an estimate."""
-    gains = np.ravel(estimate[:, None] - np.arange(int(max(estimate.max(), 0)) + 2))
+    gains = np.ravel(estimate[:, None] - np.arange(int(np.clip(estimate.max(), 0, total)) + 2))
     return np.bincount(np.argsort(-gains)[:total] // (len(gains) // len(estimate)), minlength=len(estimate))
 
 
@@ -218,7 +235,7 @@ def score(population, counts, estimate, rng):
 
 def rebuilt(population, size, rng, sites=3, noise=1, keep=everything, **options):
     """Each solver's scores at the sites of one survey."""
-    counts, scores = population.counts(size, rng, max(sites, 2)), {least_squares: [], non_negative: []}
+    counts, scores = population.counts(size, rng, max(sites, 2)), {solver: [] for solver in SOLVERS}
     found = surveyed_equations(population, counts, rng, sites, keep, **options)
     for own, equations in zip(counts, found, strict=False):
         for solver, so_far in scores.items():

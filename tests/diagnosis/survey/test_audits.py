@@ -1,6 +1,7 @@
 """Rows can be rebuilt from a survey's files when the noise is off, and not when it is on."""
 
 import json
+from functools import cache
 
 import numpy as np
 import pytest
@@ -35,12 +36,17 @@ def test_without_noise_the_unique_rows_come_back(name, rng, monkeypatch):
         assert score.beyond_chance > CHANCE
 
 
-@pytest.mark.parametrize("name", auditing.TABLES)
-def test_with_noise_no_more_come_back_than_of_a_fresh_sample(name, rng):
+@cache
+def with_noise(name):
     population, size, min_rows = auditing.TABLES[name]
-    found = auditing.rebuilt(population, size, rng, 4, min_rows=min_rows)
-    beyond = {solver.__name__: total(scores).beyond_chance for solver, scores in found.items()}
-    assert max(beyond.values()) < CHANCE, beyond
+    return auditing.rebuilt(population, size, np.random.default_rng(0), 4, min_rows=min_rows)
+
+
+@pytest.mark.parametrize("solver", auditing.SOLVERS)
+@pytest.mark.parametrize("name", auditing.TABLES)
+def test_with_noise_no_more_come_back_than_of_a_fresh_sample(name, solver):
+    score = total(with_noise(name)[solver])
+    assert score.right <= score.fresh + CHANCE * np.sqrt(score.variance)
 
 
 def test_without_noise_two_surveys_give_away_one_more_patient(rng, monkeypatch):
