@@ -8,6 +8,7 @@ import numpy as np
 import outcomes
 import pyarrow as pa
 import pyarrow.parquet as pq
+import trials  # noqa: F401 (It fixes the key of the noise.)
 from common import run_measured, table, verdict
 
 import fedskew as fs

@@ -1,6 +1,7 @@
 """What the benchmarks of the diagnosis share: seeded draws, a command line, and accounts of misses."""
 
 import argparse
+import os
 import traceback
 import warnings
 from functools import cache
@@ -15,6 +16,8 @@ import fedskew as fs
 REAL_DATA = ("MNIST", "Fashion-MNIST", "diamonds")
 DATA = (*REAL_DATA, "binary", "numeric")
 warnings.simplefilter("ignore", fs.FedSkewWarning)
+# The sites' default noise follows from a key, which must be the same in every run.
+os.environ["FEDSKEW_KEY_FILE"] = str(Path(__file__).resolve().parents[1] / "tests" / "support" / "site.key")
 
 
 @cache

@@ -7,8 +7,10 @@ import pytest
 from scipy import ndimage
 from sklearn.datasets import load_digits
 
-from support.paths import SHARED
+from support.paths import SHARED, SITE_KEY
 from support.shell import Shell
+
+os.environ["FEDSKEW_KEY_FILE"] = str(SITE_KEY)
 
 
 @pytest.hookimpl(wrapper=True)

@@ -5,12 +5,13 @@ The noise is off, since it follows from the last digits of a request, and the su
 """
 
 import json
+import os
 
 import pytest
 
 import fedskew as fs
 
-from support.paths import SAMPLES
+from support.paths import SAMPLES, SITE_KEY
 from support.surveying import answers, inverted, patients, switch_off_noise
 
 
@@ -31,6 +32,7 @@ def write(folder):
 
 
 if __name__ == "__main__":
+    os.environ["FEDSKEW_KEY_FILE"] = str(SITE_KEY)
     with pytest.MonkeyPatch.context() as patch:
         switch_off_noise(patch)
         write(SAMPLES / "survey-v2")

@@ -3,7 +3,7 @@
 import subprocess
 import sys
 import warnings
-from datetime import date
+from datetime import date, timedelta
 
 import numpy as np
 import opendp.prelude as dp
@@ -240,3 +240,35 @@ def test_only_epsilon_needs_opendp():
     )
     run = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert (run.stdout, "pip install opendp" in run.stderr) == ("1\n", True)
+
+
+def privately(x, entry, **options):
+    return fs.summarize(fs.Survey(codebook={"v": entry}).request, x, client="a", epsilon=1, **options)
+
+
+@pytest.mark.parametrize(
+    ("cells", "types"),
+    [
+        ([timedelta(50), "unknown"], "str and timedelta"),
+        (["a", b"a"], "bytes and str"),
+        ([date(2021, 1, 1), 50], "date and int"),
+    ],
+)
+def test_a_column_of_mixed_objects_is_refused_with_epsilon(cells, types):
+    x = pd.DataFrame({"v": pd.Series(cells * 20, dtype=object), "u": 1.0})
+    with pytest.raises(fs.FedSkewError, match=f"column 'v' must be of one type.*{types}"):
+        privately(x, (0, 100))
+    assert "tables of one schema" in " ".join(str(privately(x.assign(u=x.v, v=1), (0, 100))).split())
+
+
+@pytest.mark.parametrize(
+    ("last", "cause"),
+    [('{"who": 1, "v": ["a"]}', "/v.*to array"), ('{"who": 0.5, "v": "a"}', "subjects must be of one type")],
+)
+def test_json_of_mixed_types_is_refused_with_epsilon(last, cause, tmp_path):
+    file, lines = tmp_path / "a.jsonl", "".join(f'{{"who": {2**53 + n}, "v": "a"}}\n' for n in range(40))
+    file.write_text(lines)
+    assert privately(fs.read(file), ["a", "b"], subject="who").epsilon == 1
+    file.write_text(lines + last)
+    with pytest.raises(fs.FedSkewError, match=cause):
+        privately(fs.read(file), ["a", "b"], subject="who")

@@ -1,6 +1,7 @@
 """What leaves a site by default, and what a request passes on."""
 
 import json
+import os
 import re
 import warnings
 
@@ -56,20 +57,16 @@ def test_every_sum_has_the_noise_that_its_summary_declares(min_rows, monkeypatch
     sites, survey = equal_sites(), fs.Survey("ill")
     for _ in range(2):
         survey = survey.receive(answers(survey, sites, min_rows=min_rows))
-    noised = answers(survey, sites, min_rows=min_rows)[0]
+    summaries, errors = answers(survey, sites, min_rows=min_rows), []
     switch_off_noise(monkeypatch)
-    exact, declared = sums_of(answers(survey, sites, min_rows=min_rows)[0]), header(noised, tmp_path)
-    assert declared["budget"] == pytest.approx(6 * 6 / 16 * min(5 / min_rows, 1) * noise.BUDGET_A_COLUMN)
-    errors = np.concatenate(
-        [
-            np.ravel(sums_of(noised)[s["name"]] - exact[s["name"]])
-            * np.sqrt(declared["budget"] * s["share"])
-            / s["bound"]
-            for s in declared["statistics"]
-        ]
-    )
+    for noised, exact in zip(summaries, answers(survey, sites, min_rows=min_rows), strict=True):
+        declared = header(noised, tmp_path)
+        assert declared["budget"] == pytest.approx(6 * 6 / 16 * min(5 / min_rows, 1) * noise.BUDGET_A_COLUMN)
+        for each in declared["statistics"]:
+            error = np.ravel(sums_of(noised)[each["name"]] - sums_of(exact)[each["name"]])
+            errors.extend(error * np.sqrt(declared["budget"] * each["share"]) / each["bound"])
     assert np.count_nonzero(errors) == len(errors) > 500
-    assert errors.std() == pytest.approx(1, abs=0.1)
+    assert np.std(errors) == pytest.approx(1, abs=0.1)
 
 
 def test_asking_again_gives_nothing_new():
@@ -78,6 +75,34 @@ def test_asking_again_gives_nothing_new():
     assert not same_sums(first(x), first(x, min_rows=4))
     twice = [rounds(fs.Survey("ill"), equal_sites())[1] for _ in range(2)]
     assert all(same_sums(a[0], b[0]) for a, b in zip(*twice, strict=True))
+
+
+def test_the_right_guess_at_the_rows_gets_other_noise_without_the_sites_key(monkeypatch, tmp_path):
+    x, key = patients(0), tmp_path / "new" / "site.key"
+    guess = sums_of(first(x))
+    monkeypatch.setenv("FEDSKEW_KEY_FILE", str(key))
+    sent = first(x)
+    assert not any(np.array_equal(guess[name], values) for name, values in sums_of(sent).items())
+    assert same_sums(sent, first(x))
+    assert key.read_text() not in json.dumps(header(sent, tmp_path))
+    assert list(key.parent.iterdir()) == [key]
+    if os.name == "posix":
+        assert key.stat().st_mode & 0o777 == 0o600
+
+
+def test_the_key_needs_no_set_up(monkeypatch, tmp_path):
+    monkeypatch.delenv("FEDSKEW_KEY_FILE")
+    monkeypatch.setattr("platformdirs.user_data_dir", lambda name: str(tmp_path / name))
+    assert same_sums(first(patients(0)), first(patients(0)))
+    assert len((tmp_path / "fedskew" / "site.key").read_text()) == 64
+
+
+@pytest.mark.parametrize(("name", "cause"), [("empty/key", "Set FEDSKEW_KEY_FILE"), ("empty", "too short")])
+def test_no_summary_is_made_without_a_key(name, cause, monkeypatch, tmp_path):
+    (tmp_path / "empty").touch()
+    monkeypatch.setenv("FEDSKEW_KEY_FILE", str(tmp_path / name))
+    with pytest.raises(fs.FedSkewError, match=cause):
+        first(patients(0))
 
 
 def test_a_request_gets_the_same_noise_from_a_file(tmp_path):
@@ -180,6 +205,15 @@ def test_the_words_list_every_sum_and_say_what_is_not_promised(tmp_path):
         for each in header(summaries[0], tmp_path)["statistics"]:
             assert f"{each['name']}: {each['meaning']}. One row or subject moves it by at most" in words
         assert "Not promised: differential privacy" in words
+        assert "These facts of the site have no noise" in words
+        assert ("numbers are whole" in words) == (survey.request.round == 1)
         assert "secure aggregation" in " ".join(str(survey.request).split())
         assert (summaries[0].epsilon, summaries[0].delta) == (None, None)
         survey = survey.receive(summaries)
+
+
+@pytest.mark.parametrize("shape", [(8, 8), (300,)])
+def test_a_row_that_overflows_spoils_no_sum(shape):
+    x = np.random.default_rng(0).random((200, *shape), np.float32)
+    x[0] = 3e38
+    assert all(np.isfinite(values).all() for values in sums_of(first(x, fs.Survey())).values())

@@ -20,7 +20,7 @@ from fedskew.diagnosis.survey.describing import Describer
 from fedskew.diagnosis.survey.histograms import FirstTerms, first_statistics
 from fedskew.diagnosis.survey.ids import could_name_people, looks_like_codes
 from fedskew.diagnosis.survey.messages import Census, Inquiry, Limits, Member, Name, Reply
-from fedskew.diagnosis.survey.noise import default_budget, default_noise
+from fedskew.diagnosis.survey.noise import default_budget, default_noise, site_key
 from fedskew.diagnosis.survey.opening import SiteData, tell_of_absent
 from fedskew.diagnosis.survey.recoding import site_rows
 from fedskew.diagnosis.survey.view import View, sampled_rows, view_of
@@ -127,7 +127,7 @@ def _by_default(
     view = coded.view(rows) if coded else view_of(site.data, rows, site.subject, site.time, settings.numeric)
     if not view.rows:
         raise FedSkewError("No row has a label that the survey can use.")
-    secret = f"{view.digest()} {min_rows}"
+    secret = f"{site_key()} {view.digest()} {min_rows}"
     census = settings.codebook or Describer(view, min_rows, secret).census(_ids(site, view, member is None))
     columns = coded.width if coded else sum(each.width for each in census.all)
     budget = default_budget(columns, view.subjects, min_rows)

@@ -24,8 +24,9 @@ _LEAST_ENERGY = 255.0**-2
 MOST_ENTRIES, _PROJECTED = 256, 48
 
 
+@np.errstate(over="ignore", invalid="ignore")
 def components(data: Data, column: Column, rows: Rows) -> tuple[ColumnKind, str, Array]:
-    """A column's kind, how it is stored, and its rows' components."""
+    """A column's kind, how it is stored, and its rows' components. Those that overflow add to no sum."""
     if column.kind == "text":
         return "text", "words", _projected(as_matrix(data, column, rows, stream(0, "hashing")))
     first = read_numbers(data, column, rows[:1])

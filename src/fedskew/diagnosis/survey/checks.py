@@ -109,7 +109,7 @@ def check_answer(reply: Reply, question: Inquiry, first: Reply | None) -> None:
     size = None if first.limits.epsilon else float(first.sums["size"][0])
     need(
         (reply.limits, reply.by_subject, reply.first_size) == (first.limits, first.by_subject, size),
-        f"it is not from the rows and the options that {reply.client} had in round 1",
+        f"it is not from the rows and the options that {reply.client} had in round 1, or its key file is new",
     )
     need(_alike(reply.statistics, declared(question.plan)), "it has other sums")
 

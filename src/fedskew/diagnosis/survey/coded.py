@@ -6,20 +6,23 @@ What cannot be read is missing. Warnings of that stay at the site.
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from numbers import Real
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.json
 
 from fedskew.core.arrays import Array, Cells, Codes, Rows, chunks, group
 from fedskew.core.errors import FedSkewError
 from fedskew.core.text import either, joined, listed
 from fedskew.data.arrow_types import is_number, plain_values
-from fedskew.data.cells import is_sparse, to_arrow
+from fedskew.data.cells import is_a, is_arrow, is_sparse, to_arrow
 from fedskew.data.columns import encode_with_missing, flat_column
 from fedskew.data.schema import Column
 from fedskew.data.spelling import MISSING_WORDS, Reading, blank
+from fedskew.data.table import Table
 from fedskew.diagnosis.sample import MOST_PER_CLIENT
 from fedskew.diagnosis.survey.blocks import components
 from fedskew.diagnosis.survey.messages import BLOCKS, AgreedColumn, Census, Description
@@ -31,6 +34,8 @@ _NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
 # A comma before exactly three digits may mark thousands, and is not read.
 _DECIMAL_COMMA = r"^([-+]?\d+),(\d\d?|\d{4,})$"
 _ENTRY = re.compile(r"(.*?)(0|[1-9]\d*)")
+# Arrow parses JSON in blocks, each of which must hold a whole record.
+_JSON_BLOCK = 1 << 26
 
 
 class CodedSite:
@@ -51,6 +56,11 @@ class CodedSite:
         ]
         self._own = {key_of(name): name for name in usable}
         self._sources = {each.name: self._source(each) for each in codebook.columns}
+        if private:
+            names = [label, site.time, *(source[0] for source in self._sources.values() if source)]
+            if isinstance(site.subject, str):
+                names.append(site.subject)
+            _check_types(data.table, sorted(set(filter(None, names))))
         self._subjects = self._read_subjects()
 
     @property
@@ -115,8 +125,12 @@ class CodedSite:
         cells = flat_column(data.table.column(given) if isinstance(given, str) else given, "subjects")
         if len(cells) != data.rows:
             raise FedSkewError(f"subject has {len(cells):,} entries, but x has {data.rows:,} rows.")
+        if self._private:
+            _check_objects(cells, "The subjects")
         if not isinstance(cells, np.ndarray) or cells.dtype.kind not in "iu":
             cells = Reading().typed(to_arrow(cells))
+            if self._private and pa.types.is_floating(cells.type) and _are_rounded(cells):
+                raise _mixed("The subjects", "fractions or missing values beside ids too long for a float")
         codes = encode_with_missing(cells).codes
         pa.default_memory_pool().release_unused()
         return codes
@@ -182,6 +196,51 @@ class CodedSite:
         unread = pc.utf8_lower(cells.filter(~np.isfinite(values)).drop_null().cast(pa.string()))
         self._unread[name] += len(unread) - (pc.sum(pc.is_in(unread, pa.array(MISSING_WORDS))).as_py() or 0)
         return SiteColumn(wanted.name, wanted.kind, np.where(np.isfinite(values), values, np.nan))
+
+
+def _mixed(what: str, cause: str) -> FedSkewError:
+    return FedSkewError(
+        f"{what} must be of one type with {either('epsilon=', '--epsilon')}, or one row would decide how the "
+        f"others are read. Found: {cause.rstrip('.')}."
+    )
+
+
+def _check_types(table: Table, names: Sequence[str]) -> None:
+    """Fail if the type of one of these columns was found from cells of several types."""
+    for name in names:
+        first = table.take(np.arange(1), [name])[name]
+        what = f"The values of column {name!r}"
+        if isinstance(first, np.ndarray) and first.dtype == object:
+            _check_objects(table.column(name), what)
+        elif is_arrow(first) and is_a(table.frame(np.arange(1), [name], {}), "pandas", "DataFrame"):
+            series = table.frame(np.arange(len(table)), [name], {}).iloc[:, 0]
+            if series.dtype == object:
+                _check_objects(series.to_numpy(), what)
+    if (records := table.originals()) is not None:
+        schema = pa.schema({name: to_arrow(cells).type for name, cells in table.head(names).items()})
+        lines = pa.BufferReader("\n".join(records.to_pylist()).encode())
+        try:
+            pyarrow.json.read_json(
+                lines,
+                pyarrow.json.ReadOptions(block_size=_JSON_BLOCK),
+                pyarrow.json.ParseOptions(schema, unexpected_field_behavior="ignore"),
+            )
+        except pa.ArrowInvalid as error:
+            raise _mixed("The values of a key", str(error)) from None
+
+
+def _check_objects(cells: Cells, what: str) -> None:
+    """Text may stand beside numbers, since a number is read as its text is."""
+    if isinstance(cells, np.ndarray) and cells.dtype == object:
+        present = cells.ravel()[np.asarray(to_arrow(cells.ravel()).is_valid())]
+        types = set(map(type, present))
+        if len(types) > 1 and not all(issubclass(each, str | Real | np.bool_) for each in types):
+            raise _mixed(what, joined(sorted(each.__name__ for each in types)))
+
+
+def _are_rounded(cells: Cells) -> bool:
+    """Whether floats are so large that whole numbers which differ may have become equal."""
+    return bool((np.abs(np.spacing(np.asarray(cells))) > 1).any())
 
 
 def _floats(cells: Cells) -> Array:

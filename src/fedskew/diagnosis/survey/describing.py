@@ -20,7 +20,7 @@ _STEPS = 8
 
 @dataclass(frozen=True)
 class Describer:
-    """`secret` is the hash of the site's data from which its noise follows."""
+    """`secret` is the site's key and the hash of its data, from which its noise follows."""
 
     view: View
     min_rows: int

@@ -81,7 +81,7 @@ def _accepted(study: Study, summaries: Iterable[tuple[str, Reply]]) -> Iterator[
             raise FedSkewError(f"A survey takes up to {MOST_CLIENTS:,} sites. Ask a random sample of them.")
         with reading(name, "an answer to this request"):
             check_answer(answer, question, first.get(answer.client))
-        # The default noise follows from the rows. Only those with nothing but a label may be alike by chance.
+        # Under one key, the same rows get the same noise. Only those of a label alone are alike by chance.
         census = answer.census or question.settings.codebook
         is_telling = question.round == 1 and census and census.columns
         if is_telling and (twin := twins.setdefault(_content(answer), answer.client)) != answer.client:

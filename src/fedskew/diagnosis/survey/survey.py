@@ -468,6 +468,9 @@ def summarize(
     The summary holds sums of clipped values, each with noise. By default that noise is meant to keep rows
     from being rebuilt, and makes no formal promise. With `epsilon`, the survey is differentially private.
 
+    The default noise depends on a secret key, which is made on first use as `fedskew/site.key` in the user's
+    data folder. The environment variable `FEDSKEW_KEY_FILE` names another file. Keep it for all rounds.
+
     Parameters
     ----------
     request : Request

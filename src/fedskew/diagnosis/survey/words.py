@@ -9,6 +9,7 @@ from fedskew.diagnosis.model.plan import MEANINGS
 from fedskew.diagnosis.model.release import Statistic
 from fedskew.diagnosis.model.statistics import declared
 from fedskew.diagnosis.sample import MOST_PER_CLIENT
+from fedskew.diagnosis.survey.describing import MOST_BINS
 from fedskew.diagnosis.survey.histograms import first_statistics
 from fedskew.diagnosis.survey.messages import ROUNDS, AgreedColumn, Census, Inquiry, Reply
 from fedskew.diagnosis.survey.noise import deviation
@@ -119,15 +120,31 @@ def _promise(reply: Reply) -> str:
             f"Promised: differential privacy for each {unit}, with epsilon {limits.epsilon:g} and delta "
             f"{limits.delta:g} for all three rounds together. The noise is OpenDP's. Each round must be "
             "answered once: answering one again, or another survey, spends again, and the epsilons and "
-            f"deltas add up. Not promised: that epsilon for a person who is more than one {unit}, or secrecy "
-            "for facts about the site as a whole."
+            "deltas add up. The promise is for tables of one schema: the same columns, each of one type. "
+            f"Not promised: that epsilon for a person who is more than one {unit}, or secrecy for facts "
+            "about the site as a whole."
         )
     return (
         "Not promised: differential privacy, or any formal guarantee. The noise is meant to keep a "
-        f"{unit} from being rebuilt from the sums. The same request gets the same noise from the same rows, "
-        "so asking again gives nothing new, but many different requests can wear it down. Facts about the "
-        f"site as a whole do show. At most {MOST_PER_CLIENT:,} rows are used."
+        f"{unit} from being rebuilt from the sums. It follows from the request, the rows and a secret key "
+        "that stays at the site, so asking again gives nothing new, but many different requests can wear it "
+        f"down. Facts about the site as a whole do show. At most {MOST_PER_CLIENT:,} rows are used."
     )
+
+
+def _without_noise(reply: Reply) -> str:
+    facts = ["its number of columns and, to within a factor of 4, of rows, which set the size of the noise"]
+    if reply.round == 1:
+        facts.append("its rows for each one that it counts, to two digits")
+    if reply.census:
+        facts += [
+            "each column's name and kind, and whether it is kept back",
+            f"the number of cut points, which follows the number of values up to {MOST_BINS - 1} cut points",
+            "whether all of a column's numbers are whole, as its cut points then end in .5",
+            f"whether a column has more than {MOST_BINS} distinct numbers, and then whether a named one is "
+            f"in at least 1 of {MOST_BINS} rows",
+        ]
+    return f"These facts of the site have no noise, and one row can tip them: {'; '.join(facts)}."
 
 
 def _of_summary(reply: Reply) -> Iterator[str]:
@@ -143,6 +160,8 @@ def _of_summary(reply: Reply) -> Iterator[str]:
             "ranks, no nearer to either end than that many, and are then rounded."
         )
         yield from [*_of_census(reply.census), ""]
+    if reply.limits.epsilon is None:
+        yield from [_without_noise(reply), ""]
     if reply.ignored:
         yield f"It says that the site has {_all(reply.ignored)}, which the request leaves out."
     if reply.rows_each != 1:
