@@ -32,8 +32,10 @@ def test_a_fault_in_a_column_is_named_with_its_client_and_nothing_else(wards, ho
         (column, {how.split()[0]: [5]})
     ]
     assert (result.columns, result.clients) == ((column,), (5,))
-    (finding,) = result.findings
+    finding, *others = result.findings
     assert words in finding
+    assert len(others) == (how in ("constant", "unit"))
+    assert all(repr(column) in other for other in others)
 
 
 def test_label_skew_is_no_fault_of_the_columns_that_predict_the_label():

@@ -30,7 +30,7 @@ def test_an_inverted_client_is_named_whatever_its_columns(factor, column):
     assert result.tests["P(y|x)"].status == "differs"
     assert result.by_cause["labelling"].clients == (6,)
     assert row_of(result, 6)["slope"] < 0.3 < row_of(result, 5)["slope"]
-    assert (row_of(result, 6)["overlap"] < 0.7) == (factor != 1)
+    assert (f"x{column}" in result.columns) == (factor != 1)
 
 
 @pytest.mark.parametrize("numeric", [False, True])
@@ -70,15 +70,16 @@ def test_another_slope_beside_a_shifted_column_is_never_the_same():
     y = x[:, 0] + 2 * x[:, 1] * (client == 3) + rng.normal(size=len(x))
     x[client == 3, 3] += 2
     result = fs.diagnose(x, y, client)
-    assert result.tests["P(y|x)"].status != "same"
-    assert result.tests["P(y|x)"].interval[1] > 0.1
+    assert result.tests["P(y|x)"].status == "differs"
+    assert result.tests["P(y|x)"].grade == "large"
+    assert {row["column"]: row["differs"] for row in result.by_column}["x1"] == {"slope": [3]}
     assert "mixed" in result.kinds | result.also_fits
 
 
 def test_one_typo_in_a_numeric_label_blinds_nothing():
     rng, x, client = federation(each=200)
     y = x[:, 0] + np.tile([-0.7, 0.7], 5)[client] + 0.3 * rng.normal(size=len(x))
-    y[5] = 999
+    y[5] = 987
     result = fs.diagnose(x, y, client)
     assert (result.tests["P(y|x)"].status, result.advice) == ("differs", "own-bias")
     assert any("extreme in 1 row, at client 0" in finding for finding in result.findings)

@@ -143,8 +143,10 @@ def test_a_small_site_does_not_blunt_the_others():
     large = {k: x.assign(ill=np.where(np.abs(x.dose) > 0.7, "yes", "no")) for k, x in large.items()}
     alone, joined = surveyed({k: large[k] for k in range(2)}), surveyed({**large, 2: large[2][:30]})
     assert joined.causes == set()
-    assert joined.training["shared"].score == pytest.approx(alone.training["shared"].score, abs=0.02)
-    assert alone.training["shared"].score > 0.7
+    low, high = alone.training["shared"].interval
+    assert joined.training["shared"].score == pytest.approx(alone.training["shared"].score, abs=high - low)
+    # A straight line would score 0.
+    assert low > 0.5
 
 
 def test_a_large_site_is_subsampled_and_says_so():

@@ -1,7 +1,7 @@
 """Each site's bias: its difference from the average site at the same features, as a study would report it.
 
-For a number it is a mean residual. For two classes it is the site's term in a logistic regression on the pooled
-model's prediction, and for a time that in a piecewise exponential model (Holford 1980).
+For a number it is a mean residual. For two classes it is the site's term in a logistic regression on the
+pooled model's prediction, and for a time that in a piecewise exponential model (Holford 1980).
 """
 
 from collections.abc import Sequence
@@ -71,7 +71,7 @@ def estimate_biases(plan: RowPlan, moments: Moments, sums: Sequence[Sums], indep
 
 
 def _variance_of_adjusting(plan: RowPlan, moments: Moments, share: Array, residual: float) -> Array:
-    """What the model's errors add to a bias, which is more as a site's features are further from the others'."""
+    """What the model's errors add to a bias, which grows with a site's distance from the others."""
     within, penalty = moments.within
     inverse = within.inverse(penalty)[1:, 1:]
     means = moments.means[:, 1 : plan.width]

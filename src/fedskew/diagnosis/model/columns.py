@@ -81,7 +81,7 @@ class OddColumn:
         self._given_label, self._profiles = given_label, evidence.profiles
         self._place = int(evidence.plan.column[places[0]])
         self._field = self._profiles.layout.fields[self._place]
-        self._number = np.count_nonzero(self._profiles.layout.is_number[: self._place])
+        self._number = int(np.count_nonzero(self._profiles.layout.is_number[: self._place]))
         self._aspect, self._values = evidence.plan.aspect[places], evidence.plan.value[places]
         self._known, self._left = self._profiles.known[:, self._place], evidence.everyone
         self._set_aside(np.zeros(0, np.int64))
@@ -145,7 +145,7 @@ class OddColumn:
     def _share(self, how: How, sites: Array, counts: Array, rows: Array, value: Any = None) -> ColumnFinding:
         shares = counts / np.maximum(rows, 1)
         if len(rows) == 2 and how != "categories":
-            sites = shares.argmax(keepdims=True)
+            sites = np.array([shares.argmax()])
         # Those that are off in the other direction are another matter.
         above = shares[sites] > np.median(shares)
         sites = sites[above == above[0]]

@@ -214,7 +214,7 @@ class Contrast:
 
     @cached_property
     def _correlation(self) -> float:
-        """The sum of the squared correlations between the sites' differences, as they share the regression."""
+        """The sum of the squared correlations between the sites, which share the regression."""
         loadings = [
             self._fit.loadings * np.sqrt(self._weights / self.sizes)[:, None],
             self._fit.doubt * np.sqrt(self._kept * self._among / self._plain.mean(axis=1))[:, None],
@@ -224,7 +224,7 @@ class Contrast:
         )
 
     def _together(self, excess: Array, own: Array, plain: Array, freedom: Array) -> tuple[Array, Array]:
-        """For each column, the p-value of all sites' excess, and its variance. Each site's has this `freedom`.
+        """For each column, the p-value and the variance of the sites' excess. Each has this `freedom`.
 
         The tail is that of a chi-square with the same first three cumulants (Pearson 1959).
         """
@@ -341,7 +341,7 @@ class _Regression:
         return np.asarray(sums - self.loadings @ (self.loadings.T @ (sums * self._shares[:, None])))
 
 
-def test_of(values: Values, basis: Basis, tolerance: Array | float = 0) -> Test:
+def contrasting(values: Values, basis: Basis, tolerance: Array | float = 0) -> Test:
     """The test of these values."""
     return remembered(lambda among: Contrast(values, basis, among, tolerance).comparison())
 

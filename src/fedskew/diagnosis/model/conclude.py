@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from scipy.special import ndtri
 
 from fedskew.core.arrays import Array, Counts, Mask, Rng
 from fedskew.core.text import joined
@@ -11,7 +12,6 @@ from fedskew.diagnosis.model import verdict
 from fedskew.diagnosis.model.columns import ColumnResult, add_slopes, examine_columns, urgency
 from fedskew.diagnosis.model.compare import LEAST_OVERLAP, Contrast, Odd
 from fedskew.diagnosis.model.evidence import Evidence
-from fedskew.diagnosis.model.faults import set_aside
 from fedskew.diagnosis.model.groups import find_groups
 from fedskew.diagnosis.model.labelling import Labelling
 from fedskew.diagnosis.model.labels import changed_labels, label_findings, label_table, target_names
@@ -50,7 +50,12 @@ def conclude(
     answers = verdict.decide(found, _doubts(evidence, clients), too_little)
     differing = {question for question, answer in answers.items() if answer.status == "differs"}
     columns = examine_columns(evidence, clients, "P(x)" in differing, "P(y)" in differing)
-    aside = [layout.fields[j].name for j in np.flatnonzero(set_aside(evidence.profiles)).tolist()]
+    used = {layout.fields[j].name for j in evidence.plan.column[evidence.plan.modelled].tolist()}
+    aside = [
+        field.name
+        for j, field in enumerate(layout.fields)
+        if field.modelled and j in evidence.plan.column and field.name not in used
+    ]
     reached = verdict.find_causes(evidence, labelling, differing, bool(aside))
     causes = _causes(reached, columns, clients)
     kinds, also_fits = verdict.name_kinds(answers, causes.keys())
@@ -67,7 +72,9 @@ def conclude(
     standouts = _what_stands_out(evidence, labelling, clients, odd, ordered, "P(y)" in differing)
     if aside and "slopes" in found and "P(x)" in differing:
         standouts.findings.append(SetAside(aside))
-    if verdict.sizes_matter(all_sizes):
+    if verdict.sizes_matter(
+        all_sizes, float(np.mean(evidence.profiles.noise * np.square(sizes / evidence.profiles.rows)))
+    ):
         kinds.add("quantity-skew")
         standouts.findings.append(UnequalSizes(int(all_sizes.min()), int(all_sizes.max())))
     # Of two sets of rows, the second must be scored, however noisy.
@@ -121,7 +128,7 @@ def _doubts(evidence: Evidence, clients: Sequence[Any]) -> dict[str, str]:
         apart["P(y|x)"] = "the features or the labels all but give the client away", evidence.fit
     doubts = {}
     for question, (why, contrast) in apart.items():
-        sites = np.flatnonzero(contrast.overlap < LEAST_OVERLAP).tolist()
+        sites = np.flatnonzero((contrast.overlap < LEAST_OVERLAP) & (contrast.remoteness > 0.5)).tolist()
         if sites:
             where = f", at {joined([clients[k] for k in sites])}" if len(sites) <= len(clients) / 2 else ""
             doubts[question] = f"the clients do not overlap: {why}{where}"
@@ -181,17 +188,17 @@ def _by_client(
         "gain": ways.gains if ways else blank,
         "bias": biases.bias if biases else blank,
     }
-    intervals = (
-        (biases.bias[:, None] + np.outer(biases.error, [-1.96, 1.96])).tolist()
-        if biases
-        else [None] * len(clients)
-    )
+    intervals: list[tuple[float, ...] | None] = [None] * len(clients)
+    if biases:
+        intervals = list(
+            map(tuple, (biases.bias[:, None] + np.outer(biases.error, [-1, 1]) * ndtri(0.975)).tolist())
+        )
     named = {name: set(cause.clients) for name, cause in causes.items()}
     group = {client: g for g, members in enumerate(ways.groups if ways else ()) for client in members}
     return [
         {"client": client, "rows": int(sizes[k]), "label": labels[k]}
         | {name: float(values[k]) if np.isfinite(values[k]) else None for name, values in figures.items()}
-        | {"bias_interval": intervals[k] and tuple(intervals[k])}
+        | {"bias_interval": intervals[k]}
         | {"causes": [name for name in named if client in named[name]], "group": group.get(client, 0)}
         for k, client in enumerate(clients)
     ]

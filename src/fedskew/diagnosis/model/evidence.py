@@ -8,7 +8,7 @@ import numpy as np
 
 from fedskew.core.arrays import Array, Mask
 from fedskew.diagnosis.model.bias import Biases, estimate_biases
-from fedskew.diagnosis.model.compare import Basis, Contrast, Test, Values, any_of, test_of
+from fedskew.diagnosis.model.compare import Basis, Contrast, Test, Values, any_of, contrasting
 from fedskew.diagnosis.model.moments import TINY, Moments, repaired, stacked
 from fedskew.diagnosis.model.plan import Model, RowPlan
 from fedskew.diagnosis.model.profiles import Profiles
@@ -18,7 +18,8 @@ from fedskew.diagnosis.model.statistics import Question, questions
 # What is left of a model's errors after allowing for B is a product of two errors, and grows with a site's
 # distance from the others. At a distance of one deviation or more, so much of the label's variance is put
 # down to it.
-MODEL_ERROR = 0.01
+# A base rate is a plain mean, which the model's errors move less than its products.
+MODEL_ERROR, _BASE_RATE_ERROR = 0.01, 0.002
 # The test of base rates holds the model's curves back so many times less than the best predictions would,
 # since what is held back is left to the biases.
 _LOOSER = 10
@@ -103,7 +104,11 @@ class Evidence:
             + np.square(trust) @ moments.cross_noise * np.square(by_label).sum(axis=1) * sizes**2
         )
         noise *= np.square(bias).mean(axis=1) * np.square(to_weights[1:]).sum(axis=0).mean()
-        return products * sizes[:, None], noise + np.square(moved).mean(axis=1) * totals_noise
+        # Where a site's labels are its own, the others cannot tell what features those should have.
+        apart = sizes * np.sum(by_label * means[:, label], axis=1)
+        shift = products * sizes[:, None]
+        noise += np.square(shift).mean(axis=1) * np.square(apart / (1 + apart))
+        return shift, noise + np.square(moved).mean(axis=1) * totals_noise
 
     def _values(self, question: Question) -> Values:
         name, sums = question.name, self.sums
@@ -117,7 +122,7 @@ class Evidence:
         return Values(*found, unit, self.independence, explained)
 
     def _products(self, name: str, width: int) -> tuple[Array, Array]:
-        """Each site's products of some values with the entries of B, in their order; and the noise in each."""
+        """Each site's products with the entries of B, in their order; and the noise in each."""
         parts = [part for part in (f"{name}: by label", f"{name}: by feature") if part in self.sums[0]]
         count = sum(len(self.sums[0][part].values) for part in parts)
         products, noise = (
@@ -214,7 +219,9 @@ class Evidence:
         return values, basis
 
     def _tests(self, names: Sequence[str], *allowed_for: str, tolerance: Array | float = 0) -> list[Test]:
-        return [test_of(*self.given(name, *allowed_for), tolerance) for name in names if name in self.values]
+        return [
+            contrasting(*self.given(name, *allowed_for), tolerance) for name in names if name in self.values
+        ]
 
     @cached_property
     def tests(self) -> dict[str, Test]:
@@ -223,7 +230,9 @@ class Evidence:
         if self.plan.targets:
             found["P(x|y)"] = self._tests(["within", "columns"], "label")
         if "residuals" in self.values:
-            found["base rate"] = [test_of(*self._base_rates, MODEL_ERROR / 5 * self.base_rates.remoteness)]
+            found["base rate"] = [
+                contrasting(*self._base_rates, _BASE_RATE_ERROR * self.base_rates.remoteness)
+            ]
             found["slopes"] = [self.slopes()]
         return {name: any_of(tests) for name, tests in found.items() if tests}
 
@@ -266,7 +275,7 @@ class Evidence:
 
     @cached_property
     def biases(self) -> Biases | None:
-        """Each site's difference from the average one at the same features, if the label is a single value."""
+        """Each site's difference from the average one at the same features, if there is one target."""
         if self.plan.targets != 1 or self.plan.label == "findings" or self.moments.label_variance <= 1e-9:
             return None
         return estimate_biases(self.plan, self.moments, self.sums, self.independence)
@@ -275,11 +284,11 @@ class Evidence:
     def overlap(self) -> Array:
         """The share of each site's information that is left once the features are allowed for."""
         if "residuals" in self.values:
-            return self.base_rates.overlap
+            return np.asarray(self.base_rates.overlap)
         # Only the leverage is needed, which does not depend on the values.
         sizes, basis = self.moments.sizes, self._bases["features",]
         nothing, products = np.zeros(len(sizes)), np.zeros(basis.sums_noise.shape)
         values = Values(
             nothing[:, None], nothing, sizes[:, None], nothing, products[:, :, None], products, None
         )
-        return Contrast(values, basis, self.everyone).overlap
+        return np.asarray(Contrast(values, basis, self.everyone).overlap)

@@ -11,16 +11,16 @@ import numpy as np
 from scipy.special import ndtr
 
 from fedskew.core.arrays import Array, Mask
-from fedskew.diagnosis.model.compare import Contrast, Odd, Test, single_out, test_of
+from fedskew.diagnosis.model.compare import Contrast, Odd, Test, contrasting, single_out
 from fedskew.diagnosis.model.evidence import Evidence
 from fedskew.diagnosis.model.fitting import whitening
 from fedskew.diagnosis.model.moments import TINY, repaired
 from fedskew.diagnosis.model.plan import Aspect
 from fedskew.diagnosis.result import ALPHA
 
-# Under a swap, two classes' difference at some sites has a cosine of -1 with that at the others. Turned images
-# and sub-populations of images reach -0.87. Columns cannot turn, so for a table the cosine need only be clearly
-# negative.
+# Under a swap, two classes' difference at some sites has a cosine of -1 with that at the others. Turned
+# images and sub-populations of images reach -0.87. Columns cannot turn, so for a table the cosine need only
+# be clearly negative.
 _OPPOSITE, _OPPOSITE_COLUMNS = -0.9, -0.6
 # Labels are noisy where the classes lie less than this share as far apart as is usual: a quarter are random.
 _BLURRED = 0.75
@@ -104,7 +104,7 @@ class Labelling:
 
     @cached_property
     def _separation(self) -> Array:
-        """How far apart each site's labels lie in the features, against what its mix of labels leads one to expect."""
+        """How far apart each site's labels lie in the features, against what is usual for its mix."""
         (with_x, with_y, noise), moments = self._by_label, self.evidence.moments
         weights = moments.sizes * moments.trust
         means = np.linalg.pinv(np.tensordot(weights, with_y, 1), 1e-6) @ np.tensordot(weights, with_x, 1)
@@ -119,19 +119,21 @@ class Labelling:
 
     @cached_property
     def odd(self) -> Odd:
-        """The sites whose slopes differ from the rest's. Those that swap labels come first."""
-        swappers = sorted({site for swap in self.swaps for site in swap.sites})
-        rest = ~np.isin(np.arange(len(self.evidence.sums)), swappers)
+        """The sites that swap labels, then those whose labels are noisy, then any whose slopes still differ."""
+        named = sorted({site for swap in self.swaps for site in swap.sites})
+        named += [site for site in np.argsort(self._separation).tolist() if self.noisy[site]]
+        rest = ~np.isin(np.arange(len(self.noisy)), named)
         if rest.sum() < 2:
-            return Odd(swappers, False)
-        odd = single_out(self.evidence.tests["slopes"], rest)
-        return Odd(swappers + odd.sites, odd.widespread and (bool(odd.sites) or not swappers))
+            return Odd(named, False)
+        odd = single_out(self.beyond_looks, rest)
+        agree = not odd.sites and bool(named) and self.beyond_looks(rest).p_value > ALPHA
+        return Odd(named + odd.sites, odd.widespread and not agree)
 
     @cached_property
     def noisy(self) -> Mask:
         """The sites whose labels follow the model less, and that no model of their own would fit either."""
         evidence, separation = self.evidence, self._separation
-        blurred = separation < min(_BLURRED * np.quantile(separation, 0.75), 1)
+        blurred = separation < min(_BLURRED * float(np.quantile(separation, 0.75)), 1)
         blurred[[site for swap in self.swaps for site in swap.sites]] = False
         if not blurred.any():
             return blurred
@@ -142,8 +144,8 @@ class Labelling:
 
     @cached_property
     def others(self) -> Mask:
-        """The sites that are neither odd nor noisy; or all, if that leaves too few."""
-        others = ~(np.isin(np.arange(len(self.noisy)), self.odd.sites) | self.noisy)
+        """The sites that are not odd; or all, if that leaves too few."""
+        others = ~np.isin(np.arange(len(self.noisy)), self.odd.sites)
         return np.asarray(others | (others.sum() < 2))
 
     @cached_property
@@ -169,7 +171,7 @@ class Labelling:
         rank = max(evidence.plan.targets - (evidence.plan.targets > 1), np.count_nonzero(variances > edge))
         outside = axes[:, : max(len(axes) - rank - (evidence.plan.hats > 0), 0)]
         projection = outside @ outside.T
-        return test_of(
+        return contrasting(
             replace(values, sums=values.sums @ projection, squares=values.squares * projection.diagonal()),
             basis,
         )
@@ -178,8 +180,8 @@ class Labelling:
     def beyond_looks(self) -> Test:
         """The test of slopes, beyond what each site's features may have done to them by looking different.
 
-        A column that reads higher changes a slope as far as the model bends, and one that is stretched changes
-        it in proportion. Any change in an image or a text may mix its components, and is taken for a stretch.
+        A column that reads higher changes a slope as far as the model bends, and one that is stretched
+        changes it in proportion. Any change in an image or a text may mix its components, as a stretch does.
         """
         evidence, moments, plan = self.evidence, self.evidence.moments, self.evidence.plan
         fields, among = evidence.profiles.layout.fields, evidence.everyone

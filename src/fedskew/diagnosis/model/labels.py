@@ -1,4 +1,4 @@
-"""What stands out in the labels: a site's own codes or unit, its shares, and classes whose features differ."""
+"""What stands out in the labels: a site's own codes or unit, its shares, and classes that look different."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any

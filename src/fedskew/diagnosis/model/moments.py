@@ -11,7 +11,7 @@ from fedskew.core.arrays import Array
 from fedskew.diagnosis.model.plan import RowPlan
 from fedskew.diagnosis.model.release import Sums
 
-# What the linear features and the others may explain, as variances over that of the noise. The best is chosen.
+# What the linear features and the others may explain, as variances over that of the noise.
 _LINEAR, _CURVED = (0.03, 1.0, 100.0), (0.01, 0.1, 1.0, 10.0, 100.0)
 # A bias with this penalty is as good as free.
 _FREE = 1e-3
@@ -104,7 +104,7 @@ class Moments:
 
     @cached_property
     def trust(self) -> Array:
-        """Each site's weight in a total, which is less than 1 as far as its noise is larger than the best's."""
+        """Each site's weight in a total, which is less than 1 as far as it has more noise than most."""
         share = self.sizes / (self.sizes + self.gram_noise)
         return np.asarray(np.minimum(share / np.median(share), 1))
 

@@ -19,7 +19,7 @@ BELLS = np.linspace(-2.25, 2.25, 6)
 _RAW_REACH = 6
 # The longest that each axis of a plan's arrays may be. A site makes arrays of its rows times these.
 LIMITS = {"statistics": 30_000, "numbers": 10_000, "modelled": 30_000, "classes": 1_001, "fields": 10_000}
-_MOST_OTHERWISE = 600
+_MOST_OTHERWISE, _MOST_VALUES = 600, 4_000_000
 
 
 class Aspect(IntEnum):
@@ -54,24 +54,30 @@ def shortened(rows: Array, bound: float) -> Array:
     return np.asarray(rows * (bound / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), bound)))
 
 
-def _array(shape: str, meaning: str) -> Any:
-    return field(metadata={"shape": shape.split(), "meaning": meaning})
+def _about(shape: str, meaning: str) -> dict[str, Any]:
+    return {"shape": shape.split(), "meaning": meaning}
 
 
 @dataclass(frozen=True)
 class Model:
     """What round 3 compares the rows with. Most parts are linear maps of z, which `RowPlan.row` gives."""
 
-    predict: Array = _array("z targets", "the pooled model: its coefficients for the label")
-    to_label: Array = _array("z compared", "the pooled mean of the label")
-    to_features: Array = _array("z features", "the pooled mean and covariance of the features")
-    to_within: Array = _array("z features", "the same, with the pooled mean of each label taken out")
-    to_columns: Array = _array("z columns", "each feature, less what the others tell of it")
-    to_prediction: Array = _array("z predictions", "the model's predictions, standardised")
-    watched: Array = _array("targets watched", "the directions of the label whose slopes are compared")
-    looks: Array = _array("z discriminants", "directions in which the sites' features differ")
-    with_label: Array = _array("z", "the pooled covariance with a numeric label")
-    error: Array = _array("", "the pooled model's mean squared error")
+    predict: Array = field(metadata=_about("z targets", "the pooled model: its coefficients for the label"))
+    to_label: Array = field(metadata=_about("z compared", "the pooled mean of the label"))
+    to_features: Array = field(
+        metadata=_about("z features", "the pooled mean and covariance of the features")
+    )
+    to_within: Array = field(
+        metadata=_about("z features", "the same, with the pooled mean of each label taken out")
+    )
+    to_columns: Array = field(metadata=_about("z columns", "each feature, less what the others tell of it"))
+    to_prediction: Array = field(metadata=_about("z predictions", "the model's predictions, standardised"))
+    watched: Array = field(
+        metadata=_about("targets watched", "the directions of the label whose slopes are compared")
+    )
+    looks: Array = field(metadata=_about("z discriminants", "directions in which the sites' features differ"))
+    with_label: Array = field(metadata=_about("z", "the pooled covariance with a numeric label"))
+    error: Array = field(metadata=_about("", "the pooled model's mean squared error"))
 
 
 @dataclass(frozen=True)
@@ -82,26 +88,39 @@ class RowPlan:
     curves along the axes on which sites differ, then random waves (Rahimi and Recht 2007).
     """
 
-    settings: Array = _array("5", "the numbers of fields, targets, hats and risk groups; the kind of label")
-    bounded: Array = _array("", "whether the sums get noise, so that each row is clipped")
-    column: Array = _array("statistics", "the column of each statistic")
-    aspect: Array = _array("statistics", "whether it is a level, a spread, a missing value or one value")
-    value: Array = _array("statistics", "the value that it counts")
-    centre: Array = _array("statistics", "its pooled mean")
-    scale: Array = _array("statistics", "its pooled standard deviation")
-    knots: Array = _array("27 numbers", "the pooled quantiles of each column of numbers")
-    modelled: Array = _array("modelled", "the statistics that the model uses")
-    to_linear: Array = _array("modelled linear", "how they give the linear features")
-    axes: Array = _array("modelled axes", "the axes along which the model may bend")
-    raw: Array = _array("raw 3", "columns that also enter as they are, with their pooled mean and deviation")
-    frequencies: Array = _array("modelled waves", "the random frequencies of the waves")
-    phases: Array = _array("2 waves", "their random phases, and their means")
-    pairs: Array = _array("pairs 2", "the linear features whose correlation is compared")
-    target: Array = _array("classes", "the model's code for each class")
-    mixed: Array = _array("", "the code that stands for several classes, or -1")
-    label_knots: Array = _array("27 1", "the pooled quantiles of a numeric label or of the times")
-    label_scale: Array = _array("4", "a numeric label's pooled mean and deviation, and where it is cut off")
-    hazard: Array = _array("2 intervals", "where each interval of time begins, and its pooled hazard")
+    settings: Array = field(
+        metadata=_about("5", "the numbers of fields, targets, hats and risk groups; the kind of label")
+    )
+    bounded: Array = field(metadata=_about("", "whether the sums get noise, so that each row is clipped"))
+    column: Array = field(metadata=_about("statistics", "the column of each statistic"))
+    aspect: Array = field(
+        metadata=_about("statistics", "whether it is a level, a spread, a missing value or one value")
+    )
+    value: Array = field(metadata=_about("statistics", "the value that it counts"))
+    centre: Array = field(metadata=_about("statistics", "its pooled mean"))
+    scale: Array = field(metadata=_about("statistics", "its pooled standard deviation"))
+    knots: Array = field(metadata=_about("27 numbers", "the pooled quantiles of each column of numbers"))
+    modelled: Array = field(metadata=_about("modelled", "the statistics that the model uses"))
+    to_linear: Array = field(metadata=_about("modelled linear", "how they give the linear features"))
+    bends: Array = field(metadata=_about("bends", "the spreads that the model uses, as a cheap curve"))
+    axes: Array = field(metadata=_about("modelled axes", "the axes along which the model may bend"))
+    raw: Array = field(
+        metadata=_about("raw 3", "columns that also enter as they are, with their pooled mean and deviation")
+    )
+    frequencies: Array = field(metadata=_about("modelled waves", "the random frequencies of the waves"))
+    phases: Array = field(metadata=_about("2 waves", "their random phases, and their means"))
+    pairs: Array = field(metadata=_about("pairs 2", "the linear features whose correlation is compared"))
+    target: Array = field(metadata=_about("classes", "the model's code for each class"))
+    mixed: Array = field(metadata=_about("", "the code that stands for several classes, or -1"))
+    label_knots: Array = field(
+        metadata=_about("27 1", "the pooled quantiles of a numeric label or of the times")
+    )
+    label_scale: Array = field(
+        metadata=_about("4", "a numeric label's pooled mean and deviation, and where it is cut off")
+    )
+    hazard: Array = field(
+        metadata=_about("2 intervals", "where each interval of time begins, and its pooled hazard")
+    )
     model: Model | None = None
 
     @property
@@ -148,7 +167,8 @@ class RowPlan:
     @property
     def width(self) -> int:
         """The length of φ, with its 1."""
-        return int(self.linear.stop + len(BELLS) * self.axes.shape[1] + len(self.raw) + self.phases.shape[1])
+        curves = len(self.bends) + len(BELLS) * self.axes.shape[1] + len(self.raw)
+        return int(self.linear.stop + curves + self.phases.shape[1])
 
     @property
     def functions(self) -> int:
@@ -192,6 +212,7 @@ class RowPlan:
         raw = (site.values[:, self.raw[:, 0].astype(np.int64)] - self.raw[:, 1]) / self.raw[:, 2]
         features = [
             points @ self.to_linear,
+            statistics[:, self.bends],
             bells.reshape(len(site), len(BELLS) * self.axes.shape[1]),
             np.nan_to_num(raw.clip(-_RAW_REACH, _RAW_REACH)),
             np.cos(points @ self.frequencies + self.phases[0]) - self.phases[1],
@@ -228,7 +249,7 @@ class RowPlan:
 
     def arrays(self) -> dict[str, Array]:
         """The plan's arrays by name, with those of its model."""
-        parts = [self] if self.model is None else [self, self.model]
+        parts: list[RowPlan | Model] = [self] if self.model is None else [self, self.model]
         return {f.name: getattr(part, f.name) for part in parts for f in fields(part) if f.metadata}
 
     @classmethod
@@ -240,21 +261,43 @@ class RowPlan:
             raise ValueError(f"its plan does not fit in {min(odd)!r}")
         lengths: dict[str, int] = {}
         for each in wanted:
-            _check(each.name, arrays[each.name], each.metadata["shape"], lengths)
+            _check_shape(each.name, arrays[each.name], each.metadata["shape"], lengths)
         model = Model(**{f.name: arrays[f.name] for f in of_model}) if "predict" in arrays else None
         plan = cls(**{f.name: arrays[f.name] for f in own}, model=model)
-        most = [LIMITS["fields"], *[_MOST_OTHERWISE] * 3, len(get_args(LabelKind)) - 1]
-        if plan.settings.dtype.kind != "i" or ((plan.settings < 0) | (plan.settings > most)).any():
-            raise ValueError("its plan's settings are past the limits")
-        z, slopes = plan.width + plan.functions, lengths.get("watched", 0) * lengths.get("columns", 0)
-        if max(z, slopes, lengths.get("watched", 0) * lengths.get("predictions", 0)) > _MOST_OTHERWISE:
-            raise ValueError(f"it asks for more than {_MOST_OTHERWISE} features")
-        if (lengths.get("z", z), lengths.get("targets", plan.targets)) != (z, plan.targets):
-            raise ValueError("its model does not fit its features")
+        plan._check(lengths)
         return plan
 
+    def _check(self, lengths: Mapping[str, int]) -> None:
+        """No row may be able to make a site fail, since that would tell of the row."""
+        most = [LIMITS["fields"], *[_MOST_OTHERWISE] * 3, len(get_args(LabelKind)) - 1]
+        if not _are_places(self.settings, np.add(most, 1)):
+            raise ValueError("its plan's settings are past the limits")
+        z, watched = self.width + self.functions, lengths.get("watched", 0)
+        if max(z, watched * max(lengths.get("columns", 0), watched)) > _MOST_OTHERWISE:
+            raise ValueError(f"it asks for more than {_MOST_OTHERWISE} features")
+        if self.functions * len(self.column) > _MOST_VALUES:
+            raise ValueError(f"it asks for more than {_MOST_VALUES:,} sums")
+        counts = (
+            np.bincount(self.aspect, minlength=len(Aspect)) if _are_places(self.aspect, len(Aspect)) else [-1]
+        )
+        fits = [
+            lengths.get("z", z) == z and lengths.get("targets", self.targets) == self.targets,
+            lengths.get("predictions", watched) == watched,
+            counts[0] == self.knots.shape[1] and counts[0] == counts[1] and (np.diff(self.aspect) >= 0).all(),
+            _are_places(self.column, self.fields)
+            and _are_places(self.raw[:, 0].astype(np.int64), self.fields),
+            _are_places(self.modelled, len(self.column)) and _are_places(self.bends, len(self.column)),
+            _are_places(self.pairs, self.to_linear.shape[1]) and _are_places(self.target, LIMITS["classes"]),
+        ]
+        if not all(fits):
+            raise ValueError("the parts of its plan do not fit each other")
 
-def _check(name: str, array: Array, axes: list[str], lengths: dict[str, int]) -> None:
+
+def _are_places(places: Array, length: Array | int) -> bool:
+    return places.dtype.kind == "i" and bool(((places >= 0) & (places < length)).all())
+
+
+def _check_shape(name: str, array: Array, axes: list[str], lengths: dict[str, int]) -> None:
     if array.ndim != len(axes) or array.dtype.kind not in "biuf" or not np.isfinite(array).all():
         raise ValueError(f"its field {name} has the wrong shape, or is not all numbers")
     for axis, length in zip(axes, array.shape, strict=True):

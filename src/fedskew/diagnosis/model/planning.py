@@ -59,7 +59,7 @@ def make_plan(profiles: Profiles, rng: Rng) -> RowPlan:
     centre, scale, apart = _standardised(statistics, profiles, knots)
     modelled = _modelled(statistics, profiles)
     weights = _wave_weights(statistics, scale, profiles)[modelled]
-    to_linear = np.eye(len(modelled), dtype=np.float32)
+    to_linear: Array = np.eye(len(modelled), dtype=np.float32)
     if len(modelled) > (most := min(_MOST_LINEAR, room * 2 // 3)):
         to_linear = weights[:, None] * rng.standard_normal((len(modelled), most))
     spare = (
@@ -74,6 +74,9 @@ def make_plan(profiles: Profiles, rng: Rng) -> RowPlan:
         np.argsort(-shift[modelled[levels]] - shift[modelled[levels] + knots.shape[1]], kind="stable")
     ]
     varied = levels[profiles.numbers.distinct[modelled[levels]] > 2]
+    # A column's distance from the middle is the cheapest curve, so each gets that before any gets more.
+    bends = modelled[varied[: min(spare, _MOST_WAVES // 2)]] + knots.shape[1]
+    spare -= len(bends)
     curved = varied[: min(_MOST_CURVED, spare // (2 * len(BELLS) + 2))]
     site_axes = _site_axes(apart[:, modelled], min(3, len(rows) - 1, spare // (6 * len(BELLS))))
     axes = np.hstack([np.eye(len(modelled))[:, curved], site_axes])
@@ -85,7 +88,7 @@ def make_plan(profiles: Profiles, rng: Rng) -> RowPlan:
     )
     phases = rng.uniform(0, 2 * np.pi, waves)
     numbers, raw = profiles.numbers, modelled[curved]
-    paired = np.sort(levels[:_MOST_PAIRED]) if to_linear.shape[0] == to_linear.shape[1] else []
+    paired = np.sort(levels[: _MOST_PAIRED if to_linear.shape[0] == to_linear.shape[1] else 0])
     hats = int(np.clip(min(rows.sum() // _ROWS_A_HAT, width // 6), 3, _MOST_HATS))
     most_classes = max(min(_MOST_CODES, CELLS // (len(rows) * max(len(scale), width, 1))), _MOST_HATS)
     return RowPlan(
@@ -98,6 +101,7 @@ def make_plan(profiles: Profiles, rng: Rng) -> RowPlan:
         knots=knots,
         modelled=modelled,
         to_linear=to_linear.astype(np.float32),
+        bends=bends,
         axes=axes.astype(np.float32),
         raw=np.column_stack(
             [statistics.column[raw], numbers.pooled(numbers.means)[raw], numbers.deviation[raw]]
@@ -120,7 +124,7 @@ def _knots(numbers: Numbers, straight: Mask) -> Array:
 
 
 def _column_statistics(profiles: Profiles, knots: Array, most: int) -> _Statistics:
-    """A level and a spread for each number, missing values, sentinels, and the `most` commonest categories."""
+    """Each number's level and spread, missing values, sentinels, and the `most` commonest categories."""
     layout, numbers, known, rows = profiles.layout, profiles.numbers, profiles.known, profiles.rows[:, None]
     numeric = np.flatnonzero(layout.is_number)
     values: list[tuple[int, float, Array]] = []
@@ -135,9 +139,9 @@ def _column_statistics(profiles: Profiles, knots: Array, most: int) -> _Statisti
         table = np.zeros((len(rows), len(common) + 1))
         np.add.at(table, (site, lumping(common, len(totals))[codes]), counts)
         values += [(field, code, table[:, place]) for place, code in enumerate(common.tolist())]
-    for column, field in enumerate(numeric.tolist()):
+    for number, field in enumerate(numeric.tolist()):
         if layout.fields[field].block is None and layout.fields[field].modelled:
-            values += [(field, each, numbers.count_of(column, each)) for each in sentinels(numbers, column)]
+            values += [(field, each, numbers.count_of(number, each)) for each in sentinels(numbers, number)]
     # Noise alone leaves a few rows unaccounted for.
     incomplete = np.flatnonzero((rows - known > 0.5 + 3 * np.sqrt(profiles.noise)[:, None]).any(axis=0))
     scores = [to_scores(runs.means, knots) for runs in numbers.runs]
@@ -157,7 +161,7 @@ def _column_statistics(profiles: Profiles, knots: Array, most: int) -> _Statisti
 
 
 def _standardised(statistics: _Statistics, profiles: Profiles, knots: Array) -> tuple[Array, Array, Array]:
-    """Each statistic's mean and deviation, and the sites' differences, scaled to the variance between them."""
+    """Each statistic's mean and deviation, and the sites' differences, scaled to their variance."""
     aspect, by_site, numbers = statistics.aspect, statistics.by_site, profiles.numbers
     weights = np.where(aspect == Aspect.MISSING, profiles.rows[:, None], profiles.known[:, statistics.column])
     centre = np.nansum(by_site * weights, axis=0) / np.maximum(weights.sum(axis=0), 1)

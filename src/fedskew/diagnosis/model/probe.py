@@ -76,17 +76,20 @@ class Probe:
         )
 
     @cached_property
-    def _hidden(self) -> tuple[Array | int, Array | int]:
-        """The part of each site's pull that all have in common and a shared model leaves; and its share.
+    def _hidden(self) -> tuple[Array, Array, Array]:
+        """A shared model; the part of each site's pull that all have in common and it leaves; and its share.
 
-        Noise keeps that model from using it, so a site's own model must not be credited with it.
+        Noise keeps that model from using this part, so a site's own model must not be credited with it.
         """
-        if not self._evidence.plan.bounded:
-            return 0, 0
-        fitted = self.pooled(np.zeros(len(self._sizes), np.int64), self.bias_penalty)
-        share = (self._sizes / (self._trust @ self._sizes))[:, None]
-        left = np.tensordot(self._trust, self._pull - self._gram @ fitted.change, 1)
-        return share[:, :, None] * left, np.minimum(share, 1)
+        share = (
+            np.minimum(self._sizes / (self._trust @ self._sizes), 1)[:, None] * self._evidence.plan.bounded
+        )
+        left = np.tensordot(self._trust, self._pull - self._gram @ self._own_bias.change, 1)
+        return self._own_bias.change, share[:, :, None] * left, share
+
+    @cached_property
+    def _own_bias(self) -> Trial:
+        return self.pooled(np.zeros(len(self._sizes), np.int64), self.bias_penalty)
 
     def _site_grams(self) -> Array:
         """Each site's products of the features. Under noise, its scatter is taken to be the pooled one."""
@@ -131,7 +134,7 @@ class Probe:
         return float(np.clip(noise / max(spread, TINY), _LEAST_PENALTY, 1 / TINY))
 
     def pooled(self, group: Codes, bias_penalty: float) -> Trial:
-        """A model for each group of sites, with a bias for each site."""
+        """A model for each group of sites, with a bias for each site. It is scored as if without noise."""
         members = [group == g for g in range(group.max() + 1)]
         penalty = self._moments.tuned(
             [self._moments.pool(self._trust * each, bias_penalty) for each in members]
@@ -147,9 +150,10 @@ class Probe:
             # A bias takes this much of a site's mean away from the shared coefficients.
             taken = share * (2 - self._sizes * share) * np.sum(sums @ inverse * sums, axis=1)
             freedom = freedom + trust * (np.tensordot(self._gram, inverse, 2) - taken)
-            fitted = fitted + trust * (self._noise[:, 1:] @ inverse.diagonal()[1:])
+            saved = 2 * inverse.diagonal() - np.sum(inverse @ gram * inverse, axis=1)
+            fitted = fitted + trust * (self._noise[:, 1:] @ saved[1:])
         change[:, 0] += (self._pull[:, 0] - np.einsum("kd,kdt->kt", sums, change)) * share[:, None]
-        return Trial(change, self._errors_after(change) + 2 * fitted, freedom)
+        return Trial(change, self._errors_after(change) + fitted, freedom)
 
     @cached_property
     def _spectra(self) -> tuple[Array, Array]:
@@ -165,30 +169,33 @@ class Probe:
         axes *= scale[:, None]
         return variances.clip(0), axes
 
-    def own(self, start: Trial) -> Trial:
-        """Each site fits a model of its own to what `start` has left. That is scored as if without noise."""
+    def own(self, start: Array, freedom_before: Array, noise_before: Array) -> Trial:
+        """Each site fits a model of its own to what `start` has left. That is scored as if without noise.
+
+        `start` has used some of the site's freedom, and has fitted some of its noise.
+        """
         (variances, axes), sums = self._spectra, self._gram[:, 0, 1:]
-        hidden, common = self._hidden
-        left, share = self._pull - hidden - self._gram @ start.change, 1 / (self._sizes + _LEAST_PENALTY)
+        anchor, hidden, common = self._hidden
+        left, share = self._pull - hidden - self._gram @ start, 1 / (self._sizes + _LEAST_PENALTY)
         along = axes.transpose(0, 2, 1) @ (
             left[:, 1:] - (sums * share[:, None])[:, :, None] * left[:, None, 0]
         ).astype(np.float32)
         noise = self._noise[:, -1:] * (1 - common) * np.einsum("kdi,kdi->ki", axes, axes)
-        fitted_before = start.errors - self._errors_after(start.change)
 
         def trial(strength: float) -> Trial:
             gain = 1 / (variances + 1 / strength)
             slopes = axes @ (gain[:, :, None] * along).astype(np.float32)
             bias = (left[:, 0] - np.einsum("kd,kdt->kt", sums, slopes)) * share[:, None]
-            change = start.change + np.concatenate([bias[:, None], slopes], axis=1)
+            change = start + np.concatenate([bias[:, None], slopes], axis=1)
             fitted = np.sum(noise * gain * (2 - gain * variances), axis=1) + self._noise[:, 0] * share
+            fitted += 2 * np.sum((change - anchor) * hidden, axis=(1, 2))
             freedom = np.sum(gain * variances, axis=1) + self._sizes * share
             # What the site has fitted itself, it no longer takes from the others.
             kept = (1 - freedom / np.minimum(self._sizes, len(self._start))).clip(0)
             return Trial(
                 change,
-                self._errors_after(change) + fitted + fitted_before,
-                freedom + kept * start.freedom,
+                self._errors_after(change) + fitted + noise_before,
+                freedom + kept * freedom_before,
             )
 
         return min(map(trial, _STRAYING), key=lambda each: self._weights @ self.losses(each))
@@ -201,7 +208,7 @@ class Probe:
     def ways(self, group: Codes) -> dict[Way, Trial]:
         """All the ways. Choosing its group costs a site some freedom."""
         together, none = np.zeros_like(group), np.zeros(len(group))
-        own_bias = groups = self.pooled(together, self.bias_penalty)
+        own_bias = groups = self._own_bias
         if group.any():
             groups = self.pooled(group, self.bias_penalty)
             groups = replace(
@@ -217,10 +224,8 @@ class Probe:
             "shared": shared,
             "own-bias": own_bias,
             "groups": groups,
-            "alone": self.own(Trial(self._to_mean, self._errors_after(self._to_mean), none)),
-            "personalised": self.own(
-                Trial(without_biases, self._errors_after(without_biases) + flattered, freedom)
-            ),
+            "alone": self.own(self._to_mean, none, none),
+            "personalised": self.own(without_biases, freedom, flattered),
         }
 
     def gain(self, trial: Trial, over: Trial | None = None) -> Gain:
@@ -235,9 +240,9 @@ class Probe:
             * self._evidence.independence
             / max(self._evidence.model.watched.shape[1], 1) ** 0.5
         )
-        variance = 4 * (
-            residual * self._length(change) + np.sum(self._noise * np.square(change).mean(axis=2), axis=1)
-        )
+        # The noise moves both the coefficients and their errors, which can add up to twice as much.
+        noise = 3 * np.sum(self._noise * np.square(change).mean(axis=2), axis=1)
+        variance = 4 * (residual * self._length(change) + noise)
         if over is None:
             variance += self._errors_noise
         site_error = np.sqrt(variance.clip(0)) / self._sizes / self.variance
@@ -307,7 +312,7 @@ def outlook(
         clear = reliable & (value > np.maximum(errors * gain.site_error, NEGLIGIBLE))
         return [clients[k] for k in order[clear[order]]]
 
-    training = {}
+    training, global_scores = {}, {way: probe.global_score(trials[way], trials["shared"]) for way in trials}
     for way in get_args(Way):
         low, high = scores[way].interval
         # An unreliable client gets no model of its own.
@@ -316,14 +321,14 @@ def outlook(
             scores[way].value,
             (low, min(high, 1)),
             dict(zip(clients, by_site.tolist(), strict=True)),
-            probe.global_score(trials[way], trials["shared"]),
+            global_scores[way],
             probe.gain(trials[way], trials["shared"]).interval,
         )
-    for_everyone = max(each.global_score for each in training.values()) - NEGLIGIBLE
+    for_everyone = max(global_scores.values()) - NEGLIGIBLE
     return Outlook(
         training,
         advice,
-        next(way for way in BY_SIMPLICITY if training[way].global_score >= for_everyone),
+        next(way for way in BY_SIMPLICITY if global_scores[way] >= for_everyone),
         tuple(tuple(clients[k] for k in np.flatnonzero(group == g).tolist()) for g in range(group.max() + 1)),
         joining.value,
         joining.interval,

@@ -298,7 +298,7 @@ class Profiles:
 
     def tallies(self, field: int) -> tuple[Array, Array, Array]:
         """A field of categories, as a site, a code and a count for each category that a site has."""
-        place = np.count_nonzero(~self.layout.is_number[:field])
+        place = int(np.count_nonzero(~self.layout.is_number[:field]))
         parts = [site.categories[place] for site in self.sites]
         site = np.repeat(np.arange(len(parts)), [len(codes) for codes, _ in parts])
         codes, counts = (np.concatenate(each) for each in zip(*parts, strict=True))

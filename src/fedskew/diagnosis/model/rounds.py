@@ -40,11 +40,6 @@ class Rounds:
         profiles = Profiles(sites, layout)
         return cls(profiles, seed, make_plan(profiles, stream(seed, "plan")), [{} for _ in sites])
 
-    def only(self, sites: Sequence[int]) -> "Rounds":
-        """Without the sites that have left."""
-        profiles = Profiles([self.profiles.sites[k] for k in sites], self.profiles.layout)
-        return replace(self, profiles=profiles, sums=[self.sums[k] for k in sites])
-
     def after(self, answers: Iterable[Sums]) -> "Rounds":
         """Close round 2 or 3, given each site's answer."""
         sums = [{**before, **new} for before, new in zip(self.sums, answers, strict=True)]

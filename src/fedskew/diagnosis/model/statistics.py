@@ -59,7 +59,12 @@ def questions(plan: RowPlan, model: Model) -> list[Question]:
         meaning = "the features, less the mean of the row's label"
         found.append(Question("within", meaning, features, bound(features, features), 10, label))
     if watched:
-        residual = bound(error, 1) if plan.label == "number" else np.sqrt(min(targets, 2)) * plan.target_bound
+        # A site with a large bias must not have all its residuals clipped.
+        residual = (
+            np.sqrt(2) * bound(error, 1)
+            if plan.label == "number"
+            else np.sqrt(min(targets, 2)) * plan.target_bound
+        )
         slopes = bound(error * columns, watched * columns)
         found += [
             Question("residuals", "the label less its prediction", targets, residual, 6, "all"),

@@ -79,7 +79,7 @@ def comparisons(evidence: Evidence) -> dict[str, Comparison]:
 def decide(found: Mapping[str, Comparison], doubts: Mapping[str, str], too_little: str) -> dict[str, Answer]:
     """Each question's answer, with the chance of any false alarm held at LEVEL (Holm 1979).
 
-    A question stays open if there is one of the `doubts` about it, or if a large effect could have been missed.
+    A question stays open if it is among the `doubts`, or if a large effect could have been missed.
     """
     ranked, differing = sorted((found[name].p_value, name) for name in QUESTIONS if name in found), set()
     for place, (p_value, name) in enumerate(ranked):
@@ -193,14 +193,15 @@ def name_kinds(answers: Mapping[str, Answer], causes: Set[CauseName]) -> tuple[s
     return set(), {FEATURE_SKEW, LOOKS, CONCEPT} if (x_given_y or y_given_x) and not (x or y) else set()
 
 
-def sizes_matter(sizes: Array) -> bool:
-    """Whether sizes differ by enough to matter, after allowing for what chance gives equal clients.
+def sizes_matter(sizes: Array, noise: float = 0) -> bool:
+    """Whether sizes differ by enough to matter, after allowing for chance and for `noise` of this variance.
 
     That is so if the largest is twice the smallest, or if the coefficient of variation reaches 0.3.
     """
     mean, count = sizes.mean(), len(sizes)
+    chance = mean + noise
     # The square root of a count varies by 1/2.
-    margin = -ndtri(ALPHA / 2 / count) / 2
+    margin = -ndtri(ALPHA / 2 / count) / 2 * np.sqrt(chance / mean)
     doubled = np.sqrt(sizes.max()) - margin >= np.sqrt(2) * (np.sqrt(sizes.min()) + margin)
-    beyond_chance = sizes.var() * count / mean > chdtri(count - 1, ALPHA / 2)
-    return bool(doubled or (beyond_chance and sizes.var() - mean >= (0.3 * mean) ** 2))
+    beyond_chance = sizes.var() * count / chance > chdtri(count - 1, ALPHA / 2)
+    return bool(doubled or (beyond_chance and sizes.var() - chance >= (0.3 * mean) ** 2))

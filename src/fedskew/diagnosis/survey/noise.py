@@ -34,7 +34,7 @@ def default_budget(columns: int, subjects: int, min_rows: int) -> float:
     """
     counted = min(max(columns, _HARD_TO_GUESS // 4), _MOST_COUNTED)
     halvings = max(round(math.log(max(subjects, 1) / _MANY, 4)), 0)
-    return _for_min_rows(min_rows) * counted * min(counted / _HARD_TO_GUESS, 1) / 2**halvings
+    return _for_min_rows(min_rows) * counted * min(counted / _HARD_TO_GUESS, 1) * 0.5**halvings
 
 
 def _for_min_rows(min_rows: int) -> float:
