@@ -87,6 +87,15 @@ def test_a_sorted_table_is_no_series(keys):
     assert not [note for note in result.notes if "depend" in note]
 
 
+@pytest.mark.parametrize("rising", [True, False])
+def test_a_table_sorted_in_stretches_of_no_column_is_no_series(rising):
+    rng, x, _ = federation(4)
+    frame = pd.DataFrame({"a": x[:, 0], "b": x[:, 1], "y": drawn(rng, x[:, 1])})
+    frame["file"] = rng.choice(30, len(x), p=rng.dirichlet(np.ones(30)))
+    frame = frame.sort_values(["file", "a"], ascending=rising).drop(columns="file")
+    assert not [note for note in fs.diagnose(frame, "y", np.arange(len(x)) % 4).notes if "depend" in note]
+
+
 @pytest.mark.parametrize(("columns", "levels"), [(3, 3), (6, 3), (10, 2)])
 @pytest.mark.parametrize("is_sorted", [False, True])
 def test_rows_of_a_few_categories_coincide_by_chance(columns, levels, is_sorted):

@@ -51,7 +51,7 @@ def warn_of_row_ids(sample: Sample, notes: Notes) -> None:
         if looks_like_row_ids(name, values):
             notes.warn(
                 f"Column {name!r} looks like a row id or a time stamp: no value repeats. It can give "
-                f"the client away without being a feature. Leave it out with {option('ignore')}."
+                f"away where a row is from without being a feature. Leave it out with {option('ignore')}."
             )
 
 
@@ -106,9 +106,9 @@ def warn_of_dependence(sample: Sample, data: Data, rng: Rng, *, differs: bool) -
         f"time with {option('subject')}."
     )
     if differs and (name := _column_of_subjects(sample, data)) is not None:
-        data.notes.warn(f"The values of column {name!r} repeat, each within one client. {advice}")
+        data.notes.warn(f"The values of column {name!r} repeat, each in one place only. {advice}")
     elif differs and _have_twins(sample, rng):
-        data.notes.warn(f"Many rows nearly repeat within a client. {advice}")
+        data.notes.warn(f"Many rows nearly repeat, each in one place. {advice}")
     elif (column := _column_of_a_series(sample)) is not None:
         data.notes.warn(f"Rows that follow each other are alike in {column}, as in a series. {advice}")
 
@@ -155,11 +155,7 @@ def _have_twins(sample: Sample, rng: Rng) -> bool:
     for _, values, is_category in _columns(sample):
         if not is_category and np.unique(values, return_counts=True)[1].max() <= count / _NEAR:
             ranks.append(np.empty(count))
-            ranks[-1][
-                np.argsort(
-                    values[order],
-                )
-            ] = np.arange(count) + rng.random(count)
+            ranks[-1][np.argsort(values[order])] = np.arange(count) + rng.random(count)
     if len(ranks) < 2 or count < 2 * _FAR:
         return False
     points, client = np.column_stack(ranks), sample.client[order]
@@ -169,7 +165,10 @@ def _have_twins(sample: Sample, rng: Rng) -> bool:
     # The rows within a distance grow as that distance to the power of the data's own dimension.
     dimension = np.log(_FAR / _NEAR) / np.median(np.log(far / near))
     is_close = _FAR * (twin / far) ** dimension < _TWIN
-    return bool(np.mean(is_close & (client[neighbours[:, 1]] == client[:_QUERIES])) > _TWIN + _MUCH)
+    is_own = client[neighbours] == client[:_QUERIES, None]
+    # Where all rows around are of one client, as skew has it, a twin's client says nothing.
+    has_twin = (is_close & is_own[:, 1])[~is_own[:, _NEAR]]
+    return bool(len(has_twin) >= _FEWEST and has_twin.mean() > _TWIN + _MUCH)
 
 
 def _column_of_a_series(sample: Sample) -> str | None:
@@ -198,11 +197,20 @@ def _column_of_a_series(sample: Sample) -> str | None:
         ranks = rankdata(values)
         near, far = (np.square(ranks[rows + lag] - ranks[rows]) / 2 for lag in (1, _NEAR))
         excess = far - near
-        if excess.mean() > max(_MUCH * far.mean(), drift * ranks.var()):
+        steps = ranks[rows + 1] - ranks[rows]
+        if excess.mean() > max(_MUCH * far.mean(), drift * ranks.var()) and not _go_one_way(steps):
             error = np.linalg.norm(excess) / len(rows)
             if ndtr(-excess.mean() / error) * len(unsorted) < _LEVEL:
                 return name
     return None
+
+
+def _go_one_way(steps: Array) -> bool:
+    """A series rises about as often as it falls. A column that is sorted in stretches does not."""
+    from scipy.special import bdtr
+
+    rises, falls = np.count_nonzero(steps > 0), np.count_nonzero(steps < 0)
+    return bool(bdtr(min(rises, falls), rises + falls, 1 / 2) < _LEVEL)
 
 
 def _stretches(
