@@ -53,9 +53,34 @@ def test_the_headline_comes_first_and_has_none_of_our_terms(label, shift):
 def test_too_little_to_tell_is_never_no_difference(tests):
     found = worded(tests=tests)
     assert "too little to tell" in found.headline
+    assert str(found).split("Skew ")[1].startswith("undetermined")
     assert "no difference" not in text_of(found).lower()
     assert "undetermined: there are too few rows" in text_of(found)
     assert "smallest effect that could have been found is 0.25" in text_of(found)
+
+
+def test_a_tiny_size_is_not_printed_as_nothing():
+    tiny = dataclasses.replace(DIFFERS, effect=3e-4, interval=(1e-4, 2e-3), p_value=1e-9, detectable=1e-4)
+    causes = {"features": Cause(3e-4, "negligible", (), False)}
+    lines = str(worded(tests=answers(tiny, tiny, tiny, SAME), causes=causes)).splitlines()
+    assert max(map(len, lines)) <= 100
+    text = " ".join(" ".join(lines).split())
+    assert "under 0.001 of the variance" in text
+    assert "differs under 0.001 0 to 0.002 <0.001 under 0.001" in text
+
+
+def test_a_probe_that_predicts_nothing_advises_one_shared_model():
+    ways = outlook().training.items()
+    training = {way: dataclasses.replace(each, score=each.score / 1000) for way, each in ways}
+    found = worded(outlook=outlook(training=training, advice="alone", global_advice="own-bias"))
+    assert (found.advice, found.global_advice) == ("shared", "shared")
+    assert "for everyone alike, train one shared model" in text_of(found)
+
+
+def test_a_shift_speaks_of_no_client():
+    sets = ("the training set", "the test set")
+    causes, findings = {"features": Cause(0.08, "large", sets, True)}, [SetAside(["chol"])]
+    assert "client" not in text_of(worded(sets, shift=True, causes=causes, findings=findings))
 
 
 def test_the_headline_names_who_was_left_out():
@@ -190,7 +215,7 @@ def test_the_command_reports_hazard_ratios_with_time(shell):
     table.to_csv("t.csv", index=False)
     words = ["--label", "died", "--client", "site", "--time", "days", "--out", "found.json"]
     printed = shell("diagnose", "t.csv", *words).stdout
-    assert "differ in how soon the event happens" in fs.Diagnosis.load("found.json").headline
+    assert printed.startswith("The sites differ in how soon the event happens.")
     assert "adjusted hazard ratio" in printed
     north, south = fs.Diagnosis.load("found.json").by_client
     assert math.exp(south["bias"] - north["bias"]) == pytest.approx(2, rel=0.15)

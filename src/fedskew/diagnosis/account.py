@@ -43,7 +43,7 @@ _ASKS = {
     "P(y)": "the mix of labels",
     "P(x)": "the features",
     "P(x|y)": "the features of each label",
-    "P(y|x)": "the label for the same features",
+    "P(y|x)": "the label, given features",
 }
 CAUSES: dict[CauseName, str] = {"label-mix": "label mix", "features": "features", "labelling": "labelling"}
 _DIFFERS: dict[CauseName, str] = {
@@ -79,6 +79,8 @@ _THINNED = "These scores are of a subsample. With all their rows, clients would 
 _ENOUGH = 5_000
 # So many clients fit in a sentence, or in a table on a screen with the rest.
 _FEW_CLIENTS = 4
+# A smaller size would be printed as 0.000, as if there were nothing.
+_LEAST_SHOWN = 0.001
 
 
 @dataclass(frozen=True)
@@ -124,7 +126,7 @@ class Account:
 
 def give_account(result: Result, shift: bool, exact: bool) -> Account:
     """A result in words. With `shift`, the two clients are a training set and a test set."""
-    sizes = result.sizes
+    sizes, noun = result.sizes, "set" if shift else "client"
     scope = f"{plural(len(sizes), 'client')} with {plural(int(sizes.sum()), 'row')}"
     if not exact:
         scope = f"{plural(len(sizes), 'client')} with about {plural(int(sizes.sum()), 'row')}"
@@ -132,15 +134,15 @@ def give_account(result: Result, shift: bool, exact: bool) -> Account:
         scope = f"{sizes[0]:,} training rows and {sizes[1]:,} test rows"
     tables, caption = {"questions": _table_of_questions(result.tests)}, ""
     if rows := with_biases(result.by_client):
-        caption = _of_biases(result)
-        tables["biases"] = _table_of_biases(rows, result.details.label, caption)
+        caption = _of_biases(result, noun)
+        tables["biases"] = _table_of_biases(rows, result.details.label, caption, noun)
     matters, to_do, both_aims = [], _to_mend(result), False
     if outlook := result.outlook:
         both_aims = not shift and all(each.global_score is not None for each in outlook.training.values())
         matters = _how_much_it_matters(result, outlook, shift, both_aims)
         to_do += [_SHIFT_ADVICE[outlook.advice]] if shift else _advice(result, outlook, both_aims)
         tables["ways"] = _table_of_ways(outlook, _SHIFT_WAYS if shift else _WAYS, both_aims)
-    parts = {"What differs": _what_differs(result), "How much it matters": matters, "What to do": to_do}
+    parts = {"What differs": _what_differs(result, noun), "How much it matters": matters, "What to do": to_do}
     opening = [(heading, " ".join(dict.fromkeys(said))) for heading, said in parts.items() if said]
     return Account(
         _verdict(result), scope, opening, tables, caption, both_aims, result.details, result.sampled
@@ -159,7 +161,7 @@ def _verdict(result: Result) -> str:
     if open_ == len(result.tests):
         return "Skew undetermined"
     if open_:
-        return f"Skew not detected, with {plural(open_, 'question')} undetermined"
+        return f"Skew undetermined for {plural(open_, 'question')}, and otherwise not detected"
     return "Skew not detected"
 
 
@@ -167,12 +169,25 @@ def _table_of_questions(tests: Mapping[str, Answer]) -> ShownTable:
     rows = []
     for question, answer in tests.items():
         row = [question, _ASKS[question], "not detected" if answer.status == "same" else answer.status]
-        row += ["-" if value is None else f"{value:z.3f}" for value in (answer.effect, answer.p_value)]
-        row.insert(-1, "-" if answer.interval is None else _range(answer.interval, 3))
-        row.append("-" if answer.detectable is None else f"{answer.detectable:.3f}")
-        rows.append(row)
+        row += [_size(answer.effect), _sizes(answer.interval), _size(answer.p_value, "<")]
+        rows.append([*row, _size(answer.detectable)])
     head = ["", "compares", "answer", "effect", "95% interval", "p-value", "detectable"]
     return ShownTable("The four questions", head, rows, words=3)
+
+
+def _size(value: float | None, under: str = "under ") -> str:
+    if value is None:
+        return "-"
+    return f"{value:.3f}" if value >= _LEAST_SHOWN else f"{under}{_LEAST_SHOWN}"
+
+
+def _sizes(interval: tuple[float, float] | None) -> str:
+    if interval is None:
+        return "-"
+    low, high = interval
+    if high < _LEAST_SHOWN:
+        return _size(high)
+    return f"{_size(low) if low >= _LEAST_SHOWN else 0} to {_size(high)}"
 
 
 def _range(interval: tuple[float, float], decimals: int) -> str:
@@ -199,36 +214,36 @@ def with_interval(row: Mapping[str, Any], label: LabelKind) -> str:
     return f"{as_text(row['bias'])} ({low} to {high})"
 
 
-def _of_biases(result: Result) -> str:
+def _of_biases(result: Result, noun: str) -> str:
     label, labels = result.details.label, result.details.labels
     compared = "the mean label"
     if label == "time":
         compared = "the hazard of the event"
     elif label == "classes":
         compared = f"the odds of the label {short(labels[-1], 40)}"
-    said = f"This compares {compared} with the average client's, at the same features."
+    said = f"This compares {compared} with the average {noun}'s, at the same features."
     for finding in result.standouts.findings:
         if isinstance(finding, SetAside):
             said += f" It does not allow for {quoted(finding.columns, 3)}."
     if result.bias_spread is None:
         return said
     spread = f"{result.bias_spread:.2f} on the log scale" if label in RATIOS else figure(result.bias_spread)
-    return f"{said} The clients' true values have a standard deviation, tau, of {spread}."
+    return f"{said} The {noun}s' true values have a standard deviation, tau, of {spread}."
 
 
-def _table_of_biases(rows: list[dict[str, Any]], label: LabelKind, caption: str) -> ShownTable:
+def _table_of_biases(rows: list[dict[str, Any]], label: LabelKind, caption: str, noun: str) -> ShownTable:
     def clearness(row: dict[str, Any]) -> float:
         low, high = row["bias_interval"]
         return float(abs(row["bias"]) / (high - low)) if high > low else math.inf
 
-    who = "client"
+    who = noun
     if len(rows) > _FEW_CLIENTS + 1:
         who = f"the {_FEW_CLIENTS} clearest of {len(rows):,} clients"
         rows = sorted(rows, key=clearness, reverse=True)[:_FEW_CLIENTS]
     rows = sorted(rows, key=lambda row: -row["bias"])
     cells = [[short(row["client"], 40), f"{row['rows']:,}", with_interval(row, label)] for row in rows]
     head = [who, "rows", f"adjusted {bias_name(label)} (95% interval)"]
-    return ShownTable(f"Each client's adjusted {bias_name(label)}", head, cells, words=1, note=caption)
+    return ShownTable(f"Each {noun}'s adjusted {bias_name(label)}", head, cells, words=1, note=caption)
 
 
 def _table_of_ways(outlook: Outlook, words: Mapping[Way, str], both_aims: bool) -> ShownTable:
@@ -259,8 +274,8 @@ def _gain(gain: float, interval: tuple[float, float] | None, decimals: int = 2) 
     return text if interval is None else f"{text} ({_range(interval, decimals)})"
 
 
-def _what_differs(result: Result) -> list[str]:
-    tests, said = result.tests, [_of_cause(name, cause) for name, cause in result.causes.items()]
+def _what_differs(result: Result, noun: str) -> list[str]:
+    tests, said = result.tests, [_of_cause(name, cause, noun) for name, cause in result.causes.items()]
     if slopes := explaining_slopes(result):
         said.append(f"What differs is how the label goes with {quoted([each.column for each in slopes], 3)}.")
     if not result.causes and all(answer.status == "same" for answer in tests.values()):
@@ -283,24 +298,30 @@ def _what_differs(result: Result) -> list[str]:
 def _of_detectable(effects: Sequence[float]) -> str:
     if min(effects) >= 1:
         return "No effect could have been found, however large."
-    ends = dict.fromkeys(f"{end:.2g}" for end in (min(effects), max(effects)))
+    ends = dict.fromkeys(
+        f"{end:.2g}" if end >= _LEAST_SHOWN else _size(end) for end in (min(effects), max(effects))
+    )
     return f"The smallest effect that could have been found is {' to '.join(ends)} of the variance."
 
 
-def _of_cause(name: CauseName, cause: Cause) -> str:
+def _of_cause(name: CauseName, cause: Cause, noun: str) -> str:
     where = ""
     if cause.clients and cause.widespread:
-        where = f" across the clients, furthest at {named(cause.clients[:3])}"
+        where = f" across the {noun}s, furthest at {named(cause.clients[:3])}"
     elif cause.clients:
         where = f" at {named(cause.clients)}"
-    size = f"{cause.size:.3f}" if cause.size >= 0.001 else "under 0.001"
-    return f"{_DIFFERS[name]}{where} ({cause.grade}, {size} of the variance)."
+    return f"{_DIFFERS[name]}{where} ({cause.grade}, {_size(cause.size)} of the variance)."
+
+
+def can_predict(outlook: Outlook) -> bool:
+    """Whether any way scores enough for a choice between them to mean something."""
+    return max(each.score for each in outlook.training.values()) >= NEGLIGIBLE
 
 
 def _how_much_it_matters(result: Result, outlook: Outlook, shift: bool, both_aims: bool) -> list[str]:
     training, shared = outlook.training, outlook.training["shared"]
-    if max(each.score for each in training.values()) < NEGLIGIBLE:
-        return ["The probe cannot predict the label in any way, so its advice says little."]
+    if not can_predict(outlook):
+        return ["The probe cannot predict the label in any way, so nothing speaks against one shared model."]
     scores = f"{'Training on both sets' if shift else 'One shared model'} scores {shared.score:z.2f}"
     if outlook.advice == "shared":
         said = [f"{scores}, and no other way does clearly better."]

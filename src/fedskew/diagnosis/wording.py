@@ -232,13 +232,13 @@ def sentence(finding: Finding, exact: bool = True, kind: LabelKind = "none") -> 
                 f"{'records' if len(clients) == 1 else 'record'} one where the rest record the other."
             )
         case OddSlope(clients, True):
-            return f"At {named(clients)}, the label runs against what the other clients' model predicts."
+            return f"At {named(clients)}, the label runs against what a model of the others predicts."
         case OddSlope(clients):
             return f"At {named(clients)}, the label follows the features less, as noisy labels do."
         case SetAside(columns):
             return (
                 f"The comparison of labels for the same features does not allow for {quoted(columns)}: how "
-                f"{'they are' if len(columns) > 1 else 'it is'} recorded gives a client away."
+                f"{'they are' if len(columns) > 1 else 'it is'} recorded gives away where a row is from."
             )
         case UnequalSizes(smallest, largest):
             return f"Client sizes run from {_about(f'{smallest:,} to {largest:,}', exact)} rows."
