@@ -60,8 +60,8 @@ for name in ("../README", "splitting", "experiments", "measuring", "extending", 
         run_page(page)
         if name == "diagnosis":
             plots = re.findall(r"data:image/png;base64,([^\"]+)", Path("report.html").read_text("utf-8"))
-            Path("heart-training.png").write_bytes(base64.b64decode(plots[0]))
-            Path("heart-columns.png").write_bytes(base64.b64decode(plots[1]))
+            for title, plot in zip(("odds", "training", "columns"), plots, strict=False):
+                Path(f"heart-{title}.png").write_bytes(base64.b64decode(plot))
         for picture in Path().glob("*.png"):
             if f"img/{picture.name})" in page.read_text("utf-8"):
                 shutil.copy(picture, DOCS / "img")
