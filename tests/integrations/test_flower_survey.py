@@ -34,9 +34,12 @@ def table_of(name):
     return pd.DataFrame(columns | {"ward": rng.choice(["a", "b"], 300), "sick": np.where(sick, "yes", "no")})
 
 
-def in_process(survey, sites):
+def in_process(survey, sites, **policies):
     while not survey.done:
-        survey = survey.receive(fs.summarize(survey.request, x, client=name) for name, x in sites.items())
+        survey = survey.receive(
+            fs.summarize(survey.request, x, client=name, policy=policies.get(name))
+            for name, x in sites.items()
+        )
     return survey.result
 
 
@@ -44,12 +47,18 @@ def test_three_supernodes_give_the_diagnosis_of_a_survey_in_one_process(tmp_path
     files = {name: tmp_path / f"{name}.csv" for name in ("north", "east", "south")}
     for name, file in files.items():
         table_of(name).to_csv(file, index=False)
-    with flower_runtime([{"name": name, "data": file} for name, file in files.items()]) as flower:
+    policy = tmp_path / "policy.toml"
+    policy.write_text('min_rows = 7\nlog = "sent.jsonl"\n')
+    nodes = [{"name": name, "data": file} for name, file in files.items()]
+    nodes[0]["policy"] = policy
+    with flower_runtime(nodes) as flower:
         printed = flower.run(APP, {"label": "sick", "ignore": "visit", "seed": 3, "out": tmp_path / "out"})
         assert {host for host, _ in flower.listening()} == {HOST}
 
+    sent = map(json.loads, (tmp_path / "sent.jsonl").read_text("utf-8").splitlines())
+    assert [entry["round"] for entry in sent] == [1, 2, 3]
     survey = fs.Survey("sick", ignore=["visit"], seed=3)
-    expected = in_process(survey, {name: fs.read(file) for name, file in files.items()})
+    expected = in_process(survey, {name: fs.read(file) for name, file in files.items()}, north=policy)
     assert (tmp_path / "out/diagnosis.json").read_text("utf-8") == json.dumps(expected.to_dict())
     assert "labelling" in expected.causes
     assert "south" in expected.clients
