@@ -415,7 +415,7 @@ def make_sample(
     rows, chosen = counted[places], clients.only(places)
     fields, values, has_images = _features(data, rows, chosen.codes, labels, rng)
     return Sample(
-        RowLayout(fields, labels.kind, labels.classes, labels.lumped, has_images),
+        RowLayout(fields, labels.kind, labels.classes, labels.lumped, has_images, subjects is not None),
         rows,
         SiteRows(values, labels.y, subjects.codes[rows] if subjects else None),
         chosen.codes.astype(np.int64),

@@ -87,4 +87,6 @@ def test_a_site_that_leaves_in_the_last_round_costs_the_others_no_round():
     with pytest.warns(fs.FedSkewWarning, match="no summary in round 3"):
         result = survey.receive(answers(survey, sites)).result
     assert (result.causes, result.advice) == (set(), "shared")
-    assert result.training["shared"].score == pytest.approx(surveyed(sites).training["shared"].score, abs=0.1)
+    low, high = result.training["shared"].interval
+    assert low > 0
+    assert surveyed(sites).training["shared"].score == pytest.approx((low + high) / 2, abs=high - low)

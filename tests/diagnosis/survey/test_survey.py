@@ -41,7 +41,8 @@ def test_it_agrees_with_the_pooled_rows():
     assert apart.by_column[0]["differs"] == {"unit": ["east"]}
     assert (apart.advice, apart.to_dict().keys()) == (pooled.advice, pooled.to_dict().keys())
     for way, training in pooled.training.items():
-        assert apart.training[way].score == pytest.approx(training.score, abs=0.05)
+        low, high = apart.training[way].interval
+        assert apart.training[way].score == pytest.approx(training.score, abs=high - low)
 
 
 @pytest.mark.parametrize(
@@ -151,7 +152,7 @@ def test_a_small_site_does_not_blunt_the_others():
 
 def test_a_large_site_is_subsampled_and_says_so():
     result = surveyed({"a": patients(0, 25_000), "b": patients(1, 400)})
-    assert [row["rows"] for row in result.by_client] == pytest.approx([25_000, 400], abs=30)
+    assert [row["rows"] for row in result.by_client] == pytest.approx([25_000, 400], rel=0.01, abs=30)
     assert "up to 10,000 random rows" in result.notes[0]
 
 

@@ -22,6 +22,8 @@ _PRIOR = 1 / 25
 _NEWTON_STEPS = 25
 # Log odds are a cubic in the prediction, which is on the scale of probabilities.
 _POWERS = np.arange(4)
+# Under noise, an adjustment may fall short by a fifth.
+_WEAKENED = 0.2**2
 # A site's own variance is drawn towards the pooled one, as if by so many more subjects.
 _BORROWED = 10
 
@@ -66,6 +68,15 @@ def estimate_biases(plan: RowPlan, moments: Moments, sums: Sequence[Sums], indep
     bias = bias - share @ bias
     adjusting = _variance_of_adjusting(plan, moments, share, residual)
     spread = _spread(bias[share > 0], (variance + adjusting)[share > 0])
+    if not counted.all():
+        # A site without events still tells of τ, by one step from no bias (Yusuf et al. 1985).
+        events, information, noise = surplus[0], surplus[1] + _PRIOR, surplus[2]
+        spread = max(
+            spread, _spread(events / information, (information + noise) / information**2 + adjusting)
+        )
+    if plan.bounded:
+        # A weaker model, like clipping, also draws a bias towards 0.
+        adjusting = adjusting + _WEAKENED / 4 * np.square(bias)
     error = np.sqrt(variance * (1 - 2 * share) + np.square(share) @ variance + adjusting)
     return Biases(unit * bias, unit * error, unit * spread, surplus)
 
@@ -78,7 +89,14 @@ def _variance_of_adjusting(plan: RowPlan, moments: Moments, share: Array, residu
     apart = means - share @ means
     moved = apart @ inverse
     noise = within.noise / moments.label_variance * np.square(moved).sum(axis=1)
-    return np.asarray(residual * (np.sum(moved * apart, axis=1) + noise))
+    # Noise also weakens the model, so that it may allow for too little.
+    weakened = (
+        _WEAKENED
+        * np.square(apart @ within.fit(penalty)[0][1:, 0])
+        / moments.label_variance
+        * bool(plan.bounded)
+    )
+    return np.asarray(residual * (np.sum(moved * apart, axis=1) + noise + weakened))
 
 
 def _spread(bias: Array, variance: Array) -> float:
@@ -101,9 +119,11 @@ class _EventTable:
         rate = float(
             np.clip(events.sum() / max(at_risk.sum(), TINY), 1e-6, np.inf if self._is_time else 1 - 1e-6)
         )
-        # Noise can make a cell negative. It is raised to 0 in a way that leaves its residual as it is.
+        # Noise can make a cell negative. It is raised to 0 at the cost of the others, and keeps its residual.
         self._at_risk = at_risk.clip(0)
-        self.events = events + rate * (self._at_risk - at_risk)
+        self._at_risk *= (at_risk.sum(axis=1).clip(1e-3) / self._at_risk.sum(axis=1).clip(1e-3))[:, None]
+        by_cell = (events.sum(axis=0) + 10 * rate) / (self._at_risk.sum(axis=0) + 10)
+        self.events = events + by_cell * (self._at_risk - at_risk)
         total, size = self.events.sum(axis=1), self._at_risk.sum(axis=1)
         possible = total.clip(0, np.inf if self._is_time else size)
         self.events += self._at_risk * ((possible - total) / np.maximum(size, TINY))[:, None]

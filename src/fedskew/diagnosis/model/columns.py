@@ -150,6 +150,8 @@ class OddColumn:
         above = shares[sites] > np.median(shares)
         sites = sites[above == above[0]]
         here, elsewhere = shares[sites[0]], self._elsewhere(counts, rows, sites)
+        if how == "categories" and here and elsewhere:
+            elsewhere = self._elsewhere(counts, rows, sites[:1])
         respelled = len(sites) == 1 and elsewhere == 0 and here > _OWN_CATEGORY
         is_fault = {"sentinel": True, "gaps": abs(here - elsewhere) > _MORE_MISSING}.get(how, respelled)
         return self._finding(how, sites, here, elsewhere, value, is_fault)

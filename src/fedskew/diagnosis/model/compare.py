@@ -62,8 +62,8 @@ class Values:
         are only tested one by one.
     unit
         The variance that effects are shares of. By default it is the values' own.
-    independence
-        The share of the rows' variance that is left in their subjects' means.
+    has_subjects
+        Whether the squares are of subjects' means, while the products are of their rows.
     explained
         The share of the values' variance that B is expected to explain, where noise hides how much it does.
     shift
@@ -79,7 +79,7 @@ class Values:
     products_noise: Array
     crowding: Array | None
     unit: float | None = None
-    independence: float = 1
+    has_subjects: bool = False
     explained: float = 1
     shift: Callable[[Mask], tuple[Array, Array]] | None = None
 
@@ -165,10 +165,13 @@ class Contrast:
         # Noised squares are drawn towards the usual ones, as far as the noise is larger than they are.
         plain = (sizes - 1) * usual
         belief = np.square(plain) / (np.square(plain) + 4 * values.squares_noise[:, None] + TINY)
-        left = (1 - values.independence * self._fit.explained / np.maximum(usual, TINY)).clip(
-            LEAST_OVERLAP, 1
-        )
-        usual, within = usual * left, (plain + belief * (within - plain)).clip(0) * left
+        within = (plain + belief * (within - plain)).clip(0)
+        if values.has_subjects:
+            # What B explains in the rows need not be in a subject's mean, and may even add to its variance.
+            usual, within = usual + self._fit.fitted, within + (sizes - 1) * self._fit.fitted
+        else:
+            left = (1 - self._fit.explained / np.maximum(usual, TINY)).clip(LEAST_OVERLAP, 1)
+            usual, within = usual * left, within * left
         # What the other sites' rows and noise add to a site's expected sum.
         given = np.square(weights)[:, None] * (within + between + values.noise[:, None])
         others = (given.sum(axis=0) - given) / (whole * self._rest)[:, None]
@@ -261,7 +264,8 @@ class Contrast:
         information = max(
             float(among @ (sizes * (sizes - 1) * self.overlap**2 / plain[:, 0])) * self._unit, TINY
         )
-        effect = float(np.clip(self._between.sum() / self._unit, 0, 1))
+        allowed = self._weights @ (self._allowed / sizes) / (self._weights @ sizes)
+        effect = float(np.clip((self._between.sum() - allowed) / self._unit, 0, 1))
         error = np.sqrt(variance[0] + 4 * effect * information / freedom.mean()) / information
         degrees = max(int(among.sum()) - 1, 1)
         needed = np.square(np.sqrt(chdtri(degrees, ALPHA / 2 / count)) + ndtri(POWER)) - (degrees - 1)
@@ -293,8 +297,8 @@ class _Regression:
         s'(B'B)⁻¹s / n for each site's sums s of B; and vectors whose products are the sites' s'(B'B)⁻¹s.
     chance
         The number of entries of B that the regression is worth.
-    explained
-        The variance of each value that B explains within the sites.
+    fitted, explained
+        The variance of each value's fit; and what B explains of it within the sites, beyond chance.
     doubt, blur
         What noise adds to `expected`: vectors for that in the coefficients, and variances for that in s.
     """
@@ -328,6 +332,7 @@ class _Regression:
         self.leverage = sizes / whole + by_features.clip(0) / sizes
         self.chance = float(gain @ spread)
         saved = (gain * (2 - gain * spread)) @ (np.square(products) - chance[:, None])
+        self.fitted = spread @ np.square(coefficients) / whole
         self.explained = (saved - (weights / sizes) @ np.square(fitted)).clip(0) / whole
         # Noise in a site's sums of B makes it seem further from the others than it is.
         doubt = gain * noise / spread

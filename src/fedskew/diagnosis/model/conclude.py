@@ -79,7 +79,21 @@ def conclude(
         standouts.findings.append(UnequalSizes(int(all_sizes.min()), int(all_sizes.max())))
     # Of two sets of rows, the second must be scored, however noisy.
     scored = reliable | (weights @ reliable == 0) | (reliable.sum() < 2)
-    ways = _ways(evidence, scored, clients, weights, bool(causes.keys() - {"label-mix"}), rng)
+    # A site's own slopes need a difference that calls for them. With one target, what a bias or a longer
+    # follow-up does to them on the scale of the probe is none, and neither is noise.
+    plan, slopes_differ = evidence.plan, "labelling" in causes or reached.unsure
+    own_slopes = slopes_differ or (
+        bool(causes) and (plan.targets > 1 or not (plan.bounded or plan.label == "time"))
+    )
+    ways = _ways(
+        evidence,
+        scored,
+        clients,
+        weights,
+        own_slopes,
+        own_slopes and bool(causes.keys() - {"label-mix"}),
+        rng,
+    )
     labels, counts = label_table(evidence)
     distances = {
         column.name: column.distances for column in ordered if column.distances.any() and column.findings
@@ -152,7 +166,13 @@ def _causes(
 
 
 def _ways(
-    evidence: Evidence, reliable: Mask, clients: Sequence[Any], weights: Counts, may_group: bool, rng: Rng
+    evidence: Evidence,
+    reliable: Mask,
+    clients: Sequence[Any],
+    weights: Counts,
+    own_slopes: bool,
+    may_group: bool,
+    rng: Rng,
 ) -> Outlook | None:
     """The ways to train. A label mix alone makes no groups."""
     if "slopes" not in evidence.tests or evidence.moments.sizes.sum() - len(clients) < _FEWEST_SUBJECTS:
@@ -160,7 +180,7 @@ def _ways(
     probe, group = Probe(evidence, reliable, weights), np.zeros(len(clients), np.int64)
     if may_group:
         group = find_groups(evidence, reliable, probe.bias_penalty, rng)
-    return outlook(probe, group, reliable, clients, verdict.rate_scale(evidence))
+    return outlook(probe, group, reliable, clients, own_slopes, verdict.rate_scale(evidence))
 
 
 def _column_row(column: ColumnResult) -> dict[str, Any]:

@@ -119,7 +119,7 @@ class Evidence:
         unit = self.moments.label_variance if name in _OF_RESIDUALS else None
         explained = _EXPLAINED if name in ("columns", "pairs", "fit") else _EXPLAINED_OF_RESIDUALS
         found = totals, noise, squares, squares_noise, products, products_noise, crowding
-        return Values(*found, unit, self.independence, explained)
+        return Values(*found, unit, self.profiles.layout.has_subjects, explained)
 
     def _products(self, name: str, width: int) -> tuple[Array, Array]:
         """Each site's products with the entries of B, in their order; and the noise in each."""

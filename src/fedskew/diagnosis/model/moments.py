@@ -78,6 +78,8 @@ class Moments:
         for k, site in enumerate(sums):
             for name in places.keys() & site.keys():
                 gram[k][places[name]], noise[name][k] = site[name].values, site[name].noise
+            if plan.label == "classes":
+                gram[k, y, y], noise["label products"][k] = np.diag(gram[k, 0, y]), noise["label sums"][k]
             for square in (x, y, looks):
                 gram[k, square, square] = (gram[k, square, square] + gram[k, square, square].T) / 2
             gram[k] = np.triu(gram[k]) + np.triu(gram[k], 1).T

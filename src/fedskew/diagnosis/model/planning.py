@@ -14,7 +14,7 @@ from fedskew.diagnosis.model.profiles import Numbers, Profiles, quantiles
 from fedskew.diagnosis.model.rows import LabelKind
 
 # Limits of time and memory. No table of the sites' sums has many more cells than the first.
-CELLS = 6_000_000
+CELLS = 4_000_000
 _MOST_CODES, _MOST_LINEAR, _MOST_WAVES, _MOST_CURVED, _MOST_PAIRED = 100, 256, 128, 12, 20
 # There is always room for a block's components.
 _LEAST_ROOM = 54

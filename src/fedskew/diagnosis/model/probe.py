@@ -278,16 +278,24 @@ def choosing(group: Codes) -> float:
 
 
 def outlook(
-    probe: Probe, group: Codes, reliable: Mask, clients: Sequence[Any], rate_scale: Callable[[float], float]
+    probe: Probe,
+    group: Codes,
+    reliable: Mask,
+    clients: Sequence[Any],
+    own_slopes: bool,
+    rate_scale: Callable[[float], float],
 ) -> Outlook:
     """Score the ways, and advise the simplest that is within noise, or a negligible amount, of the best.
 
-    What a bias gains is judged on the `rate_scale`, on which a rare outcome counts.
+    What a bias gains is judged on the `rate_scale`, on which a rare outcome counts. Without `own_slopes`,
+    no way is advised that gives a site any.
     """
     trials = probe.ways(group)
     scores = {way: probe.gain(trial) for way, trial in trials.items()}
     # A group for every client is training alone.
     ways = [way for way in BY_SIMPLICITY if way != "groups" or 0 < group.max() < reliable.sum() - 1]
+
+    joinable, ways = set(ways) - {"alone"}, ways if own_slopes else ways[:2]
 
     def beats(other: Way, way: Way) -> bool:
         gain = probe.gain(trials[other], trials[way])
@@ -302,7 +310,7 @@ def outlook(
     advice = next(way for way in ways if not any(beats(other, way) for other in ways))
     if advice != "groups" and probe.gain(trials["groups"], trials["own-bias"]).interval[0] <= 0:
         group = np.zeros_like(group)
-    joined = max(set(ways) - {"alone"}, key=lambda way: scores[way].value) if advice == "alone" else advice
+    joined = max(sorted(joinable), key=lambda way: scores[way].value) if advice == "alone" else advice
     joining = probe.gain(trials[joined], trials["alone"])
     sure = -ndtri(0.025 / len(clients))
 
@@ -334,6 +342,6 @@ def outlook(
         joining.interval,
         np.where(reliable, joining.by_site, np.nan),
         named(joining, 1, 2),
-        named(joining, -1, sure),
-        named(probe.gain(trials["shared"], trials["alone"]), -1, sure),
+        named(joining, -1, sure) if own_slopes else [],
+        named(probe.gain(trials["shared"], trials["alone"]), -1, sure) if advice != "shared" else [],
     )

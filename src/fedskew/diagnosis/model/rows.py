@@ -55,6 +55,7 @@ class RowLayout:
     classes: Sequence[Any] = ()
     lumped: bool = False
     has_images: bool = False
+    has_subjects: bool = False
 
     @cached_property
     def is_number(self) -> Mask:

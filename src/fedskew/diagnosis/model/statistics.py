@@ -95,12 +95,14 @@ def declared(plan: RowPlan) -> list[Statistic]:
 def _moments(plan: RowPlan) -> list[Statistic]:
     features, functions = plan.width - 1, plan.functions
     x, y = plan.feature_bound, plan.label_bound
+    # A row has one class, so the classes' sums tell their products.
+    squared = 0 if plan.label == "classes" else functions
     return [
         Statistic("size", "the number of subjects", (1,), plan.bound(1), 1),
         Statistic("feature sums", "the sum of each feature", (features,), x, 5),
         Statistic("feature products", "the sum of each product of two features", (features,) * 2, x * x, 10),
         Statistic("label sums", "the sum of each function of the label", (functions,), y, 2),
-        Statistic("label products", "the sum of each product of two of those", (functions,) * 2, y * y, 1),
+        Statistic("label products", "the sum of each product of two of those", (squared,) * 2, y * y, 1),
         Statistic(
             "cross products", "the sum of each feature times each of those", (features, functions), x * y, 9
         ),
@@ -138,9 +140,9 @@ def _deviations(plan: RowPlan, model: Model) -> list[Statistic]:
             meaning, shape = "their products with the features", (features, width)
             found.append(Statistic(f"{name}: by feature", meaning, shape, bound * x, share))
         if name == "residuals":
-            found.append(Statistic("errors", "the sum of the model's squared errors", (1,), bound**2, 1))
+            found.append(Statistic("errors", "the sum of the model's squared errors", (1,), bound**2, 2))
     everything = float(np.hypot(x, plan.label_bound))
-    table = plan.risk_groups, 2 * max(plan.hazard.shape[1], 1)
+    table = plan.risk_groups, 2 * (1 if plan.bounded else max(plan.hazard.shape[1], 1))
     return [
         *found,
         Statistic("looks", "sums of the discriminants", (discriminants,), looks, 1),
@@ -156,7 +158,7 @@ def _deviations(plan: RowPlan, model: Model) -> list[Statistic]:
             "the events, and those at risk, in ranges of the prediction",
             table,
             plan.target_bound,
-            4,
+            8,
         ),
     ]
 
@@ -266,6 +268,9 @@ def _events(plan: RowPlan, y: Array, label: Array) -> Array:
     """A row's event and its absence; or its event and its exposure in each interval of time."""
     if plan.label != "time":
         return np.hstack([label, 1 - label])
+    if plan.bounded:
+        # Under noise there is one interval, in which the pooled hazard gives the course of time.
+        return np.column_stack([y[:, 0], plan.exposure(y[:, 1]).sum(axis=1)])
     starts = plan.hazard[0]
     interval = (np.searchsorted(starts, y[:, 1]) - 1).clip(0)[:, None] == np.arange(len(starts))
     return np.hstack([y[:, :1] * interval, plan.exposure(y[:, 1])])

@@ -131,7 +131,9 @@ class Agreement:
             else:
                 names = as_objects(each.names) if each.column.kind == "category" else None
                 fields.append(Field(each.column.name, names, each.column.kind == "date"))
-        layout = RowLayout(fields, has_images=any(each.column.kind == "image" for each in self.columns))
+        has_images = any(each.column.kind == "image" for each in self.columns)
+        has_subjects = any(reply.by_subject for reply in self.replies.values())
+        layout = RowLayout(fields, has_images=has_images, has_subjects=has_subjects)
         if self.label is None:
             return layout
         kind: Any = "classes" if self.label.column.kind == "category" else self.label.column.kind
