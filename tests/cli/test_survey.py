@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import fedskew as fs
-from fedskew.diagnosis.survey.locking import Revisions
+from fedskew.diagnosis.survey.storage import Revisions
 
 from support.surveying import (
     CODEBOOK,

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import fedskew as fs
-from fedskew.diagnosis.saved import from_record, to_record
+from fedskew.diagnosis.records import fields_of, from_fields
 
 from support.results import text_of, worded
 
@@ -41,8 +41,8 @@ def attributes(diagnosis):
 def test_clients_and_labels_keep_their_types(names, tmp_path):
     found = worded(names, labels=names, unreliable=names[:1], biases=[[0, -math.inf, 1], [math.nan] * 3])
     found.save(tmp_path / "found.json")
-    record = json.loads(json.dumps(to_record(found), allow_nan=False))
-    for again in (fs.Diagnosis.load(tmp_path / "found.json"), from_record(record)):
+    record = json.loads(json.dumps(fields_of(found), allow_nan=False))
+    for again in (fs.Diagnosis.load(tmp_path / "found.json"), from_fields(fs.Diagnosis, record)):
         assert attributes(again) == attributes(found)
         assert str(again) == str(found)
 

@@ -74,8 +74,8 @@ def survey(
       fedskew survey study zurich-3.npz basel-3.npz --html report.html
     """
     from fedskew.diagnosis.survey import storage
-    from fedskew.diagnosis.survey.locking import Revisions
     from fedskew.diagnosis.survey.rounds import started
+    from fedskew.diagnosis.survey.storage import Revisions
 
     if html is not None:
         check_target(html, force)

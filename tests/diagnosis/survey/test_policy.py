@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import fedskew as fs
-from fedskew.diagnosis.survey.locking import locked
+from fedskew.diagnosis.survey.storage import locked
 
 from support.surveying import CODEBOOK, answers, patients, sums_of
 

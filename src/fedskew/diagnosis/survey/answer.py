@@ -16,9 +16,8 @@ from fedskew.diagnosis.model.release import ROUND_SHARES, Noise, Statistic, rele
 from fedskew.diagnosis.model.statistics import declared
 from fedskew.diagnosis.survey.checks import check_method
 from fedskew.diagnosis.survey.coded import CodedSite
-from fedskew.diagnosis.survey.describing import Describer
+from fedskew.diagnosis.survey.describing import Describer, could_name_people, looks_like_codes
 from fedskew.diagnosis.survey.histograms import FirstTerms, first_statistics
-from fedskew.diagnosis.survey.ids import could_name_people, looks_like_codes
 from fedskew.diagnosis.survey.messages import Census, Inquiry, Limits, Member, Name, Reply
 from fedskew.diagnosis.survey.noise import default_budget, default_noise, site_key
 from fedskew.diagnosis.survey.opening import SiteData, tell_of_absent

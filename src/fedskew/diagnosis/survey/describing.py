@@ -1,5 +1,6 @@
-"""How a site describes its columns without a codebook: by common names, and by coarse cut points."""
+"""How a site describes its columns without a codebook: by common names and coarse cut points, but no ids."""
 
+import re
 from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
@@ -7,6 +8,8 @@ from functools import cached_property
 import numpy as np
 
 from fedskew.core.arrays import Array, Mask
+from fedskew.data.infer import ID_NAME
+from fedskew.diagnosis.repeats import looks_like_row_ids
 from fedskew.diagnosis.sample import MOST_CLASSES
 from fedskew.diagnosis.survey import noise
 from fedskew.diagnosis.survey.messages import BLOCKS, Census, Description
@@ -16,6 +19,16 @@ from fedskew.diagnosis.survey.view import SiteColumn, View
 MOST_BINS = 24
 # A cut point is rounded to a power of two, of which at least so many fit between the quartiles.
 _STEPS = 8
+_PERSONAL = re.compile(
+    rf"{ID_NAME.pattern}|(?i:(patient|subject|person|user|customer|case)([_ .-]?(id|no|nr|num|number|code))?"
+    r"|(.*[_ .-])?(mrn|ssn|e-?mail|(tele)?phone)|(first|last|full|sur|patient|user)?[_ .-]?name)"
+)
+_SERIAL = re.compile(r"\d{3}")
+# A scale or a list of wards seldom has more values than the first. A table may be sorted by a column that
+# has fewer than the second, such as a grade.
+_MANY, _SEVERAL = 24, 8
+# Whole numbers that are so many steps apart would hardly repeat by chance.
+_FAR_APART = 10
 
 
 @dataclass(frozen=True)
@@ -100,3 +113,42 @@ class Describer:
     def _range(self, values: Array, name: str) -> Array:
         cuts = self._cuts(values, np.flatnonzero(~np.isnan(values)), name)
         return cuts[[0, -1]] if len(cuts) else np.zeros(2)
+
+
+def looks_like_codes(column: SiteColumn) -> bool:
+    """Whether a column's name says that it holds ids, or its values look like serial numbers."""
+    distinct, rows = np.unique(column.values[~np.isnan(column.values)], return_counts=True)
+    if len(distinct) <= 2:
+        return False
+    if _PERSONAL.fullmatch(column.name.strip()):
+        return True
+    if len(distinct) < _SEVERAL:
+        return False
+    if column.kind == "category":
+        return sum(bool(_SERIAL.search(str(name))) for name in column.names) > len(column.names) / 2
+    steps = np.diff(distinct).clip(max=2**62).astype(np.int64)
+    return bool(np.median(rows) > 1 and np.median(steps) >= _FAR_APART * np.gcd.reduce(steps))
+
+
+def could_name_people(column: SiteColumn, by_subject: bool) -> bool:
+    """Whether a column's values must stay at the site.
+
+    An id with several rows would pass for a common value. Where subjects are counted it cannot.
+    """
+    if column.kind not in ("category", "number"):
+        return False
+    known = column.values[~np.isnan(column.values)]
+    if (known % 1).any():
+        return False
+    distinct, rows = np.unique(known, return_counts=True)
+    if looks_like_row_ids(column.name, known) or (
+        len(distinct) > 2 and _PERSONAL.fullmatch(column.name.strip())
+    ):
+        return True
+    if by_subject:
+        return False
+    in_blocks = (
+        len(distinct) >= _SEVERAL and np.count_nonzero(np.diff(known)) < len(distinct) < len(known) / 2
+    )
+    many = len(distinct) > _MANY and (column.kind == "category" or rows.min() == rows.max() > 1)
+    return bool(in_blocks or many or looks_like_codes(column))

@@ -16,7 +16,6 @@ from fedskew.core.errors import FedSkewError
 from fedskew.core.files import PathLike, reading
 from fedskew.core.text import either, option, suggest
 from fedskew.diagnosis.survey import storage
-from fedskew.diagnosis.survey.locking import locked
 from fedskew.diagnosis.survey.messages import Inquiry, Limits, Reply
 from fedskew.diagnosis.survey.spelling import key_of
 
@@ -86,7 +85,7 @@ class Policy:
         if self.log is None:
             yield
             return
-        with locked(self.log):
+        with storage.locked(self.log):
             earlier = self._entries(self.log)
             this = {"survey": question.survey, "round": question.round, **vars(limits)}
             if self.budget is not None and (total := _spent([*earlier, this])) > self.budget:

@@ -1,15 +1,18 @@
 """Requests, summaries and surveys as .npz files: a header in JSON, and named arrays.
 
-Sizes are checked before anything is computed. docs/survey-files.md describes the format.
+Sizes are checked before anything is computed, and two processes never write one file.
+docs/survey-files.md describes the format.
 """
 
 import io
 import json
 import math
 import re
+import shlex
 import zipfile
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, fields, is_dataclass, replace
 from functools import cache
 from pathlib import Path
@@ -21,9 +24,11 @@ import numpy as np
 from fedskew.core.arrays import Array
 from fedskew.core.errors import FedSkewError
 from fedskew.core.files import PathLike, atomic, reading
+from fedskew.core.text import either
 from fedskew.core.version import __version__
+from fedskew.diagnosis.diagnosis import Diagnosis
 from fedskew.diagnosis.model.plan import RowPlan
-from fedskew.diagnosis.saved import from_record, to_record
+from fedskew.diagnosis.records import fields_of, from_fields
 from fedskew.diagnosis.survey import version1
 from fedskew.diagnosis.survey.checks import check_method, check_question, check_reply, need
 from fedskew.diagnosis.survey.messages import Inquiry, Limits, Name, Reply, Round, Study
@@ -82,7 +87,7 @@ def _parts(record: Inquiry | Reply | Study) -> tuple[Any, Mapping[str, Array]]:
         rounds.append([header for header, _ in parts])
         for place, (_, own) in enumerate(parts):
             arrays |= {f"{number}/{place}/{name}": array for name, array in own.items()}
-    return {"rounds": rounds, "diagnosis": record.diagnosis and to_record(record.diagnosis)}, arrays
+    return {"rounds": rounds, "diagnosis": record.diagnosis and fields_of(record.diagnosis)}, arrays
 
 
 def _write(record: Inquiry | Reply | Study | Outdated, file: IO[bytes]) -> None:
@@ -211,7 +216,7 @@ def _record(kind: type, header: Any, arrays: dict[str, Array]) -> Any:
         rounds.append(Round(question, answers))
     need(rounds, "it has no request")
     arrays |= {f"{folder}/{name}": each for folder, left in folders.items() for name, each in left.items()}
-    return Study(rounds, header["diagnosis"] and from_record(header["diagnosis"]))
+    return Study(rounds, header["diagnosis"] and from_fields(Diagnosis, header["diagnosis"]))
 
 
 def _array(archive: zipfile.ZipFile, name: str, most: int) -> Array:
@@ -243,3 +248,55 @@ def _built(plain: Any, hint: Any) -> Any:
             raise ValueError(f"it has an entry {min(unknown)!r} that belongs to nothing")
         return hint(**{name: _built(part, _hints(hint)[name]) for name, part in plain.items()})
     raise ValueError(f"it has {str(plain)[:40]} where that makes no sense")
+
+
+@contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """Keep other writers out of a file, or fail at once if one is at work."""
+    lock = path.with_name(f".{path.name[:100]}.lock")
+    lock.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        lock.touch(exist_ok=False)
+    except FileExistsError:
+        raise FedSkewError(
+            f"Another process is writing {path}, so nothing was saved. Try again when it has finished. "
+            f"If none is running, delete {lock}."
+        ) from None
+    try:
+        yield
+    finally:
+        lock.unlink(missing_ok=True)
+
+
+class Revisions:
+    """What surveys' files held when they were last read or written, so that no other update is lost."""
+
+    def __init__(self) -> None:
+        self._seen: dict[Path, list[int] | None] = {}
+
+    def note(self, path: Path) -> None:
+        """Remember what a file holds now. Do so before it is read."""
+        self._seen[path.resolve()] = _checksums(path)
+
+    @contextmanager
+    def updating(self, path: Path) -> Iterator[None]:
+        """Keep other writers out of a file, and fail if one has changed it since it was noted."""
+        with locked(path):
+            now = _checksums(path)
+            if now is not None and now != self._seen.get(path.resolve(), now):
+                advice = either(
+                    "Load it again, or save this survey under another name.",
+                    f"To see where the survey stands: fedskew survey {shlex.quote(str(path.parent))}",
+                )
+                raise FedSkewError(
+                    f"{path} was changed by another process meanwhile, so nothing was saved. {advice}"
+                )
+            yield
+            self.note(path)
+
+
+def _checksums(path: Path) -> list[int] | None:
+    """Those of an archive's entries. A file that is missing or damaged has none, and nothing to lose."""
+    with suppress(OSError, zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
+        return [entry.CRC for entry in archive.infolist()]
+    return None

@@ -14,9 +14,8 @@ from fedskew.core.text import listed, option
 from fedskew.diagnosis.diagnosis import Diagnosis
 
 if TYPE_CHECKING:
-    from fedskew.diagnosis.survey.locking import Revisions
     from fedskew.diagnosis.survey.messages import Inquiry, Reply, Study
-    from fedskew.diagnosis.survey.storage import Outdated
+    from fedskew.diagnosis.survey.storage import Outdated, Revisions
 
 # The coordinator's file in a survey's folder.
 SURVEY_FILE = "survey.npz"
@@ -256,9 +255,9 @@ class Survey:
         codebook: Any = None,
     ) -> None:
         from fedskew.diagnosis.survey.codebook import codebook_of
-        from fedskew.diagnosis.survey.locking import Revisions
         from fedskew.diagnosis.survey.messages import Settings
         from fedskew.diagnosis.survey.rounds import started
+        from fedskew.diagnosis.survey.storage import Revisions
 
         ignore = [ignore] if isinstance(ignore, str) else list(ignore)
         if odd := [name for name in (label, subject, time, *ignore) if not isinstance(name, str | None)]:
@@ -410,9 +409,8 @@ class Survey:
         FedSkewError
             If the file is missing or damaged, or is not a survey.
         """
-        from fedskew.diagnosis.survey.locking import Revisions
         from fedskew.diagnosis.survey.messages import Study
-        from fedskew.diagnosis.survey.storage import read
+        from fedskew.diagnosis.survey.storage import Revisions, read
 
         file, revisions = Path(path), Revisions()
         if file.is_dir():
