@@ -58,17 +58,19 @@ def differences(
     A label mix moves every column that predicts the label, and a swap does so inside each label.
     """
 
-    def contrast(*allowed_for: str) -> Contrast:
+    def compared(*allowed_for: str) -> list[Array]:
         values, basis = evidence.given(name, *allowed_for)
-        return Contrast(values if places is None else values.only(places), basis, among)
+        parts = values.in_parts() if places is None else [values.only(places)]
+        contrasts = (Contrast(part, basis, among) for part in parts)
+        found = [(each.distance, each.z, each.value_p, each.value_share) for each in contrasts]
+        return [np.hstack(each) for each in zip(*found, strict=True)]
 
-    found = contrast()
-    z, p_value = found.z, found.value_p
+    distance, z, p_value, share = compared()
     if given_label:
-        other = contrast("label")
-        z = np.sign(z) * np.minimum(np.abs(z), np.abs(other.z)) * (z * other.z > 0)
-        p_value = np.maximum(p_value, other.value_p)
-    return Differences(found.distance, z, p_value, found.value_share)
+        _, other, other_p, _ = compared("label")
+        z = np.sign(z) * np.minimum(np.abs(z), np.abs(other)) * (z * other > 0)
+        p_value = np.maximum(p_value, other_p)
+    return Differences(distance, z, p_value, share)
 
 
 class OddColumn:

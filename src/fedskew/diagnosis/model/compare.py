@@ -19,6 +19,7 @@ from fedskew.diagnosis.result import ALPHA, POWER
 
 # Below this overlap, a site's features give it away, and its labels cannot be compared with the others'.
 LEAST_OVERLAP = 0.1
+_AT_A_TIME = 256
 # Sites are taken out in so many steps at most: the furthest, with those that are this share as far.
 _PEELS, _AS_FAR = 8, 0.7
 
@@ -83,10 +84,17 @@ class Values:
     explained: float = 1
     shift: Callable[[Mask], tuple[Array, Array]] | None = None
 
-    def only(self, places: Array) -> "Values":
+    def only(self, places: Array | slice) -> "Values":
         """Some of the values, to be tested one by one."""
         sums, squares, products = (each[..., places] for each in (self.sums, self.squares, self.products))
         return replace(self, sums=sums, squares=squares, products=products, crowding=None)
+
+    def in_parts(self) -> list["Values"]:
+        """The values, a few hundred at a time if they are tested one by one. That spares memory."""
+        count = self.sums.shape[1]
+        if self.crowding is not None or self.shift is not None:
+            return [self]
+        return [self.only(slice(start, start + _AT_A_TIME)) for start in range(0, count, _AT_A_TIME)]
 
 
 @dataclass(frozen=True)
@@ -348,7 +356,11 @@ class _Regression:
 
 def contrasting(values: Values, basis: Basis, tolerance: Array | float = 0) -> Test:
     """The test of these values."""
-    return remembered(lambda among: Contrast(values, basis, among, tolerance).comparison())
+
+    def of(part: Values) -> Test:
+        return lambda among: Contrast(part, basis, among, tolerance).comparison()
+
+    return remembered(any_of(map(of, values.in_parts())))
 
 
 def remembered(test: Test) -> Test:

@@ -155,10 +155,12 @@ def _causes(
     """The causes that amount to something, largest first."""
     causes = {}
     for name, culprit in reached.causes.items():
-        size, odd = culprit.size, culprit.odd
-        if name == "features":
-            size = max([size, *(column.effect for column in columns.values() if column.findings)])
-        if size >= _NOTHING or culprit.furthest >= NEGLIGIBLE:
+        size, furthest, odd = culprit.size, culprit.furthest, culprit.odd
+        if name == "features" and columns:
+            # A column's own test sees what the features together may hide.
+            effects = [column.effect * bool(column.findings) for column in columns.values()]
+            size, furthest = max(size, float(np.mean(effects))), max(furthest, *effects)
+        if size >= _NOTHING or furthest >= NEGLIGIBLE:
             # Of two clients, neither is the odd one.
             named = tuple(clients[k] for k in odd.sites if len(clients) > 2)
             causes[name] = Cause(float(size), grade_of(size), named, odd.widespread)
