@@ -132,12 +132,9 @@ def _doubts(evidence: Evidence, clients: Sequence[Any]) -> dict[str, str]:
         missing |= dict.fromkeys(("P(y)", "P(x|y)", "P(y|x)"), "labels are missing")
     if missing:
         return missing
-    apart = {
-        "P(x|y)": (
-            "they have too few labels in common",
-            Contrast(*evidence.given("columns", "label"), evidence.everyone),
-        )
-    }
+    values, basis = evidence.given("columns", "label")
+    by_label = Contrast(values.only(slice(1)), basis, evidence.everyone)
+    apart = {"P(x|y)": ("they have too few labels in common", by_label)}
     if "slopes" in evidence.tests:
         apart["P(y|x)"] = "the features or the labels all but give the client away", evidence.fit
     doubts = {}

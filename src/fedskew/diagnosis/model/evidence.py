@@ -140,7 +140,7 @@ class Evidence:
     def _crowding(self, name: str, squares: Array) -> Array:
         """From the sum of (a·b)² over pairs of a site's subjects, which is Chen and Qin's variance."""
         (sketch, noise), (fourth, more) = (
-            stacked(self.sums, f"{name}: {part}") for part in ("sketch", "fourth")
+            stacked(self.sums, f"{name}: {part}", np.float32) for part in ("sketch", "fourth")
         )
         _, width, sketched = sketch.shape
         scale = width**2 / sketched / np.maximum(np.square(squares), TINY)

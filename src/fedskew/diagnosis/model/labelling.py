@@ -125,8 +125,10 @@ class Labelling:
         rest = ~np.isin(np.arange(len(self.noisy)), named)
         if rest.sum() < 2:
             return Odd(named, False)
-        odd = single_out(self.beyond_looks, rest)
-        agree = not odd.sites and bool(named) and self.beyond_looks(rest).p_value > ALPHA
+        looks_differ = self.beyond_labels(self.evidence.everyone).p_value <= ALPHA
+        test = self.beyond_looks if looks_differ else self.evidence.tests["slopes"]
+        odd = single_out(test, rest)
+        agree = not odd.sites and bool(named) and test(rest).p_value > ALPHA
         return Odd(named + odd.sites, odd.widespread and not agree)
 
     @cached_property
@@ -185,18 +187,19 @@ class Labelling:
         """
         evidence, moments, plan = self.evidence, self.evidence.moments, self.evidence.plan
         fields, among = evidence.profiles.layout.fields, evidence.everyone
-        marginal, given = (Contrast(*evidence.given("columns", *each), among) for each in ((), ("label",)))
+        used = np.flatnonzero(np.isin(plan.column, plan.column[plan.modelled]))
+        pairs = (evidence.given("columns", *allowed_for) for allowed_for in ((), ("label",)))
+        marginal, given = (Contrast(values.only(used), basis, among) for values, basis in pairs)
         chance = marginal.variance / np.square(moments.sizes)[:, None]
         moved = (np.minimum(np.square(marginal.distance), np.square(given.distance)) - chance).clip(0)
-        used = np.isin(plan.column, plan.column[plan.modelled])
         is_block = np.array([field.block is not None for field in fields], bool)[plan.column]
-        stretches = used & (is_block | (plan.aspect == Aspect.SPREAD))
+        stretches = (is_block | (plan.aspect == Aspect.SPREAD))[used]
         predict, x = evidence.model.predict[: plan.width], slice(plan.width)
         covariance, linear = moments.covariance[x, x], plan.linear
         explained = float(np.trace(predict.T @ covariance @ predict))
         straight = whitening(covariance[linear, linear]).T @ covariance[linear] @ predict
         bent = max(explained - float(np.square(straight).sum()), 0)
-        look = explained * moved[:, stretches].sum(axis=1) + 2 * bent * moved[:, used].sum(axis=1)
+        look = explained * moved[:, stretches].sum(axis=1) + 2 * bent * moved.sum(axis=1)
         return evidence.slopes(look / moments.label_variance)
 
 
