@@ -119,7 +119,7 @@ class Labelling:
 
     @cached_property
     def odd(self) -> Odd:
-        """The sites that swap labels, then those whose labels are noisy, then any whose slopes still differ."""
+        """The sites that swap labels, then those with noisy labels, then any whose slopes still differ."""
         named = sorted({site for swap in self.swaps for site in swap.sites})
         named += [site for site in np.argsort(self._separation).tolist() if self.noisy[site]]
         rest = ~np.isin(np.arange(len(self.noisy)), named)
@@ -170,7 +170,7 @@ class Labelling:
         noise = np.mean(moments.cross_noise / moments.sizes) * np.square(to_features[1:]).sum(axis=0).mean()
         noise += np.linalg.eigvalsh(moments.covariance[targets, targets])[-1]
         edge = noise * np.square(np.sqrt(len(scaled)) + np.sqrt(len(axes)) + 1)
-        rank = max(evidence.plan.targets - (evidence.plan.targets > 1), np.count_nonzero(variances > edge))
+        rank = max(evidence.plan.targets - (evidence.plan.targets > 1), int(np.count_nonzero(variances > edge)))
         outside = axes[:, : max(len(axes) - rank - (evidence.plan.hats > 0), 0)]
         projection = outside @ outside.T
         return contrasting(
