@@ -1,6 +1,7 @@
 """What a survey still finds with `epsilon=`. No generator uses fedskew.
 
-The privacy noise cannot be seeded, so the figures vary a little from run to run.
+The privacy noise cannot be seeded, so the figures vary a little from run to run. With --fast it is drawn by
+NumPy, at the deviations that OpenDP's accounting gives.
 """
 
 from collections import Counter
@@ -14,6 +15,8 @@ from common import table, verdict
 from trials import alarmed, chosen, command_line, diagnose, digest, draws, failure, share
 
 import fedskew as fs
+from fedskew.diagnosis.model.release import Sum
+from fedskew.diagnosis.survey import noise, private
 
 SITES = 10
 EPSILONS = (0.5, 1, 2, 4, 8)
@@ -58,6 +61,20 @@ def site(causes, label, rows, number, rng):
         return x
     odds = np.exp(0.6 * level * x.y / x.y.std()).to_numpy()
     return x.iloc[rng.choice(drawn, rows, replace=False, p=odds / odds.sum())].reset_index(drop=True)
+
+
+def numpy_noise(epsilon, delta, number, statistics):
+    budget, rng = private.private_budget(epsilon, delta), np.random.default_rng()
+
+    def noised(total, statistic):
+        deviation = noise.deviation(statistic, budget)
+        return Sum(rng.normal(total, deviation), deviation**2)
+
+    return noised
+
+
+def draw_with_numpy():
+    private.private_noise = numpy_noise
 
 
 def survey(tables, codebook, epsilon, seed):
@@ -147,7 +164,8 @@ PARTS = {part.__name__: part for part in (exact_causes, false_alarms, planning, 
 if __name__ == "__main__":
     parser = command_line(__doc__, PARTS)
     parser.add_argument("--seeds", type=int, default=20)
+    parser.add_argument("--fast", action="store_true")
     arguments = parser.parse_args()
-    with Pool(arguments.processes) as workers:
+    with Pool(arguments.processes, draw_with_numpy if arguments.fast else None) as workers:
         for part in arguments.parts:
             PARTS[part](workers, arguments)

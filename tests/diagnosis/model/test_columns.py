@@ -98,3 +98,21 @@ def test_a_messy_table_with_sites_shuffled(clinics, seed):
     result = fs.diagnose(clinics, "grade", "site", ignore="id")
     assert statuses(result) == ["same"] * 4
     assert not result.columns
+
+
+def test_a_reversed_correlation_names_both_columns_and_a_moved_pair_does_not():
+    rng, client = np.random.default_rng(0), np.arange(1500) % 3
+    x = rng.normal(size=(1500, 6))
+    x[:, 1] = np.where(client == 2, -0.9, 0.9) * x[:, 0] + 0.436 * x[:, 1]
+    x[client == 1, 4:] += 1.5
+    differs = {row["column"]: row["differs"] for row in fs.diagnose(x, None, client).by_column}
+    assert differs["x0"] == differs["x1"] == {"correlation": [2]}
+    assert "correlation" not in differs["x4"]
+
+
+def test_one_column_at_many_small_clients_is_a_cause():
+    rng, client = np.random.default_rng(0), np.arange(800) % 50
+    x = rng.normal(size=(800, 3))
+    x[:, 1] += rng.normal(0, 0.4, 50)[client]
+    result = fs.diagnose(x, rng.integers(2, size=800), client)
+    assert (result.causes, result.columns) == ({"features"}, ("x1",))

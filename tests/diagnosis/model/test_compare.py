@@ -42,3 +42,34 @@ def test_false_alarms_are_rare_and_p_values_are_not_too_small():
         results.append(fs.diagnose(x, x[:, 0] + rng.normal(size=160) > 1, np.arange(160) % 8, seed))
     assert sum(bool(result.kinds) for result in results) <= 3
     assert np.mean([answer.p_value <= 0.1 for result in results for answer in result.tests.values()]) < 0.14
+
+
+def test_a_column_that_every_subject_has_alike_raises_no_alarm():
+    rng, subject = np.random.default_rng(0), np.repeat(np.arange(300), 4)
+    x = np.column_stack([np.tile(np.arange(4), 300), rng.normal(size=300)[subject]])
+    result = fs.diagnose(x, drawn(rng, x.sum(axis=1) - 1.5), subject % 2, subject=subject)
+    assert all(answer.status != "differs" for answer in result.tests.values())
+
+
+def test_a_difference_of_no_size_is_no_cause():
+    _, x, client = federation(2, 10_000)
+    x[:, 2] += 0.08 * client
+    result = fs.diagnose(x, None, client)
+    assert (result.tests["P(x)"].status, result.causes) == ("differs", set())
+
+
+def test_few_events_leave_the_question_open_with_what_could_have_been_found():
+    _, x, client = federation(4, 250)
+    answer = fs.diagnose(x, np.arange(1000) % 250 < 4, client).tests["P(y)"]
+    assert answer.status == "undetermined"
+    assert answer.detectable > 0.06
+
+
+def test_the_detectable_effect_is_found_about_four_times_in_five():
+    client, found = np.repeat(np.arange(4), 150), []
+    rng = np.random.default_rng(0)
+    detectable = fs.diagnose(None, rng.normal(size=600), client).tests["P(y)"].detectable
+    for _ in range(40):
+        y = rng.normal(size=600) + np.sqrt(detectable) * np.array([1, 1, -1, -1])[client]
+        found.append(fs.diagnose(None, y, client).tests["P(y)"].status == "differs")
+    assert 0.65 <= np.mean(found) <= 1

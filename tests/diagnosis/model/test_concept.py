@@ -115,3 +115,64 @@ def test_label_noise_is_no_swap(some):
     rng = np.random.default_rng(1)
     result = fs.diagnose(x, np.where(rng.random(3000) < client / 8, rng.permutation(y), y), client)
     assert (result.kinds, result.swaps) == ({CONCEPT}, ())
+
+
+def ways_of(result, column):
+    return next(row["differs"] for row in result.by_column if row["column"] == column)
+
+
+def test_a_moved_column_hides_no_slope():
+    rng, x, client = federation(6, 500)
+    y = x[:, 0] + x[:, 1] + np.where(client % 2, 0.2, -0.2) * x[:, 2] + rng.normal(size=len(x))
+    x[client == 0, 4] += 0.3
+    result = fs.diagnose(x, y, client)
+    assert result.causes == {"features", "labelling"}
+    assert list(ways_of(result, "x2")) == ["slope"]
+
+
+def test_a_treatment_that_works_the_other_way_is_named_with_its_site():
+    rng, x, client = federation(4, 1000)
+    x[:, 4] = x[:, 4] > 0
+    result = fs.diagnose(x, drawn(rng, x[:, 0] + np.log(np.where(client == 3, 2, 0.5)) * x[:, 4]), client)
+    assert ways_of(result, "x4") == {"slope": [3]}
+    assert "check how the label" not in str(result)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_one_curved_rule_at_scattered_sites_is_features_alone(seed):
+    rng, client = np.random.default_rng(seed), np.repeat(np.arange(6), 1500)
+    x = rng.normal(size=(len(client), 10)) + rng.normal(0, 0.5, (6, 10))[client]
+    assert fs.diagnose(x, x[:, 0] * x[:, 1] > 0, client).causes == {"features"}
+
+
+def test_more_noise_in_a_number_is_labelling_alone():
+    rng, x, client = federation(6, 500)
+    result = fs.diagnose(x, signal(x) + np.where(client == 2, 1.5, 1) * rng.normal(size=len(x)), client)
+    assert (result.causes, result.clients) == ({"labelling"}, (2,))
+
+
+def test_other_labels_with_other_features_are_no_other_slopes():
+    rng, x, client = federation(4, 2500)
+    y = rng.random(len(x)) < np.array([0.15, 0.85, 0.5, 0.5])[client]
+    x[:, 0] += y
+    x[:, 1] += np.array([1, 1, -1, -1])[client]
+    assert fs.diagnose(x, y, client).tests["P(y|x)"].parts["slopes"] > 0.01
+
+
+def test_a_swap_is_named_beside_a_new_look(some):
+    x, y, client = some
+    x = np.where((client % 2 == 1)[:, None, None], np.roll(x, 1, axis=2), x)
+    result = fs.diagnose(x, np.where((client > 2) & np.isin(y, [3, 8]), 11 - y, y), client)
+    assert (result.causes, result.swaps) == ({"features", "labelling"}, ((3, 8),))
+
+
+def test_noisy_clients_are_unreliable_and_get_no_model_of_their_own(some):
+    x, y, client = some
+    rng = np.random.default_rng(0)
+    noisy = np.where((client > 2) & (rng.random(len(y)) < 0.8), rng.permutation(y), y)
+    result, clean = (
+        fs.diagnose(x, noisy, client),
+        fs.diagnose(x[client < 3], y[client < 3], client[client < 3]),
+    )
+    assert (result.unreliable, result.advice) == ((3, 4), "shared")
+    assert result.training["shared"].score == pytest.approx(clean.training["shared"].score, abs=0.03)

@@ -100,3 +100,21 @@ def test_a_shifts_score_is_against_the_test_sets_own_mean():
     x, y, client = linear_clients(ONES[:2] * 0, np.array([0, 3]), 500)
     result = fs.diagnose_shift(*((x[client == k], y[client == k]) for k in (0, 1)))
     assert abs(result.training["alone"].score) < 0.05
+
+
+def test_the_global_score_is_that_of_a_clients_model_on_everyones_new_rows():
+    truth = RANDOM[:5] / 2 + ONES[:5], RANDOM[:5, 0], 1000
+    (x, y, client), (new_x, new_y, _) = linear_clients(*truth), linear_clients(*truth, seed=1)
+    result = fs.diagnose(x, y, client)
+    own = [LinearRegression().fit(x[client == k], y[client == k]).score(new_x, new_y) for k in range(5)]
+    alone, shared = result.training["alone"], result.training["shared"]
+    assert alone.global_score == pytest.approx(np.mean(own), abs=0.04)
+    assert (result.advice, result.global_advice) == ("alone", "shared")
+    assert 0 < alone.gain_interval[0] < alone.score - shared.score < alone.gain_interval[1]
+
+
+def test_a_label_mix_makes_no_groups(many_x, many_y):
+    fed = fs.partition(many_y[:4000], fs.Dirichlet(0.3), clients=10).bind(many_x[:4000], many_y[:4000])
+    result = fs.diagnose(fed)
+    assert len(result.groups) == 1
+    assert max(score for way in result.training.values() for score in way.by_client.values()) <= 1

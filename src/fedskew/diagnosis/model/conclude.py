@@ -1,6 +1,6 @@
 """From the evidence to the result: the causes, and the clients, labels and columns behind them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from typing import Any
 
 import numpy as np
@@ -79,20 +79,8 @@ def conclude(
         standouts.findings.append(UnequalSizes(int(all_sizes.min()), int(all_sizes.max())))
     # Of two sets of rows, the second must be scored, however noisy.
     scored = reliable | (weights @ reliable == 0) | (reliable.sum() < 2)
-    # A site's own slopes need a difference that calls for them. With one target, what a bias or a longer
-    # follow-up does to them on the scale of the probe is none, and neither is noise.
-    plan, slopes_differ = evidence.plan, "labelling" in causes or reached.unsure
-    own_slopes = slopes_differ or (
-        bool(causes) and (plan.targets > 1 or not (plan.bounded or plan.label == "time"))
-    )
     ways = _ways(
-        evidence,
-        scored,
-        clients,
-        weights,
-        own_slopes,
-        own_slopes and bool(causes.keys() - {"label-mix"}),
-        rng,
+        evidence, scored, clients, weights, causes.keys(), "labelling" in causes or reached.unsure, rng
     )
     labels, counts = label_table(evidence)
     distances = {
@@ -169,17 +157,23 @@ def _ways(
     reliable: Mask,
     clients: Sequence[Any],
     weights: Counts,
-    own_slopes: bool,
-    may_group: bool,
+    causes: Set[CauseName],
+    slopes_differ: bool,
     rng: Rng,
 ) -> Outlook | None:
-    """The ways to train. A label mix alone makes no groups."""
+    """The ways to train. One that gives a site its own slopes is advised only if a difference calls for it."""
+    plan = evidence.plan
     if "slopes" not in evidence.tests or evidence.moments.sizes.sum() - len(clients) < _FEWEST_SUBJECTS:
         return None
+    # What a bias or a longer follow-up does to the slopes of one target is the probe's scale, and no more.
+    by_features = "features" in causes and not plan.bounded and plan.label != "time"
+    own_slopes = slopes_differ or by_features or (plan.targets > 1 and bool(causes))
     probe, group = Probe(evidence, reliable, weights), np.zeros(len(clients), np.int64)
-    if may_group:
+    if own_slopes and causes - {"label-mix"}:
         group = find_groups(evidence, reliable, probe.bias_penalty, rng)
-    return outlook(probe, group, reliable, clients, own_slopes, verdict.rate_scale(evidence))
+    # Once the test has found other base rates, it only matters how much a bias gains.
+    bias_scale = verdict.rate_scale(evidence) if "label-mix" in causes else None
+    return outlook(probe, group, reliable, clients, own_slopes, bias_scale)
 
 
 def _column_row(column: ColumnResult) -> dict[str, Any]:

@@ -170,7 +170,9 @@ class Labelling:
         noise = np.mean(moments.cross_noise / moments.sizes) * np.square(to_features[1:]).sum(axis=0).mean()
         noise += np.linalg.eigvalsh(moments.covariance[targets, targets])[-1]
         edge = noise * np.square(np.sqrt(len(scaled)) + np.sqrt(len(axes)) + 1)
-        rank = max(evidence.plan.targets - (evidence.plan.targets > 1), int(np.count_nonzero(variances > edge)))
+        rank = max(
+            evidence.plan.targets - (evidence.plan.targets > 1), int(np.count_nonzero(variances > edge))
+        )
         outside = axes[:, : max(len(axes) - rank - (evidence.plan.hats > 0), 0)]
         projection = outside @ outside.T
         return contrasting(

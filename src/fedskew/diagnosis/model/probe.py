@@ -283,12 +283,12 @@ def outlook(
     reliable: Mask,
     clients: Sequence[Any],
     own_slopes: bool,
-    rate_scale: Callable[[float], float],
+    bias_scale: Callable[[float], float] | None,
 ) -> Outlook:
     """Score the ways, and advise the simplest that is within noise, or a negligible amount, of the best.
 
-    What a bias gains is judged on the `rate_scale`, on which a rare outcome counts. Without `own_slopes`,
-    no way is advised that gives a site any.
+    With a `bias_scale`, on which a rare outcome counts, what a bias gains is judged on that alone. Without
+    `own_slopes`, no way is advised that gives a site any.
     """
     trials = probe.ways(group)
     scores = {way: probe.gain(trial) for way, trial in trials.items()}
@@ -299,13 +299,10 @@ def outlook(
 
     def beats(other: Way, way: Way) -> bool:
         gain = probe.gain(trials[other], trials[way])
+        if (other, way) == ("own-bias", "shared") and bias_scale and gain.value > 0:
+            return bias_scale(gain.value) > NEGLIGIBLE
         # Training alone is the noisiest way, so doubt is no reason to leave the federation.
-        clear = way == "alone" or gain.interval[0] > 0
-        return (
-            clear
-            and (rate_scale(gain.value) if other == "own-bias" and gain.value > 0 else gain.value)
-            > NEGLIGIBLE
-        )
+        return gain.value > NEGLIGIBLE and (way == "alone" or gain.interval[0] > 0)
 
     advice = next(way for way in ways if not any(beats(other, way) for other in ways))
     if advice != "groups" and probe.gain(trials["groups"], trials["own-bias"]).interval[0] <= 0:
