@@ -11,7 +11,7 @@ import numpy as np
 from scipy.special import ndtr
 
 from fedskew.core.arrays import Array, Mask
-from fedskew.diagnosis.model.compare import Contrast, Odd, Test, contrasting, single_out
+from fedskew.diagnosis.model.compare import Basis, Contrast, Odd, Test, Values, contrasting, single_out
 from fedskew.diagnosis.model.evidence import Evidence
 from fedskew.diagnosis.model.fitting import whitening
 from fedskew.diagnosis.model.moments import TINY, repaired
@@ -152,7 +152,22 @@ class Labelling:
 
     @cached_property
     def beyond_labels(self) -> Test:
-        """P(x), outside the space that the classes' means span, which no mixing or relabelling leaves.
+        """P(x), outside the space that the classes' means span, which no mixing or relabelling leaves."""
+        return contrasting(*self._outside_the_classes)
+
+    @cached_property
+    def beyond_labelling(self) -> Test:
+        """The same, beyond the product of a site's other mix of labels and of the largest change in slopes.
+
+        A site with few rows of a label may have such slopes unseen, and its mix then moves its features.
+        """
+        tests, everyone = self.evidence.tests, self.evidence.everyone
+        (values, basis), slopes = self._outside_the_classes, tests["slopes"](everyone).site_effect.max()
+        return contrasting(values, basis, tests["P(y)"](everyone).site_effect * slopes / values.sums.shape[1])
+
+    @cached_property
+    def _outside_the_classes(self) -> tuple[Values, Basis]:
+        """The features, less their part in the classes' space.
 
         The space is fitted to the sites' own class means, since a swap collapses the pooled ones.
         """
@@ -175,10 +190,8 @@ class Labelling:
         )
         outside = axes[:, : max(len(axes) - rank - (evidence.plan.hats > 0), 0)]
         projection = outside @ outside.T
-        return contrasting(
-            replace(values, sums=values.sums @ projection, squares=values.squares * projection.diagonal()),
-            basis,
-        )
+        squares = values.squares * projection.diagonal()
+        return replace(values, sums=values.sums @ projection, squares=squares), basis
 
     @cached_property
     def beyond_looks(self) -> Test:

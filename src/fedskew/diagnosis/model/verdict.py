@@ -151,12 +151,16 @@ def find_causes(evidence: Evidence, labelling: Labelling, differing: Set[str], f
             causes["labelling"] = Culprit.of(tests["slopes"](everyone), labelling.odd)
             # Where no rest agrees, only features that move with the labels show a label mix.
             labels = base_rate = mixed and (features or not labelling.odd.widespread)
-            features = within = new_look and (not mixed or faulty or differs(labelling.beyond_labels, others))
+            features = within = new_look and (
+                not mixed or faulty or differs(labelling.beyond_labelling, others)
+            )
             rest, of_features = others, "P(x)"
     names = causes_of(labels, features, within, base_rate)
     if "features" in names:
         beside_both = "labelling" in causes and "label-mix" in names and not faulty
-        causes["features"] = culprit(labelling.beyond_labels if beside_both else tests[of_features], everyone)
+        causes["features"] = culprit(
+            labelling.beyond_labelling if beside_both else tests[of_features], everyone
+        )
     if "label-mix" in names:
         test = tests.get("base rate", tests["P(y)"]) if "features" in names else tests["P(y)"]
         causes["label-mix"] = culprit(test, rest, rate_scale(evidence))
