@@ -313,14 +313,9 @@ def _of_cause(name: CauseName, cause: Cause, noun: str) -> str:
     return f"{_DIFFERS[name]}{where} ({cause.grade}, {_size(cause.size)} of the variance)."
 
 
-def can_predict(outlook: Outlook) -> bool:
-    """Whether any way scores enough for a choice between them to mean something."""
-    return max(each.score for each in outlook.training.values()) >= NEGLIGIBLE
-
-
 def _how_much_it_matters(result: Result, outlook: Outlook, shift: bool, both_aims: bool) -> list[str]:
     training, shared = outlook.training, outlook.training["shared"]
-    if not can_predict(outlook):
+    if outlook.advice == "shared" and max(each.score for each in training.values()) < NEGLIGIBLE:
         return ["The probe cannot predict the label in any way, so nothing speaks against one shared model."]
     scores = f"{'Training on both sets' if shift else 'One shared model'} scores {shared.score:z.2f}"
     if outlook.advice == "shared":

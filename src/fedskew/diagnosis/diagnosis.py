@@ -11,7 +11,7 @@ import numpy as np
 from fedskew.core.files import PathLike
 from fedskew.core.text import html_card, printable
 from fedskew.diagnosis import records
-from fedskew.diagnosis.account import SHIFT_WORDS, Account, ShownTable, can_predict, give_account
+from fedskew.diagnosis.account import SHIFT_WORDS, Account, ShownTable, give_account
 from fedskew.diagnosis.headline import headline_of
 from fedskew.diagnosis.result import Answer, Cause, CauseName, Result, Training, UnequalSizes, Way
 from fedskew.diagnosis.wording import named, sentence
@@ -298,9 +298,6 @@ def put_into_words(
     """
     found, sizes, sampled, notes = result.standouts, result.sizes, result.sampled, list(about_input)
     findings, outlook = found.findings, result.outlook
-    if outlook and not can_predict(outlook):
-        outlook = replace(outlook, advice="shared", global_advice="shared" if outlook.global_advice else None)
-        result = replace(result, outlook=outlook)
     headline = headline_of(result, shift)
     if shift:
         result = replace(result, kinds=_as_shifts(result.kinds), also_fits=_as_shifts(result.also_fits))

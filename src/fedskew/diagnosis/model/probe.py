@@ -302,7 +302,7 @@ def outlook(
         if (other, way) == ("own-bias", "shared") and bias_scale and gain.value > 0:
             return bias_scale(gain.value) > NEGLIGIBLE
         # Training alone is the noisiest way, so doubt is no reason to leave the federation.
-        return gain.value > NEGLIGIBLE and (way == "alone" or gain.interval[0] > 0)
+        return min(gain.value, scores[other].value) > NEGLIGIBLE and (way == "alone" or gain.interval[0] > 0)
 
     advice = next(way for way in ways if not any(beats(other, way) for other in ways))
     if advice != "groups" and probe.gain(trials["groups"], trials["own-bias"]).interval[0] <= 0:
