@@ -249,7 +249,7 @@ def _table_of_biases(rows: list[dict[str, Any]], label: LabelKind, caption: str,
 def _table_of_ways(outlook: Outlook, words: Mapping[Way, str], both_aims: bool) -> ShownTable:
     head = ["", "trains", "", "score", "gain over shared"]
     advised: dict[Way, str] = {outlook.advice: "advised"}
-    if both_aims:
+    if both_aims and outlook.global_advice:
         head = ["", "trains", "advised", "own site", "everyone", "own-site gain over shared"]
         advised = {outlook.advice: "own site", outlook.global_advice: "everyone"}
         if outlook.advice == outlook.global_advice:
@@ -329,7 +329,7 @@ def _how_much_it_matters(result: Result, outlook: Outlook, shift: bool, both_aim
         said.append(_THINNED)
     else:
         said += _of_joining(outlook, len(result.sampled))
-    if both_aims:
+    if both_aims and outlook.global_advice:
         alone, best = training["alone"], training[outlook.global_advice]
         everyone = f"On everyone's rows, a model trained alone scores {alone.global_score:z.2f}"
         if outlook.global_advice == "alone":
@@ -386,7 +386,7 @@ def _advice(result: Result, outlook: Outlook, both_aims: bool) -> list[str]:
     if both_aims and outlook.advice == outlook.global_advice:
         return [f"For one's own site and for everyone alike, {own}."]
     said = [f"For one's own site, {own}."]
-    if both_aims:
+    if both_aims and outlook.global_advice:
         said.append(f"For a model for everyone, {_how_to_train(outlook.global_advice, result, outlook)}.")
     return said
 

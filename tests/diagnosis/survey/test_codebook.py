@@ -3,6 +3,7 @@
 import subprocess
 import sys
 import warnings
+from dataclasses import replace
 from datetime import date, timedelta
 
 import numpy as np
@@ -12,6 +13,9 @@ import pytest
 from scipy.stats import norm
 
 import fedskew as fs
+from fedskew.diagnosis.survey import answer
+from fedskew.diagnosis.survey.messages import Census, Description
+from fedskew.diagnosis.survey.survey import record_of
 
 from support.surveying import (
     CODEBOOK,
@@ -272,3 +276,84 @@ def test_json_of_mixed_types_is_refused_with_epsilon(last, cause, tmp_path):
     file.write_text(lines + last)
     with pytest.raises(fs.FedSkewError, match=cause):
         privately(fs.read(file), ["a", "b"], subject="who")
+
+
+def second_request(**options):
+    survey = fs.Survey("ill", codebook=CODEBOOK)
+    return survey.receive(answers(survey, equal_sites(), **options)).request
+
+
+@pytest.mark.parametrize("fault", ["target", "other_class", "own_codes"])
+def test_a_request_with_a_wrong_code_is_refused_before_any_row_is_read(fault, tmp_path):
+    question = record_of(second_request())
+    if fault == "target":
+        question = replace(question, plan=replace(question.plan, target=question.plan.target[:-1]))
+    else:
+        wrong = {fault: 7 if fault == "other_class" else []}
+        question = replace(question, members=[replace(each, **wrong) for each in question.members])
+    fs.Request(question).save(tmp_path / "request.npz")
+    with pytest.raises(fs.FedSkewError, match="do not fit its"):
+        fs.Request.load(tmp_path / "request.npz")
+
+
+@pytest.mark.parametrize("subject", [None, np.arange(300) // 3])
+def test_no_answer_tells_whether_any_row_fits(exact, subject):
+    sites, survey = equal_sites(), fs.Survey("ill", codebook=CODEBOOK)
+    survey = survey.receive(answers(survey, sites, epsilon=8))
+    options = {"client": "north", "epsilon": 8, "subject": subject}
+    question, none_fit = record_of(survey.request), sites["north"].assign(ill="unknown")
+    members = [replace(each, own_codes=[[0], *each.own_codes[1:]]) for each in question.members]
+    for x in (sites["north"], none_fit):
+        with pytest.raises(fs.FedSkewError, match="not the same as in round 1"):
+            fs.summarize(fs.Request(replace(question, members=members)), x, **options)
+    for request in (survey.request, survey.receive(answers(survey, sites, epsilon=8)).request):
+        assert not any(
+            values.any() for values in sums_of(fs.summarize(request, none_fit, **options)).values()
+        )
+
+
+def test_a_column_that_is_declared_as_text_gets_no_less_noise(tmp_path):
+    question = record_of(fs.Survey(codebook={"ward": ["day", "night"]}).request)
+    words = Description("ward", "text", form="words", width=48, low=[0.0] * 48, high=[1.0] * 48)
+    text = replace(question, settings=replace(question.settings, codebook=Census([words])))
+    x = patients(0)[["ward"]].assign(ward="day")
+    budgets = [
+        header(fs.summarize(fs.Request(q), x, client="a"), tmp_path)["budget"] for q in (question, text)
+    ]
+    assert budgets[0] == budgets[1]
+
+
+@pytest.mark.parametrize("entry", [[100_007, 100_407], (100_000, 100_010)])
+def test_a_codebook_gets_no_ids_unless_the_site_allows_it(entry):
+    x = patients(0)
+    x["code"] = np.repeat(np.random.default_rng(0).choice(900_000, 50, replace=False) + 100_000, 6)
+    request = fs.Survey(codebook={"code": entry}).request
+    with pytest.raises(fs.FedSkewError, match="'code', whose values could name people"):
+        fs.summarize(request, x, client="a")
+    with warnings.catch_warnings(action="ignore", category=fs.FedSkewWarning):
+        assert "column code" in sums_of(
+            fs.summarize(request, fs.read(x, kinds={"code": "number"}), client="a")
+        )
+
+
+def test_sizes_have_one_unit(exact):
+    sites = {name: x.assign(who=np.arange(300) // 3) for name, x in equal_sites().items()}
+    survey = fs.Survey("ill", subject="who", codebook=CODEBOOK)
+    while not survey.done:
+        survey = survey.receive(
+            fs.summarize(survey.request, x, client=name, epsilon=8 if name == "north" else None)
+            for name, x in sites.items()
+        )
+    assert [row["rows"] for row in survey.result.by_client] == pytest.approx([100] * len(sites), abs=25)
+    assert "Sizes count subjects" in said(survey.result)
+
+
+def test_small_batches_give_the_same_sums(exact, monkeypatch):
+    request, options = (
+        second_request(epsilon=8),
+        {"client": "north", "epsilon": 8, "subject": np.arange(300) % 70},
+    )
+    whole = sums_of(fs.summarize(request, patients(0), **options))
+    monkeypatch.setattr(answer, "_BATCH_CELLS", 2000)
+    for name, values in sums_of(fs.summarize(request, patients(0), **options)).items():
+        assert values == pytest.approx(whole[name], abs=1e-3)

@@ -103,3 +103,14 @@ def test_a_log_that_is_in_use_or_damaged_stops_the_site(policy, tmp_path):
 def test_a_wrong_policy_is_named(policy, text, message):
     with pytest.raises(fs.FedSkewError, match=message):
         first(policy(text))
+
+
+def test_a_failure_on_the_rows_costs_what_an_answer_does(policy):
+    file, request = (
+        policy('epsilon = 2\nbudget = 3\nlog = "log.jsonl"'),
+        fs.Survey("ill", codebook=CODEBOOK).request,
+    )
+    with pytest.raises(fs.FedSkewError, match="cannot read column 'ward'"):
+        fs.summarize(request, patients(0).assign(ward=[[1]] * 300), client="a", policy=file)
+    with pytest.raises(fs.FedSkewError, match="shows 2 as spent"):
+        first(file)

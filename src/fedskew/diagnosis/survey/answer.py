@@ -3,7 +3,7 @@
 import hashlib
 import json
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -12,7 +12,9 @@ from fedskew.core.errors import FedSkewError
 from fedskew.core.files import reading
 from fedskew.core.text import either, joined, listed, option
 from fedskew.diagnosis.model import rounds
-from fedskew.diagnosis.model.release import ROUND_SHARES, Noise, Statistic, release
+from fedskew.diagnosis.model.plan import RowPlan
+from fedskew.diagnosis.model.release import Noise, Statistic, no_noise, release
+from fedskew.diagnosis.model.rows import SiteRows
 from fedskew.diagnosis.model.statistics import declared
 from fedskew.diagnosis.survey.checks import check_method
 from fedskew.diagnosis.survey.coded import CodedSite
@@ -23,6 +25,9 @@ from fedskew.diagnosis.survey.noise import default_budget, default_noise, site_k
 from fedskew.diagnosis.survey.opening import SiteData, tell_of_absent
 from fedskew.diagnosis.survey.recoding import site_rows
 from fedskew.diagnosis.survey.view import View, sampled_rows, view_of
+
+# A batch has about so many cells, its rows times what is made of each, however wide a request is.
+_BATCH_CELLS = 1 << 23
 
 
 @dataclass(frozen=True)
@@ -83,7 +88,7 @@ def answer(question: Inquiry, site: SiteData, client: Name, limits: Limits) -> R
 
     if plan is None or member is None:
         tell_of_absent(site.data, question.settings.ignore)
-        sums = first_sums(_checked(statistics, 1))
+        sums = first_sums(_checked(statistics))
         reply = replace(reply, census=None if codebook else source.census, ignored=site.ignored)
         reply = replace(reply, rows_each=source.rows_each)
         if coded:
@@ -92,21 +97,30 @@ def answer(question: Inquiry, site: SiteData, client: Name, limits: Limits) -> R
         if limits.epsilon is None:
             reply = replace(reply, first_size=float(np.float32(first_sums(statistics[:1])["size"][0])))
         with reading("The request", "one that fits this site"), np.errstate(all="ignore"):
-            statistics = _checked(declared(plan), plan.round)
-            batches = (site_rows(view, source.census, question, member) for view in source.views())
-            found = rounds.answer(plan, batches, source.noise(plan.round, statistics))
+            statistics = _checked(declared(plan))
+            most = _BATCH_CELLS // (plan.fields + len(plan.column) + plan.width + plan.functions)
+            views = (part for view in source.views() for part in view.batches(most))
+            batches = (site_rows(view, source.census, question, member) for view in views)
+            found = rounds.answer(plan, _with_rows(plan, batches), source.noise(plan.round, statistics))
         sums = {name: each.values for name, each in found.items()}
     sums = {name: values.astype(np.float32) for name, values in sums.items()}
     return replace(reply, budget=source.budget, statistics=statistics, sums=sums)
 
 
-def _checked(statistics: list[Statistic], number: int) -> list[Statistic]:
-    """A request must not get sums that are not clipped, nor more than its round's share."""
+def _with_rows(plan: RowPlan, batches: Iterable[SiteRows]) -> Iterator[SiteRows]:
+    """A plan that fails on any row must also fail where no row fits, so it is tried on a row of zeros."""
+    for rows in batches:
+        if len(rows):
+            yield rows
+        else:
+            y = None if rows.y is None else np.zeros((1, *rows.y.shape[1:]), rows.y.dtype)
+            rounds.answer(plan, [SiteRows(np.zeros((1, plan.fields)), y, None)], no_noise)
+
+
+def _checked(statistics: list[Statistic]) -> list[Statistic]:
+    """A request must not get sums that are not clipped."""
     if not all(0 < each.bound < math.inf and each.share > 0 for each in statistics):
         raise FedSkewError("The request asks for sums without a bound, which no site sends.")
-    spent = math.fsum(each.share for each in statistics)
-    if spent > ROUND_SHARES[number - 1] and not math.isclose(spent, ROUND_SHARES[number - 1]):
-        raise FedSkewError(f"The request asks for more than round {number} may spend.")
     return statistics
 
 
@@ -126,9 +140,11 @@ def _by_default(
     view = coded.view(rows) if coded else view_of(site.data, rows, site.subject, site.time, settings.numeric)
     if not view.rows:
         raise FedSkewError("No row has a label that the survey can use.")
+    if coded:
+        coded.check_ids(rows)
     secret = f"{site_key()} {view.digest()} {min_rows}"
     census = settings.codebook or Describer(view, min_rows, secret).census(_ids(site, view, member is None))
-    columns = coded.width if coded else sum(each.width for each in census.all)
+    columns = coded.width(view) if coded else sum(each.width for each in census.all)
     budget = default_budget(columns, view.subjects, min_rows)
 
     def noise(number: int, _: Sequence[Statistic]) -> Noise:

@@ -70,6 +70,14 @@ def check_question(question: Inquiry) -> None:
     kind = "none" if label is None else "classes" if label.kind == "category" else label.kind
     need(plan.label == ("time" if question.settings.time else kind), "its label does not fit its plan")
     need(label is None or len(label.values) <= MOST_CLASSES, "it has too many classes")
+    # Only some rows would come upon a wrong code, so a failure there would tell of them.
+    for member in question.members:
+        need(len(member.own_codes) == 1 + len(columns), "its codes do not fit its columns")
+        if label and plan.label == "classes":
+            codes = [*range(len(label.values)), *member.own_codes[0], member.other_class]
+            need(all(0 <= code < len(plan.target) for code in codes), "its classes do not fit its plan")
+    if label and plan.label == "findings":
+        need((plan.target < len(label.values)).all(), "its findings do not fit its plan")
 
 
 def check_reply(reply: Reply) -> None:

@@ -16,7 +16,7 @@ import pyarrow.json
 
 from fedskew.core.arrays import Array, Cells, Codes, Rows, chunks, group
 from fedskew.core.errors import FedSkewError
-from fedskew.core.text import either, joined, listed
+from fedskew.core.text import either, joined, listed, option
 from fedskew.data.arrow_types import is_number, plain_values
 from fedskew.data.cells import is_a, is_arrow, is_sparse, to_arrow
 from fedskew.data.columns import encode_with_missing, flat_column
@@ -25,7 +25,8 @@ from fedskew.data.spelling import MISSING_WORDS, Reading, blank
 from fedskew.data.table import Table
 from fedskew.diagnosis.sample import MOST_PER_CLIENT
 from fedskew.diagnosis.survey.blocks import components
-from fedskew.diagnosis.survey.messages import BLOCKS, AgreedColumn, Census, Description
+from fedskew.diagnosis.survey.describing import could_name_people, looks_like_codes
+from fedskew.diagnosis.survey.messages import BLOCKS, AgreedColumn, Census, ColumnKind, Description
 from fedskew.diagnosis.survey.opening import SiteData
 from fedskew.diagnosis.survey.spelling import key_of, plain, shared_codes, told_apart
 from fedskew.diagnosis.survey.view import SiteColumn, View
@@ -63,14 +64,40 @@ class CodedSite:
             _check_types(data.table, sorted(set(filter(None, names))))
         self._subjects = self._read_subjects()
 
-    @property
-    def width(self) -> int:
-        """The columns and components that the site has, with its label and its time."""
-        absent = sum(each.width for each in self._codebook.columns if not self._sources[each.name])
-        return sum(each.width for each in self._codebook.all) - absent
+    def width(self, view: View) -> int:
+        """The columns and components that the site really has, whatever the codebook says of them."""
+        count, schema = len(view.all) - len(view.columns), self._site.data.schema
+        for column in view.columns:
+            if source := self._sources[column.name]:
+                is_block = column.kind in BLOCKS and schema.by_name[source[0]].kind in BLOCKS
+                count += column.values.shape[1] if is_block else 1
+        return count
+
+    def check_ids(self, rows: Rows) -> None:
+        """Fail if the codebook asks for a column that could name people, by the site's own values."""
+        site, label = self._site, self._site.data.known.label
+        asked = {
+            source[0]: each.kind
+            for each in self._codebook.columns
+            if (source := self._sources[each.name]) and source[1] is None
+        }
+        if label and self._codebook.label and self._codebook.label.kind == "category":
+            asked[label] = "category"
+        names = [name for name in asked if asked[name] in ("category", "number") and name not in site.cleared]
+        for name, cells in site.data.table.take(rows, names).items():
+            if getattr(cells, "ndim", 1) > 1:
+                continue
+            column = _as_it_is(name, asked[name], Reading().typed(plain_values(to_arrow(cells))))
+            is_id = name == label or could_name_people(column, by_subject=site.subject is not None)
+            # A label has many values by right, and so has a number.
+            if is_id and (looks_like_codes(column) or (name != label and column.kind == "category")):
+                raise FedSkewError(
+                    f"The codebook asks for {name!r}, whose values could name people. Leave it out with "
+                    f"{option('ignore')}, or send it all the same by giving it a kind with {option('kinds')}."
+                )
 
     def batches(self) -> Iterator[View]:
-        """All rows, in batches of whole subjects."""
+        """All rows, in batches of whole subjects. A request must fail on an empty one as on any other."""
         total, subjects = self._site.data.rows, self._subjects
         if subjects is None:
             parts: Any = (np.arange(part.start, part.stop) for part in chunks(total, MOST_PER_CLIENT))
@@ -78,7 +105,7 @@ class CodedSite:
             ends = np.cumsum(np.bincount(subjects))
             cuts = np.unique(ends[np.searchsorted(ends, np.arange(MOST_PER_CLIENT, total, MOST_PER_CLIENT))])
             parts = (np.sort(part) for part in np.split(group(subjects), cuts) if len(part))
-        return (view for view in map(self.view, parts) if view.rows)
+        return map(self.view, parts)
 
     def view(self, rows: Rows) -> View:
         """Those of these rows that have a label and a time, if the codebook has them."""
@@ -196,6 +223,16 @@ class CodedSite:
         unread = pc.utf8_lower(cells.filter(~np.isfinite(values)).drop_null().cast(pa.string()))
         self._unread[name] += len(unread) - (pc.sum(pc.is_in(unread, pa.array(MISSING_WORDS))).as_py() or 0)
         return SiteColumn(wanted.name, wanted.kind, np.where(np.isfinite(values), values, np.nan))
+
+
+def _as_it_is(name: str, kind: ColumnKind, cells: Cells) -> SiteColumn:
+    """A column's own numbers or categories."""
+    if kind == "number":
+        return SiteColumn(name, kind, _numbers(cells))
+    distinct = pc.unique(cells).drop_null()
+    return SiteColumn(
+        name, kind, _floats(pc.index_in(cells, distinct)), list(map(plain, distinct.to_pylist()))
+    )
 
 
 def _mixed(what: str, cause: str) -> FedSkewError:

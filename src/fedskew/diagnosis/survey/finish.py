@@ -27,7 +27,10 @@ def diagnosis_of(
 ) -> Diagnosis:
     """Diagnose the `sites` that answered all rounds."""
     first = [agreement.replies[site] for site in sites]
-    sizes = np.array([round(rows_of(each) * each.rows_each) for each in first])
+    # A site with epsilon tells only its number of subjects, so then the others count theirs too.
+    in_subjects = any(each.by_subject and each.limits.epsilon for each in first)
+    rows_each = [1 if in_subjects and each.by_subject else each.rows_each for each in first]
+    sizes = np.round(np.multiply([rows_of(each) for each in first], rows_each)).astype(np.int64)
     # Only a site without epsilon takes a sample.
     sampled = [each.limits.epsilon is None and each.rows_each > 1 for each in first]
     result = rounds.result(sites, sizes, sizes, sizes)
@@ -35,6 +38,8 @@ def diagnosis_of(
     odd, found = agreement.mismatches(sites), result.standouts.findings
     found[:] = [*absences, *odd, *(each for each in found if not _explained(each, odd))]
     notes = [_of_label(agreement, settings), *_of_columns(agreement), *_of_noise(first, settings)]
+    if in_subjects:
+        notes.append("Sizes count subjects in place of rows, since a site with epsilon tells no more.")
     if result.causes and not any(each.by_subject for each in first):
         notes.append(
             "Rows are taken to be independent. Several of one patient look like skew without "

@@ -16,7 +16,7 @@ from fedskew.core.errors import FedSkewError
 from fedskew.core.files import PathLike, reading
 from fedskew.core.text import either, option, suggest
 from fedskew.diagnosis.survey import storage
-from fedskew.diagnosis.survey.messages import Inquiry, Limits, Reply
+from fedskew.diagnosis.survey.messages import Inquiry, Limits, Name
 from fedskew.diagnosis.survey.spelling import key_of
 
 DEFAULT_DELTA = 1e-6
@@ -105,24 +105,27 @@ class Policy:
             _spent(entries)
         return entries
 
-    def note_sent(self, reply: Reply) -> None:
-        """Add a line to the log, and keep a copy of the summary beside it. Call it within `spending`."""
+    def charge(self, question: Inquiry, client: Name, limits: Limits, by_subject: bool) -> Path | None:
+        """Add a line to the log, and give the place for the summary's copy. Call it within `spending`.
+
+        It comes before the answer, since a failure on the rows tells of them too. That leaves no copy.
+        """
         if self.log is None:
-            return
+            return None
         now = datetime.now(UTC)
-        copy = Path(f"{self.log.stem}-sent", f"{now:%Y%m%d-%H%M%S-%f}-round-{reply.round}.npz")
-        storage.save(reply, self.log.parent / copy, overwrite=False)
+        copy = Path(f"{self.log.stem}-sent", f"{now:%Y%m%d-%H%M%S-%f}-round-{question.round}.npz")
         entry = {
             "time": now.isoformat(timespec="seconds"),
-            "survey": reply.survey,
-            "round": reply.round,
-            "client": reply.client,
-            **vars(reply.limits),
-            "unit": "subject" if reply.by_subject else "row",
+            "survey": question.survey,
+            "round": question.round,
+            "client": client,
+            **vars(limits),
+            "unit": "subject" if by_subject else "row",
             "copy": copy.as_posix(),
         }
         with self.log.open("a", encoding="utf-8") as file:
             file.write(json.dumps(entry) + "\n")
+        return self.log.parent / copy
 
 
 def _check_entry(name: str, key: str, value: Any) -> None:

@@ -50,8 +50,9 @@ def site_rows(view: View, census: Census, question: Inquiry, member: Member) -> 
     if census.label is None or view.label is None or not fits(census.label, question.label):
         raise _changed()
     y = _recoded(census.label, view.label, question.label, member.own_codes[0], member.other_class)
-    if np.isnan(y).any():
-        raise FedSkewError("The survey's label is a number, but some of this site's labels are not.")
+    if y.ndim == 1 and np.isnan(y).any():
+        # A rare label may spell no number. To refuse it would tell of its row.
+        return site_rows(view.only(~np.isnan(y)), census, question, member)
     if view.time is not None:
         y = np.column_stack([y, view.time.values])
     elif question.label.kind == "category":

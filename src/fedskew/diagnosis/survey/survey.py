@@ -551,7 +551,7 @@ def summarize_when_allowed(
     from fedskew.diagnosis.survey.answer import answer, check_request
     from fedskew.diagnosis.survey.opening import open_site
     from fedskew.diagnosis.survey.policy import Policy
-    from fedskew.diagnosis.survey.storage import current
+    from fedskew.diagnosis.survey.storage import current, save
 
     if not isinstance(request, Request):
         raise FedSkewError("summarize takes a survey's request first: survey.request, or Request.load(file).")
@@ -566,6 +566,8 @@ def summarize_when_allowed(
     check_request(question, client, limits)
     with rules.spending(question, limits), threadpool_limits(1):
         site = open_site(load(), y, question.settings, subject, rules.columns)
+        copy = rules.charge(question, client, limits, by_subject=site.subject is not None)
         reply = answer(question, site, client, limits)
-        rules.note_sent(reply)
+        if copy:
+            save(reply, copy, overwrite=False)
     return Summary(reply)

@@ -1,7 +1,7 @@
 """A site's rows as a survey reads them without a codebook. Nothing here leaves the site."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -78,6 +78,14 @@ class View:
         return View(
             int(kept.sum()), columns, label, time, None if self.subject is None else self.subject[kept]
         )
+
+    def batches(self, rows: int) -> Iterator["View"]:
+        """Parts of about so many rows, with no subject in two. There is at least one."""
+        subject = np.arange(self.rows) if self.subject is None else self.subject
+        batch = ((np.cumsum(np.bincount(subject)) - 1) // rows)[subject]
+        if not self.rows:
+            yield self
+        yield from (self.only(batch == number) for number in np.unique(batch))
 
     def digest(self) -> str:
         """A hash of the rows, in whatever order they come."""

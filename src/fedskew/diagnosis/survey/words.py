@@ -126,7 +126,7 @@ def _promise(reply: Reply) -> str:
         )
     return (
         "Not promised: differential privacy, or any formal guarantee. The noise is meant to keep a "
-        f"{unit} from being rebuilt from the sums. It follows from the request, the rows and a secret key "
+        f"{unit} from being rebuilt from the sums. It follows from the request, the rows and a random key "
         "that stays at the site, so asking again gives nothing new, but many different requests can wear it "
         f"down. Facts about the site as a whole do show. At most {MOST_PER_CLIENT:,} rows are used."
     )
