@@ -70,11 +70,10 @@ def test_a_tiny_size_is_not_printed_as_nothing():
 
 
 def test_a_probe_that_predicts_nothing_advises_one_shared_model():
-    ways = outlook().training.items()
-    training = {way: dataclasses.replace(each, score=each.score / 1000) for way, each in ways}
-    found = worded(outlook=outlook(training=training, advice="alone", global_advice="own-bias"))
-    assert (found.advice, found.global_advice) == ("shared", "shared")
-    assert "for everyone alike, train one shared model" in text_of(found)
+    rng, client = np.random.default_rng(0), np.arange(1200) % 4
+    found = fs.diagnose(rng.normal(size=(1200, 3)) + client[:, None], rng.normal(size=1200), client)
+    assert (found.causes, found.advice, found.global_advice) == ({"features"}, "shared", "shared")
+    assert "cannot predict the label" in text_of(found)
 
 
 def test_a_shift_speaks_of_no_client():

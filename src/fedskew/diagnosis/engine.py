@@ -44,6 +44,7 @@ def examine(
         weights = np.array([0, 1]) if shift else sample.sizes
         with progress_bar("Diagnosing", progress) as advance:
             rounds = run_rounds(sample, seed, advance)
+            sample = sample.modelled()
             result = rounds.result(sample.clients, sample.sizes, sample.all_sizes, weights)
         warn_of_copies(sample, data.notes)
         if subjects is None:

@@ -379,6 +379,14 @@ class Sample:
             y, subject = (None if each is None else each[rows] for each in (pooled.y, pooled.subject))
             yield SiteRows(pooled.values[rows], y, subject)
 
+    def modelled(self) -> "Sample":
+        """Without the entries of long vectors, which take most of the memory."""
+        kept = [place for place, field in enumerate(self.layout.fields) if field.modelled]
+        if len(kept) == len(self.layout.fields):
+            return self
+        layout = replace(self.layout, fields=[self.layout.fields[place] for place in kept])
+        return replace(self, layout=layout, pooled=replace(self.pooled, values=self.pooled.values[:, kept]))
+
 
 def choose_rows(clients: Coded, budget: int, rng: Rng) -> Array:
     """All rows of a small federation. Of a large one, up to the same number from each client."""

@@ -3,10 +3,11 @@
 A site's sum of A, less what a regression on B expects, is its sum over all rows of (A less its expectation)
 times (being at the site, less the chance of that): the generalised covariance measure of Shah and Peters
 (2020). Its squared length, less its subjects' own squares, is the U-statistic of Chen and Qin (2010).
+docs/diagnosis-method.md has the equations: T is `apart` here, 1 - h is `_kept`, and V is `_own`.
 """
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TypeAlias
 
@@ -15,86 +16,13 @@ from scipy.special import chdtrc, chdtri, ndtri
 
 from fedskew.core.arrays import Array, Mask
 from fedskew.diagnosis.model.moments import TINY
+from fedskew.diagnosis.model.regression import Basis, Regression, Values
 from fedskew.diagnosis.result import ALPHA, POWER
 
 # Below this overlap, a site's features give it away, and its labels cannot be compared with the others'.
 LEAST_OVERLAP = 0.1
-_AT_A_TIME = 256
 # Sites are taken out in so many steps at most: the furthest, with those that are this share as far.
 _PEELS, _AS_FAR = 8, 0.7
-
-
-@dataclass(frozen=True)
-class Basis:
-    """B, whose first entry is 1: the `places` in each site's `gram`, and the noise in its sums and products.
-
-    The coefficient of each entry after the first is expected to be about its `scale`, in deviations of A.
-    """
-
-    gram: Array
-    places: Array
-    sums_noise: Array
-    gram_noise: Array
-    scale: Array
-    _last: dict[bytes, tuple[Array, Array, Array]] = field(default_factory=dict)
-
-    def pooled(self, weights: Array) -> tuple[Array, Array, Array]:
-        """The mean of B, and the variances and axes of its scatter. Several tests need the same in turn."""
-        if (key := weights.tobytes()) not in self._last:
-            total = np.tensordot(weights, self.gram, 1)[np.ix_(self.places, self.places)]
-            centre = total[0, 1:] / total[0, 0]
-            self._last.clear()
-            scatter = total[1:, 1:] - np.outer(centre, total[0, 1:])
-            spread, axes = np.linalg.eigh(self.scale[:, None] * scatter * self.scale)
-            self._last[key] = centre, spread, self.scale[:, None] * axes
-        return self._last[key]
-
-
-@dataclass(frozen=True)
-class Values:
-    """A, as the sites have added it up. Each array has a row for each site, and so has its noise.
-
-    Attributes
-    ----------
-    products
-        Those with each entry of B but the first.
-    crowding
-        How many times less the values tell than uncorrelated ones of equal variance would. It is None if they
-        are only tested one by one.
-    unit
-        The variance that effects are shares of. By default it is the values' own.
-    has_subjects
-        Whether the squares are of subjects' means, while the products are of their rows.
-    explained
-        The share of the values' variance that B is expected to explain, where noise hides how much it does.
-    shift
-        Given the sites that are the norm: what is known to move each site's sums, though it is not what is
-        being tested; and the variance of its noise.
-    """
-
-    sums: Array
-    noise: Array
-    squares: Array
-    squares_noise: Array
-    products: Array
-    products_noise: Array
-    crowding: Array | None
-    unit: float | None = None
-    has_subjects: bool = False
-    explained: float = 1
-    shift: Callable[[Mask], tuple[Array, Array]] | None = None
-
-    def only(self, places: Array | slice) -> "Values":
-        """Some of the values, to be tested one by one."""
-        sums, squares, products = (each[..., places] for each in (self.sums, self.squares, self.products))
-        return replace(self, sums=sums, squares=squares, products=products, crowding=None)
-
-    def in_parts(self) -> list["Values"]:
-        """The values, a few hundred at a time if they are tested one by one. That spares memory."""
-        count = self.sums.shape[1]
-        if self.crowding is not None or self.shift is not None:
-            return [self]
-        return [self.only(slice(start, start + _AT_A_TIME)) for start in range(0, count, _AT_A_TIME)]
 
 
 @dataclass(frozen=True)
@@ -142,7 +70,7 @@ class Contrast:
         rough = max(float(values.squares[among].mean(axis=1).sum() / sizes[among].sum()), TINY)
         weights = among * sizes * rough / (sizes * rough + values.noise)
         self._weights = weights = weights / weights.max()
-        self._fit = fit = _Regression(values, basis, weights, rough)
+        self._fit = fit = Regression(values, basis, weights, rough)
         whole = weights @ sizes
         self._rest = np.maximum(1 - weights * sizes / whole, TINY)
         self._kept = 1 - np.minimum(weights * fit.leverage, 1)
@@ -292,66 +220,6 @@ class Contrast:
 def _either(first: Array, second: Array) -> Array:
     """The p-value of two tests as one."""
     return np.asarray(np.minimum(2 * np.minimum(first, second), 1))
-
-
-class _Regression:
-    """The ridge regression of A on B, in which each site counts by its weight.
-
-    Attributes
-    ----------
-    expected
-        Each site's sums of A, by its sums of B.
-    leverage, loadings
-        s'(B'B)⁻¹s / n for each site's sums s of B; and vectors whose products are the sites' s'(B'B)⁻¹s.
-    chance
-        The number of entries of B that the regression is worth.
-    fitted, explained
-        The variance of each value's fit; and what B explains of it within the sites, beyond chance.
-    doubt, blur
-        What noise adds to `expected`: vectors for that in the coefficients, and variances for that in s.
-    """
-
-    def __init__(self, values: Values, basis: Basis, weights: Array, variance: float) -> None:
-        places, sizes = basis.places, basis.gram[:, 0, 0]
-        (centre, spread, axes), whole = basis.pooled(weights), weights @ sizes
-        mean = weights @ values.sums / whole
-        products = np.tensordot(weights.astype(values.products.dtype), values.products, 1)
-        products = axes.T @ (products - whole * np.outer(centre, mean))
-        sums = (basis.gram[:, 0, places[1:]] - np.outer(sizes, centre)) @ axes
-        squared, parts = np.square(weights), np.square(axes)
-        noise, doubt = squared @ values.products_noise @ parts, np.sqrt(squared @ basis.gram_noise) @ parts
-        gram_noise, sums_noise = doubt * doubt.sum(), basis.sums_noise @ parts
-        spread = np.hypot(spread.clip(TINY), np.sqrt(gram_noise))
-        # The coefficients' size is judged by the largest value's products, as far as the noise lets it be.
-        chance, scale = variance * spread + noise, max(np.square(spread).sum(), TINY)
-        seen = max(np.square(products).sum(axis=0).max() - chance.sum(), 0) / scale
-        error, usual = (
-            np.sqrt(2) * np.linalg.norm(chance) / scale,
-            values.explained * variance * whole / (spread.sum() + TINY),
-        )
-        prior = usual + (seen + error - usual) * usual**2 / (usual**2 + error**2) + TINY
-        noise = noise + gram_noise * prior
-        gain = 1 / (spread + 1 + noise / (prior * spread))
-        coefficients = gain[:, None] * products
-        fitted = sums @ coefficients
-        self.expected = fitted + np.outer(sizes, mean)
-        self.loadings = np.column_stack([sizes / np.sqrt(whole), sums * np.sqrt(gain)])
-        by_features = np.square(sums) @ gain - sums_noise @ gain
-        self.leverage = sizes / whole + by_features.clip(0) / sizes
-        self.chance = float(gain @ spread)
-        saved = (gain * (2 - gain * spread)) @ (np.square(products) - chance[:, None])
-        self.fitted = spread @ np.square(coefficients) / whole
-        self.explained = (saved - (weights / sizes) @ np.square(fitted)).clip(0) / whole
-        # Noise in a site's sums of B makes it seem further from the others than it is.
-        doubt = gain * noise / spread
-        real = 1 - (sums_noise @ doubt) / (np.square(sums) @ doubt + TINY)
-        self.doubt = sums * np.sqrt(np.outer(real.clip(LEAST_OVERLAP), doubt))
-        self.blur = basis.sums_noise @ np.square(axes @ coefficients)
-        self._shares = weights / sizes
-
-    def left_of(self, sums: Array) -> Array:
-        """What the regression leaves of sums that are spread evenly over each site's rows."""
-        return np.asarray(sums - self.loadings @ (self.loadings.T @ (sums * self._shares[:, None])))
 
 
 def contrasting(values: Values, basis: Basis, tolerance: Array | float = 0) -> Test:

@@ -8,10 +8,11 @@ import numpy as np
 
 from fedskew.core.arrays import Array, Mask
 from fedskew.diagnosis.model.bias import Biases, estimate_biases
-from fedskew.diagnosis.model.compare import Basis, Contrast, Test, Values, any_of, contrasting
+from fedskew.diagnosis.model.compare import Contrast, Test, any_of, contrasting
 from fedskew.diagnosis.model.moments import TINY, Moments, repaired, stacked
 from fedskew.diagnosis.model.plan import Model, RowPlan
 from fedskew.diagnosis.model.profiles import Profiles
+from fedskew.diagnosis.model.regression import Basis, Values
 from fedskew.diagnosis.model.release import Sums
 from fedskew.diagnosis.model.statistics import Question, questions
 

@@ -11,11 +11,12 @@ import numpy as np
 from scipy.special import ndtr
 
 from fedskew.core.arrays import Array, Mask
-from fedskew.diagnosis.model.compare import Basis, Contrast, Odd, Test, Values, contrasting, single_out
+from fedskew.diagnosis.model.compare import Contrast, Odd, Test, contrasting, single_out
 from fedskew.diagnosis.model.evidence import Evidence
 from fedskew.diagnosis.model.fitting import whitening
 from fedskew.diagnosis.model.moments import TINY, repaired
 from fedskew.diagnosis.model.plan import Aspect
+from fedskew.diagnosis.model.regression import Basis, Values
 from fedskew.diagnosis.result import ALPHA
 
 # Under a swap, two classes' difference at some sites has a cosine of -1 with that at the others. Turned

@@ -13,18 +13,10 @@ from fedskew.core.files import reading
 from fedskew.core.text import printable
 from fedskew.diagnosis.diagnosis import Diagnosis, put_into_words
 from fedskew.diagnosis.model import verdict
-from fedskew.diagnosis.model.compare import (
-    LEAST_OVERLAP,
-    Basis,
-    Contrast,
-    Test,
-    Values,
-    any_of,
-    remembered,
-    single_out,
-)
+from fedskew.diagnosis.model.compare import LEAST_OVERLAP, Contrast, Test, any_of, remembered, single_out
 from fedskew.diagnosis.model.moments import TINY
 from fedskew.diagnosis.model.probe import BY_SIMPLICITY
+from fedskew.diagnosis.model.regression import Basis, Values
 from fedskew.diagnosis.model.rows import LabelKind
 from fedskew.diagnosis.result import (
     ALPHA,
