@@ -161,7 +161,7 @@ def _ways(
     slopes_differ: bool,
     rng: Rng,
 ) -> Outlook | None:
-    """The ways to train. One that gives a site its own slopes is advised only if a difference calls for it."""
+    """The ways to train. A site's own slopes are advised only if a difference calls for them."""
     plan = evidence.plan
     if "slopes" not in evidence.tests or evidence.moments.sizes.sum() - len(clients) < _FEWEST_SUBJECTS:
         return None
