@@ -63,7 +63,7 @@ def warn_of_copies(sample: Sample, notes: Notes) -> None:
     """
     from scipy.special import bdtrc
 
-    columns = [values for _, values, _ in _columns(sample)]
+    columns = list(_without_rounding_errors(sample))
     if not columns:
         return
     if sample.pooled.y is not None:
@@ -87,6 +87,17 @@ def warn_of_copies(sample: Sample, notes: Notes) -> None:
             f"{sample.clients[second[most]]!r}.{others} Copies hide differences, and flatter a shared "
             "model's score. Keep each row in one place."
         )
+
+
+def _without_rounding_errors(sample: Sample) -> Iterator[Array]:
+    """The modelled fields. Equal rows have components whose last digits depend on the machine."""
+    steps: dict[str, float] = {}
+    for field, values in zip(sample.layout.fields, sample.pooled.values.T, strict=True):
+        if field.modelled and field.block is not None:
+            # A block's first component is its widest.
+            yield np.round(values / steps.setdefault(field.block, np.nanstd(values) / 256 or 1))
+        elif field.modelled:
+            yield values
 
 
 def _row_codes(rows: Array) -> Array:
