@@ -16,6 +16,7 @@ from fedskew.diagnosis.model.groups import find_groups
 from fedskew.diagnosis.model.labelling import Labelling
 from fedskew.diagnosis.model.labels import changed_labels, label_findings, label_table, target_names
 from fedskew.diagnosis.model.probe import Probe, outlook
+from fedskew.diagnosis.model.residuals import residuals_of
 from fedskew.diagnosis.result import (
     NEGLIGIBLE,
     QUESTIONS,
@@ -168,9 +169,10 @@ def _ways(
     # What a bias or a longer follow-up does to the slopes of one target is the probe's scale, and no more.
     by_features = "features" in causes and not plan.bounded and plan.label != "time"
     own_slopes = slopes_differ or by_features or (plan.targets > 1 and bool(causes))
-    probe, group = Probe(evidence, reliable, weights), np.zeros(len(clients), np.int64)
+    residuals = residuals_of(evidence, rng)
+    probe, group = Probe(evidence, residuals, reliable, weights), np.zeros(len(clients), np.int64)
     if own_slopes and causes - {"label-mix"}:
-        group = find_groups(evidence, reliable, probe.bias_penalty, rng)
+        group = find_groups(evidence, residuals.moments, reliable, probe.bias_penalty, rng)
     # Once the test has found other base rates, it only matters how much a bias gains.
     bias_scale = verdict.rate_scale(evidence) if "label-mix" in causes else None
     return outlook(probe, group, reliable, clients, own_slopes, bias_scale)

@@ -5,15 +5,15 @@ from sklearn.cluster import KMeans
 
 from fedskew.core.arrays import Array, Codes, Mask, Rng
 from fedskew.diagnosis.model.evidence import Evidence
-from fedskew.diagnosis.model.moments import cross_validated
+from fedskew.diagnosis.model.moments import Moments, cross_validated
 from fedskew.diagnosis.model.probe import choosing
 
 MOST_GROUPS = 12
 
 
-def find_groups(evidence: Evidence, reliable: Mask, bias_penalty: float, rng: Rng) -> Codes:
+def find_groups(evidence: Evidence, moments: Moments, reliable: Mask, bias_penalty: float, rng: Rng) -> Codes:
     """Each site's group. There is one, unless more stand clear of the noise and pay for themselves."""
-    moments, group = evidence.moments, np.zeros(len(reliable), np.int64)
+    group = np.zeros(len(reliable), np.int64)
     points, weights = _pulls(evidence, reliable)
     most = min(points.shape[1] + 2, MOST_GROUPS, len(np.unique(points, axis=0)))
     # Where groups disagree, the shared model finds little, and its penalty is too strong for theirs.
@@ -26,9 +26,7 @@ def find_groups(evidence: Evidence, reliable: Mask, bias_penalty: float, rng: Rn
         return whole
 
     def error(group: Codes) -> float:
-        pools = [
-            moments.pool(moments.trust * reliable * (group == g), bias_penalty) for g in np.unique(group)
-        ]
+        pools = [moments.pool(1.0 * reliable * (group == g), bias_penalty) for g in np.unique(group)]
         return cross_validated(pools, penalty, choosing(group) * reliable.sum())
 
     counts = range(2, most + 1) if points.size else ()

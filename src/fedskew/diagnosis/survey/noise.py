@@ -16,7 +16,7 @@ from fedskew.diagnosis.model.release import ROUND_SHARES, Noise, Statistic, Sum
 
 # With a budget of 1 for each column, a survey's sums tell no more about one row than its columns would,
 # if each were sent once under noise as wide as the column.
-BUDGET_A_COLUMN = 1.0
+BUDGET_A_COLUMN = 0.5
 # A row of fewer columns than the first is easier to guess whole, and gets less in proportion. Columns beyond
 # the second add no budget, since they mostly say the same about a row again.
 _HARD_TO_GUESS, _MOST_COUNTED = 16, 64
