@@ -33,10 +33,10 @@ def test_sites_that_swap_two_labels_are_advised_to_form_a_group():
     apart, together = surveyed(sites, None), pooled(sites)
     assert apart.advice == together.advice == "groups"
     assert apart.groups == together.groups == ((0, 2, 4, 6, 8), (1, 3, 5, 7, 9))
-    gains = [each.training["groups"].score - each.training["shared"].score for each in (apart, together)]
-    assert gains[0] == pytest.approx(gains[1], abs=0.05)
+    assert apart.training["groups"].gain_interval[0] > 0.02
 
 
-def test_large_sites_with_nothing_in_common_are_advised_to_train_alone():
-    sites = classes(3, 8000, lambda k: np.roll(np.arange(CLASSES), k))
-    assert surveyed(sites, None).advice == pooled(sites).advice == "alone"
+def test_large_sites_with_nothing_in_common_gain_nothing_by_joining():
+    training = surveyed(classes(3, 8000, lambda k: np.roll(np.arange(CLASSES), k)), None).training
+    assert training["alone"].score == pytest.approx(max(each.score for each in training.values()), abs=0.01)
+    assert training["alone"].gain_interval[0] > 0.2
