@@ -106,12 +106,12 @@ class Probe:
         change, freedom = np.zeros(self._pull.shape), self._sizes * share
         for each in members:
             counted = self._reliable * each
-            gram = np.tensordot(counted, self._gram, 1) - sums.T @ (sums * (counted * share)[:, None])
+            gram = _total(counted, self._gram) - sums.T @ (sums * (counted * share)[:, None])
             inverse = inverted(gram + np.diag(penalty))
-            change[each] = inverse @ (np.tensordot(counted, pull, 1) - penalty[:, None] * self._start)
+            change[each] = inverse @ (_total(counted, pull) - penalty[:, None] * self._start)
             # A bias takes this much of a site's mean away from the shared coefficients.
             taken = share * (2 - self._sizes * share) * np.sum(sums @ inverse * sums, axis=1)
-            freedom = freedom + counted * (np.tensordot(self._gram, inverse, 2) - taken)
+            freedom = freedom + counted * (np.einsum("kij,ij->k", self._gram, inverse) - taken)
         change[:, 0] += (self._pull[:, 0] - np.einsum("kd,kdt->kt", sums, change)) * share[:, None]
         return Trial(change, self._errors_after(change), freedom)
 
@@ -189,7 +189,7 @@ class Probe:
             / max(self._evidence.model.watched.shape[1], 1) ** 0.5
         )
         # A survey's noise leaves doubt about how a site differs from the others.
-        apart = change - np.tensordot(self._weights, change, 1)
+        apart = change - _total(self._weights, change)
         noise = np.sum(self._residuals.noise * np.square(apart).mean(axis=2), axis=1)
         variance = 4 * (residual * self._length(change) + noise)
         if over is None:
@@ -205,7 +205,7 @@ class Probe:
     def global_score(self, trial: Trial, shared: Trial) -> float:
         """The score of a site's model on everyone's rows, averaged over the sites."""
         weights = self._weights / self._sizes
-        gram, pull = (np.tensordot(weights, each, 1) for each in (self._gram, self._pull))
+        gram, pull = (_total(weights, each) for each in (self._gram, self._pull))
 
         def errors(change: Array) -> Array:
             return np.asarray(np.sum(change * (gram @ change - 2 * pull), axis=(1, 2)) / self.variance)
@@ -216,6 +216,11 @@ class Probe:
 
         worse = errors(trial.change) - errors(shared.change) + flattery(trial) - flattery(shared)
         return float(self.gain(shared).value - self._weights @ worse)
+
+
+def _total(weights: Array, matrices: Array) -> Array:
+    """The weighted sum of the sites' matrices. Unlike `tensordot`, this copies no slice."""
+    return np.asarray(np.einsum("k,kij->ij", weights, matrices))
 
 
 def choosing(group: Codes) -> float:

@@ -79,7 +79,7 @@ def comparisons(evidence: Evidence) -> dict[str, Comparison]:
 def decide(found: Mapping[str, Comparison], doubts: Mapping[str, str], too_little: str) -> dict[str, Answer]:
     """Each question's answer, with the chance of any false alarm held at LEVEL (Holm 1979).
 
-    A question stays open if it is among the `doubts`, or if a large effect could have been missed.
+    A question stays open if it is among the `doubts`, or if a large effect is seen or could be missed.
     """
     ranked, differing = sorted((found[name].p_value, name) for name in QUESTIONS if name in found), set()
     for place, (p_value, name) in enumerate(ranked):
@@ -93,7 +93,7 @@ def decide(found: Mapping[str, Comparison], doubts: Mapping[str, str], too_littl
             continue
         reason = None
         if name not in differing:
-            reason = doubts.get(name, too_little if each.detectable > LARGE else None)
+            reason = doubts.get(name, too_little if max(each.detectable, each.effect) > LARGE else None)
         status: Status = "differs" if name in differing else "undetermined" if reason else "same"
         interval = max(each.effect - 2 * each.error, 0), min(each.effect + 2 * each.error, 1)
         parts = [part for part in ("base rate", "slopes") if part in found and name == "P(y|x)"]

@@ -192,8 +192,8 @@ class Summary:
 class Survey:
     """The coordinator's side of a diagnosis from summaries that the sites send.
 
-    Every sum in a summary has noise, so that rows cannot be rebuilt from it. With a `codebook`, each site can
-    also choose differential privacy: see `summarize`.
+    Every sum in a summary has noise, which is meant to keep rows from being rebuilt. With a `codebook`, each
+    site can also choose differential privacy: see `summarize`.
 
     A survey takes three rounds. In each, you send its `request` to every site, the sites answer with
     `summarize`, and you pass their summaries to `receive`. That returns a new survey and leaves the old one
