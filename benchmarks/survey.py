@@ -4,6 +4,7 @@ import argparse
 from itertools import product
 from multiprocessing import Pool
 
+import calibration
 import mixtures
 import numpy as np
 import outcomes
@@ -162,6 +163,13 @@ def curved_trial(curve, numeric, columns, clients, seed):
     return [each.tests["P(y|x)"].status == "differs" for each in found]
 
 
+def case_mix_trial(outcome, rows, seed):
+    """Whether a cause is named beside the features, which alone differ."""
+    rng = draws("case mix", outcome, rows, seed)
+    data = calibration.federation(outcome, [rows] * 6, rng, shift=rng.normal(0, 1, 6), follow_up=0.5)
+    return [bool(each.causes - {"features"}) for each in both(**data, seed=seed)]
+
+
 def false_alarms(pool, seed):
     def runs(count, *before):
         return [(*before, seed + n) for n in range(count)]
@@ -174,6 +182,9 @@ def false_alarms(pool, seed):
         "IID texts, 200 to 800 rows": pool.starmap(text_trial, runs(30)),
         "2 to 12 rows a subject, with `subject=`": pool.starmap(subject_trial, runs(60)),
         "P(y\\|x) under strong covariate shift with a curved truth": pool.starmap(curved_trial, curves),
+        "a cause beside a case mix, with rare events or `time=`": pool.starmap(
+            case_mix_trial, product(("rare", "time"), (1000, 10_000), range(seed, seed + 15))
+        ),
         "IID, 300 to 600 rows, with `min_rows=20`": pool.starmap(iid_trial, runs(30, 300, 600, 20)),
         "IID, 30 to 1,000 rows": pool.starmap(iid_trial, runs(30, 30, 1000, 5)),
         "IID, 60 rows a client": pool.starmap(iid_trial, runs(30, 60, 60, 5)),

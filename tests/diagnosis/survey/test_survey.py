@@ -242,3 +242,23 @@ def test_a_higher_limit_invents_no_skew(fewest):
         x = rng.normal(size=(4, 200, 3))
         sites = {k: (np.exp(x[k]), x[k, :, 0] > rng.normal(size=200)) for k in range(4)}
         assert rounds(fs.Survey(), sites, min_rows=fewest)[0].result.causes == set()
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_rare_outcome_at_sites_with_wards_of_their_own_is_no_other_labelling(seed):
+    rng, sites = np.random.default_rng(seed), {}
+    for k, rows in enumerate([6000, 3000, *[200] * 8]):
+        dose, own = rng.normal(size=rows), rng.random(rows) < 0.9 * (k > 1)
+        ward = np.where(own, f"ward {k % 4}", rng.choice(["day", "night"], rows))
+        sites[k] = pd.DataFrame({"dose": dose, "ward": ward, "ill": dose / 2 + rng.logistic(size=rows) > 3})
+    assert surveyed(sites).causes == {"features"}
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_case_mix_is_no_other_hazard(seed):
+    rng, sites = np.random.default_rng(seed), {}
+    for k in range(6):
+        x = pd.DataFrame(rng.normal(rng.normal(0, 0.6, 6), 1, (3000, 6))).add_prefix("x")
+        event, end = rng.exponential(np.exp(0.4 * x.x1 - 0.6 * x.x0)), rng.uniform(0, 0.3, len(x))
+        sites[k] = x.assign(years=np.minimum(event, end), ill=event < end)
+    assert surveyed(sites, time="years").causes == {"features"}

@@ -23,7 +23,7 @@ _NEWTON_STEPS = 25
 # Log odds are a cubic in the prediction, which is on the scale of probabilities.
 _POWERS = np.arange(4)
 # Under noise, an adjustment may fall short by a fifth.
-_WEAKENED = 0.2**2
+WEAKENED = 0.2**2
 # A site's own variance is drawn towards the pooled one, as if by so many more subjects.
 _BORROWED = 10
 
@@ -33,7 +33,7 @@ class Biases:
     """Each site's bias and its standard error; and `spread`, the standard deviation of the true biases.
 
     For events, `surplus` has each site's events beyond those that one model for all expects, the variance of
-    that, and the variance of its noise.
+    that, and what noise and the model's errors add to it.
     """
 
     bias: Array
@@ -75,8 +75,9 @@ def estimate_biases(plan: RowPlan, moments: Moments, sums: Sequence[Sums], indep
             spread, _spread(events / information, (information + noise) / information**2 + adjusting)
         )
     if plan.bounded:
+        surplus = surplus[0], surplus[1], surplus[2] + adjusting * np.square(surplus[1])
         # A weaker model, like clipping, also draws a bias towards 0.
-        adjusting = adjusting + _WEAKENED / 4 * np.square(bias)
+        adjusting = adjusting + WEAKENED / 4 * np.square(bias)
     error = np.sqrt(variance * (1 - 2 * share) + np.square(share) @ variance + adjusting)
     return Biases(unit * bias, unit * error, unit * spread, surplus)
 
@@ -91,7 +92,7 @@ def _variance_of_adjusting(plan: RowPlan, moments: Moments, share: Array, residu
     noise = within.noise / moments.label_variance * np.square(moved).sum(axis=1)
     # Noise also weakens the model, so that it may allow for too little.
     weakened = (
-        _WEAKENED
+        WEAKENED
         * np.square(apart @ within.fit(penalty)[0][1:, 0])
         / moments.label_variance
         * bool(plan.bounded)

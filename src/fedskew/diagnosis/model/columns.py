@@ -318,6 +318,9 @@ def _slopes(evidence: Evidence, feature: int, sites: Array, among: Mask) -> tupl
         step = np.ptp(plan.statistics(ends)[:, statistic])
     for some in (everyone == sites[0], rest if rest.any() else everyone != sites[0]):
         pool = moments.pool(some * 1.0, 0)
+        # Where noise hides how much the feature varies, it hides the slope too.
+        if pool.gram[feature + 1, feature + 1] ** 2 < 4 * plan.width * (some @ moments.gram_noise):
+            return np.nan, np.nan
         coefficients = np.linalg.solve(
             pool.gram[linear, linear] + np.eye(linear.stop - 1), pool.cross[linear, 0]
         )

@@ -77,8 +77,10 @@ class Contrast:
         self.apart = values.sums - fit.expected
         noise = values.noise
         if values.shift is not None:
-            shift, more = values.shift(among)
-            self.apart, noise = self.apart - fit.left_of(shift), noise + more
+            shift = values.shift(among)
+            self.apart, noise = self.apart - fit.left_of(shift.sums), noise + shift.noise
+            if shift.doubt is not None:
+                self.apart = _whitened(self.apart, shift.doubt, sizes * rough + noise)
         self.overlap = np.where(among, self._kept / self._rest, (1 + sizes / whole) / (1 + fit.leverage))
         self.remoteness = ((fit.leverage * whole - fit.chance) / sizes - 1).clip(0, 1)
         self._noise = (noise * np.square(self._rest) + np.square(fit.doubt).sum(axis=1))[:, None] + fit.blur
@@ -215,6 +217,14 @@ class Contrast:
             site_p.clip(0, 1),
             site_effect,
         )
+
+
+def _whitened(apart: Array, doubt: Array, variance: Array) -> Array:
+    """Shrink each site's sums along its `doubt`, until they vary there no more than by `variance`."""
+    runs, length = apart.reshape(len(apart), -1, doubt.shape[1]), np.square(doubt).sum(axis=1)
+    taken = (1 - np.sqrt(variance / (variance + length))) / (length + TINY)
+    along = runs @ doubt[:, :, None] * taken[:, None, None]
+    return np.asarray((runs - along * doubt[:, None]).reshape(apart.shape))
 
 
 def _either(first: Array, second: Array) -> Array:

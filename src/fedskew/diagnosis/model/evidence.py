@@ -7,12 +7,12 @@ from functools import cached_property, partial
 import numpy as np
 
 from fedskew.core.arrays import Array, Mask
-from fedskew.diagnosis.model.bias import Biases, estimate_biases
+from fedskew.diagnosis.model.bias import WEAKENED, Biases, estimate_biases
 from fedskew.diagnosis.model.compare import Contrast, Test, any_of, contrasting
 from fedskew.diagnosis.model.moments import TINY, Moments, repaired, stacked
 from fedskew.diagnosis.model.plan import Model, RowPlan
 from fedskew.diagnosis.model.profiles import Profiles
-from fedskew.diagnosis.model.regression import Basis, Values
+from fedskew.diagnosis.model.regression import Basis, Shift, Values
 from fedskew.diagnosis.model.release import Sums
 from fedskew.diagnosis.model.statistics import Question, questions
 
@@ -75,8 +75,8 @@ class Evidence:
             )
         return found
 
-    def _both_shifts(self, name: str, width: int, among: Mask) -> tuple[Array, Array]:
-        """The product of each site's shifts in the residuals and in the features of a label, and its noise.
+    def _both_shifts(self, name: str, width: int, among: Mask) -> Shift:
+        """The product of each site's shifts in the residuals and in the features of a label.
 
         B allows for other labels and for other features. A site that has both at once has that product in its
         sums too, though its slopes are the same.
@@ -109,7 +109,14 @@ class Evidence:
         apart = sizes * np.sum(by_label * means[:, label], axis=1)
         shift = products * sizes[:, None]
         noise += np.square(shift).mean(axis=1) * np.square(apart / (1 + apart))
-        return shift, noise + np.square(moved).mean(axis=1) * totals_noise
+        if not self.plan.bounded:
+            return Shift(shift, noise)
+        # Inside these products the residuals are clipped further, which changes their sum.
+        by_clipping = np.square(bias).mean(axis=1) + WEAKENED * model.error / bias.shape[1]
+        doubt = moved * np.sqrt(totals_noise + by_clipping * np.square(sizes))[:, None]
+        if name == "fit":
+            return Shift(shift, noise, np.linalg.norm(doubt, axis=1)[:, None] * np.eye(1, width))
+        return Shift(shift, noise, doubt)
 
     def _values(self, question: Question) -> Values:
         name, sums = question.name, self.sums
@@ -149,8 +156,8 @@ class Evidence:
         belief = 1 / (1 + np.square(scale) * (2 * width * sketched * np.square(noise) + more))
         return np.asarray((belief * found + (1 - belief) * 2).clip(1, width))
 
-    def _moved_products(self, among: Mask) -> tuple[Array, Array]:
-        """What a site's means and spreads add to its products of two columns, and the noise in that."""
+    def _moved_products(self, among: Mask) -> Shift:
+        """What a site's means and spreads add to its products of two columns."""
         moments, (first, second) = self.moments, self.plan.pairs.T + 1
         spread, means = self.spreads, moments.means
         usual = np.average(self.site_correlations, axis=0, weights=moments.sizes * moments.trust * among)
@@ -158,7 +165,7 @@ class Evidence:
         noise = 2 * moments.sums_noise * np.square(means[:, first]).mean(axis=1) + np.minimum(
             moments.gram_noise, moments.sizes
         )
-        return moved * moments.sizes[:, None], noise
+        return Shift(moved * moments.sizes[:, None], noise)
 
     @cached_property
     def spreads(self) -> Array:

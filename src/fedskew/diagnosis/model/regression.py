@@ -46,6 +46,18 @@ class Basis:
 
 
 @dataclass(frozen=True)
+class Shift:
+    """What is known to move each site's `sums`, though it is not what is being tested; and its `noise`.
+
+    Each run of a site's values may also be off by its row of `doubt` times a standard normal number.
+    """
+
+    sums: Array
+    noise: Array
+    doubt: Array | None = None
+
+
+@dataclass(frozen=True)
 class Values:
     """A, as the sites have added it up. Each array has a row for each site, and so has its noise.
 
@@ -63,8 +75,7 @@ class Values:
     explained
         The share of the values' variance that B is expected to explain, where noise hides how much it does.
     shift
-        Given the sites that are the norm: what is known to move each site's sums, though it is not what is
-        being tested; and the variance of its noise.
+        That of the sums, given the sites that are the norm.
     """
 
     sums: Array
@@ -77,7 +88,7 @@ class Values:
     unit: float | None = None
     has_subjects: bool = False
     explained: float = 1
-    shift: Callable[[Mask], tuple[Array, Array]] | None = None
+    shift: Callable[[Mask], Shift] | None = None
 
     def only(self, places: Array | slice) -> "Values":
         """Some of the values, to be tested one by one."""
