@@ -88,8 +88,6 @@ def _variance_of_adjusting(plan: RowPlan, moments: Moments, share: Array, residu
     inverse = within.inverse(penalty)[1:, 1:]
     means = moments.means[:, 1 : plan.width]
     apart = means - share @ means
-    moved = apart @ inverse
-    noise = within.noise / moments.label_variance * np.square(moved).sum(axis=1)
     # Noise also weakens the model, so that it may allow for too little.
     weakened = (
         WEAKENED
@@ -97,7 +95,7 @@ def _variance_of_adjusting(plan: RowPlan, moments: Moments, share: Array, residu
         / moments.label_variance
         * bool(plan.bounded)
     )
-    return np.asarray(residual * (np.sum(moved * apart, axis=1) + noise + weakened))
+    return np.asarray(residual * (np.sum(apart @ inverse * apart, axis=1) + weakened))
 
 
 def _spread(bias: Array, variance: Array) -> float:
@@ -130,6 +128,7 @@ class _EventTable:
         self.events += self._at_risk * ((possible - total) / np.maximum(size, TINY))[:, None]
         self.has_both = (possible > 0.5) & (self._is_time | (size - possible > 0.5))
         self.noise = noise * events.shape[1] * (rate**2 + (1 if self._is_time else 1 - rate) ** 2)
+        self._cell_noise = self.noise[:, None] / events.shape[1]
         self._start = np.log(rate if self._is_time else rate / (1 - rate))
         curve = np.repeat(risk_centres(plan)[:, None] ** _POWERS, intervals, axis=0)
         self._design = np.hstack([curve, np.tile(np.eye(intervals)[:, 1:], (plan.risk_groups, 1))])
@@ -142,8 +141,11 @@ class _EventTable:
             predictor = self._start + bias[:, None] + design @ shared
             chance = np.exp(predictor.clip(max=10)) if self._is_time else expit(predictor)
             expected = self._at_risk * chance
-            weight = expected if self._is_time else expected * (1 - chance)
-            missed, mixed = self.events - expected, weight @ design
+            variance = expected if self._is_time else expected * (1 - chance)
+            # A cell counts for less as far as it is mostly noise.
+            trust = (variance + TINY) / (variance + TINY + self._cell_noise)
+            missed, weight = trust * (self.events - expected), trust * variance
+            mixed = weight @ design
             # The sites' terms are solved out, since each concerns one site alone.
             own = own_biases / (weight.sum(axis=1) + _PRIOR)
             pull = missed.sum(axis=1) - _PRIOR * bias
@@ -155,4 +157,4 @@ class _EventTable:
             )
             step /= max(np.abs(design @ step).max() / 2, 1)
             shared, bias = shared + step, bias + (own * (pull - mixed @ step)).clip(-1, 1)
-        return bias, expected.sum(axis=1), weight.sum(axis=1)
+        return bias, expected.sum(axis=1), variance.sum(axis=1)

@@ -68,7 +68,9 @@ class Contrast:
         self.sizes = sizes = basis.gram[:, 0, 0]
         # A site counts for less as far as its noise is larger than its sampling error.
         rough = max(float(values.squares[among].mean(axis=1).sum() / sizes[among].sum()), TINY)
-        weights = among * sizes * rough / (sizes * rough + values.noise)
+        shift = None if values.shift is None else values.shift(among)
+        doubt = 0 if shift is None or shift.doubt is None else np.square(shift.doubt).sum(axis=1)
+        weights = among * sizes * rough / (sizes * rough + values.noise + doubt)
         self._weights = weights = weights / weights.max()
         self._fit = fit = Regression(values, basis, weights, rough)
         whole = weights @ sizes
@@ -76,8 +78,7 @@ class Contrast:
         self._kept = 1 - np.minimum(weights * fit.leverage, 1)
         self.apart = values.sums - fit.expected
         noise = values.noise
-        if values.shift is not None:
-            shift = values.shift(among)
+        if shift is not None:
             self.apart, noise = self.apart - fit.left_of(shift.sums), noise + shift.noise
             if shift.doubt is not None:
                 self.apart = _whitened(self.apart, shift.doubt, sizes * rough + noise)
@@ -203,7 +204,9 @@ class Contrast:
             float(among @ (sizes * (sizes - 1) * self.overlap**2 / plain[:, 0])) * self._unit, TINY
         )
         allowed = self._weights @ (self._allowed / sizes) / (self._weights @ sizes)
-        effect = float(np.clip((self._between.sum() - allowed) / self._unit, 0, 1))
+        # The errors of many values must not hide the few that clearly differ.
+        between = max(self._between.sum(), self._between @ (self.value_p * count <= ALPHA))
+        effect = float(np.clip((between - allowed) / self._unit, 0, 1))
         error = np.sqrt(variance[0] + 4 * effect * information / freedom.mean()) / information
         degrees = max(int(among.sum()) - 1, 1)
         needed = np.square(np.sqrt(chdtri(degrees, ALPHA / 2 / count)) + ndtri(POWER)) - (degrees - 1)

@@ -162,13 +162,24 @@ class Moments:
             float(weights @ self.sizes),
             float(weights @ (self.sizes / (self.sizes + bias_penalty))),
             self.plan.targets * cross_noise + gram_noise * self.label_variance,
+            self.label_variance,
         )
 
     def tuned(self, pools: Sequence["Pool"]) -> Array:
-        """The penalties that generalised cross-validation prefers, for a model of each pool."""
-        curved = min(_CURVED, key=lambda each: cross_validated(pools, self.penalty(1, each)))
-        penalties = (self.penalty(each, curved) for each in _LINEAR)
-        return min(penalties, key=lambda penalty: cross_validated(pools, penalty))
+        """The penalties that generalised cross-validation prefers, for a model of each pool.
+
+        Under noise that is too unsteady, and the likeliest are taken.
+        """
+
+        def loss(penalty: Array) -> float:
+            return (
+                sum(pool.surprise(penalty) for pool in pools)
+                if pools[0].noise
+                else cross_validated(pools, penalty)
+            )
+
+        curved = min(_CURVED, key=lambda each: loss(self.penalty(1, each)))
+        return min((self.penalty(each, curved) for each in _LINEAR), key=loss)
 
     @cached_property
     def within(self) -> tuple["Pool", Array]:
@@ -181,7 +192,8 @@ class Moments:
 class Pool:
     """φ'φ, φ'y and y'y of `size` subjects, whose sites' biases have used up `freedom`.
 
-    `noise` is the variance that the noise adds to each feature's products with the residuals.
+    `noise` is the variance that the noise adds to each feature's products with the residuals, and
+    `variance` is the label's.
     """
 
     gram: Array
@@ -190,19 +202,41 @@ class Pool:
     size: float
     freedom: float
     noise: float
+    variance: float
+
+    @cached_property
+    def _trusted(self) -> tuple[Array, Array, Array]:
+        """The share of `cross` that is no noise, as a matrix; and `gram` and `cross`, weighted by that."""
+        if not self.noise:
+            return np.eye(len(self.gram)), self.gram, self.cross
+        # The noise is the same in all directions, so it hides most where the features vary least.
+        as_rows = self.noise / self.variance
+        share = self.gram @ inverted(self.gram + as_rows * np.eye(len(self.gram)))
+        return share, share @ self.gram, share @ self.cross
 
     def inverse(self, penalty: Array) -> Array:
-        """The matrix that turns `cross` into coefficients."""
-        return inverted(self.gram + np.diag(penalty))
+        """The covariance of the coefficients' errors, over the variance of a residual."""
+        return inverted(self._trusted[1] + np.diag(penalty))
 
     def fit(self, penalty: Array) -> tuple[Array, float, float]:
         """The coefficients, their sum of squared errors, and the degrees of freedom that they use."""
-        inverse = self.inverse(penalty)
-        coefficients = inverse @ self.cross
-        saved = np.vdot(coefficients, self.cross + penalty[:, None] * coefficients)
+        inverse, (share, _, cross) = self.inverse(penalty), self._trusted
+        coefficients = inverse @ cross
+        saved = np.vdot(coefficients, 2 * self.cross - self.gram @ coefficients)
         # Fitting the noise saves nothing.
-        errors = self.squares - saved + 2 * self.noise * inverse.diagonal()[1:].sum()
+        errors = self.squares - saved + 2 * self.noise * np.vdot(inverse[1:], share[1:])
         return coefficients, float(errors), float(len(penalty) - penalty @ inverse.diagonal() + self.freedom)
+
+    def surprise(self, penalty: Array) -> float:
+        """Minus twice the log of the marginal likelihood, but for a constant."""
+        inverse, cross = self.inverse(penalty), self._trusted[2]
+        targets, fit = cross.shape[1], np.vdot(cross, inverse @ cross) / self.variance
+        return float(-targets * (fit + np.linalg.slogdet(inverse * penalty)[1]))
+
+    def lost(self, penalty: Array) -> float:
+        """The mean squared error that the noise is expected to add."""
+        more = self.inverse(penalty) - inverted(self.gram + np.diag(penalty))
+        return float(self.variance * np.vdot(self.gram, more) / self.size)
 
 
 def cross_validated(pools: Sequence[Pool], penalty: Array, freedom: float = 0) -> float:

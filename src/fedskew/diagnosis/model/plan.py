@@ -116,7 +116,7 @@ class RowPlan:
         metadata=_about("27 1", "the pooled quantiles of a numeric label or of the times")
     )
     label_scale: Array = field(
-        metadata=_about("4", "a numeric label's pooled mean and deviation, and where it is cut off")
+        metadata=_about("4", "a numeric label's pooled mean, deviation and cut-offs; or the share of events")
     )
     hazard: Array = field(
         metadata=_about("2 intervals", "where each interval of time begins, and its pooled hazard")
@@ -187,7 +187,9 @@ class RowPlan:
     @cached_property
     def target_bound(self) -> float:
         """The longest that the targets are."""
-        return self.bound(1.0 if self.label in ("classes", "none") else reach(1, 1))
+        # A martingale residual is at most 1, and its variance is the share of rows with an event.
+        variance = np.clip(self.label_scale[1], 0, 1) if self.label == "time" else 1
+        return self.bound(1.0 if self.label in ("classes", "none") else max(reach(variance, 1), 1))
 
     @property
     def label_bound(self) -> float:

@@ -238,6 +238,8 @@ def _label_plan(profiles: Profiles, hats: int, most_classes: int, bounded: bool)
         scale = np.array([mean, deviation, low - margin, high + margin])
     elif kind == "time":
         knots, hazard = _times(profiles.label_numbers, hats if bounded else _MOST_HATS)
+        censored, events = (profiles.label_numbers.distribution(each)[1].sum() for each in (0, 1))
+        scale[1] = events / max(censored + events, 1)
     counts_events = targets == 1 and kind in ("classes", "time")
     risk_groups = (6 if bounded else 24) if counts_events else 0
     settings = [len(layout.fields), targets, hats if kind != "none" else 0, risk_groups]

@@ -58,9 +58,8 @@ def residuals_of(evidence: Evidence, rng: Rng) -> Residuals:
     pull = means[:, :, None] * totals[:, None]
     draws = rng.standard_normal(pull[:, 1:].shape) * np.sqrt(sampling)[:, None, None]
     pull[:, 1:] += np.linalg.cholesky(scatter) @ draws + _own_slopes(evidence, scatter, means, totals)
-    lost = within.noise * within.inverse(penalty).diagonal()[1:].sum() / within.size
     like = _moments(evidence, gram, pull, errors)
-    return Residuals(like, pull, errors, noise * plan.targets, errors_noise, float(lost))
+    return Residuals(like, pull, errors, noise * plan.targets, errors_noise, within.lost(penalty))
 
 
 def _own_slopes(evidence: Evidence, scatter: Array, means: Array, totals: Array) -> Array:

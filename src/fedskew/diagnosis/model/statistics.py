@@ -18,6 +18,8 @@ from fedskew.diagnosis.model.rows import SiteRows
 _SKETCH = 16
 # The discriminants are probabilities. Scaled so, they vary about as much as a feature does.
 _DISCRIMINANT_SCALE = 3
+# With fewer spans of time, a survey's hazard ratios fall short. With more, the noise adds up.
+_NOISED_SPANS = 2
 
 
 @dataclass(frozen=True)
@@ -142,7 +144,7 @@ def _deviations(plan: RowPlan, model: Model) -> list[Statistic]:
         if name == "residuals":
             found.append(Statistic("errors", "the sum of the model's squared errors", (1,), bound**2, 2))
     everything = float(np.hypot(x, plan.label_bound))
-    table = plan.risk_groups, 2 * (1 if plan.bounded else max(plan.hazard.shape[1], 1))
+    table = plan.risk_groups, 2 * _spans(plan).shape[1]
     return [
         *found,
         Statistic("looks", "sums of the discriminants", (discriminants,), looks, 1),
@@ -268,9 +270,13 @@ def _events(plan: RowPlan, y: Array, label: Array) -> Array:
     """A row's event and its absence; or its event and its exposure in each interval of time."""
     if plan.label != "time":
         return np.hstack([label, 1 - label])
-    if plan.bounded:
-        # Under noise there is one interval, in which the pooled hazard gives the course of time.
-        return np.column_stack([y[:, 0], plan.exposure(y[:, 1]).sum(axis=1)])
-    starts = plan.hazard[0]
-    interval = (np.searchsorted(starts, y[:, 1]) - 1).clip(0)[:, None] == np.arange(len(starts))
-    return np.hstack([y[:, :1] * interval, plan.exposure(y[:, 1])])
+    starts, spans = plan.hazard[0], _spans(plan)
+    interval = (np.searchsorted(starts, y[:, 1]) - 1).clip(0)
+    return np.hstack([y[:, :1] * spans[interval], plan.exposure(y[:, 1]) @ spans])
+
+
+def _spans(plan: RowPlan) -> Array:
+    """Intervals x the spans of time that the table of events has. Under noise, those are few."""
+    intervals = max(plan.hazard.shape[1], 1)
+    spans = min(intervals, _NOISED_SPANS) if plan.bounded else intervals
+    return np.asarray(np.eye(spans)[np.arange(intervals) * spans // intervals])

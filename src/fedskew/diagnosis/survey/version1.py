@@ -135,7 +135,7 @@ class _Whole(Contrast):
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
-        self.z, self.value_p = np.zeros_like(self.apart), np.ones(1)
+        self.z, self.value_p = np.zeros_like(self.apart), np.ones(self.apart.shape[1])
 
 
 class _Survey:
