@@ -40,3 +40,8 @@ def test_large_sites_with_nothing_in_common_gain_nothing_by_joining():
     training = surveyed(classes(3, 8000, lambda k: np.roll(np.arange(CLASSES), k)), None).training
     assert training["alone"].score == pytest.approx(max(each.score for each in training.values()), abs=0.01)
     assert training["alone"].gain_interval[0] > 0.2
+
+
+def test_what_the_noise_hides_from_a_shared_model_is_no_reason_to_train_alone():
+    sites = classes(4, 600, lambda k: np.roll(np.arange(CLASSES), k))
+    assert surveyed(sites, None).advice == "personalised"

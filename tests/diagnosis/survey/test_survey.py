@@ -262,3 +262,12 @@ def test_a_case_mix_is_no_other_hazard(seed):
         event, end = rng.exponential(np.exp(0.4 * x.x1 - 0.6 * x.x0)), rng.uniform(0, 0.3, len(x))
         sites[k] = x.assign(years=np.minimum(event, end), ill=event < end)
     assert surveyed(sites, time="years").causes == {"features"}
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_curve_that_the_noise_hides_from_the_model_is_no_other_base_rate(seed):
+    rng, sites = np.random.default_rng(seed), {}
+    for k, centre in enumerate(np.linspace(-2, 2, 5)):
+        x = rng.normal([centre, rng.uniform(-1, 1), 0], 1, (2000, 3))
+        sites[k] = x, x[:, 0] * x[:, 1] + x[:, 2] + rng.normal(size=len(x))
+    assert surveyed(sites, None).causes == {"features"}

@@ -210,7 +210,7 @@ class Contrast:
         error = np.sqrt(variance[0] + 4 * effect * information / freedom.mean()) / information
         degrees = max(int(among.sum()) - 1, 1)
         needed = np.square(np.sqrt(chdtri(degrees, ALPHA / 2 / count)) + ndtri(POWER)) - (degrees - 1)
-        detectable = needed / information / (count if self._values.unit else 1)
+        detectable = needed / information / (count if self._values.unit else 1) + allowed / self._unit
         site_effect = excess[:, 0].clip(0) / np.square(sizes * self._rest) / self._unit
         return Comparison(
             min(float(p_value), 1),

@@ -19,11 +19,7 @@ from fedskew.diagnosis.model.statistics import Question, questions
 # What is left of a model's errors after allowing for B is a product of two errors, and grows with a site's
 # distance from the others. At a distance of one deviation or more, so much of the label's variance is put
 # down to it.
-# A base rate is a plain mean, which the model's errors move less than its products.
-MODEL_ERROR, _BASE_RATE_ERROR = 0.01, 0.002
-# The test of base rates holds the model's curves back so many times less than the best predictions would,
-# since what is held back is left to the biases.
-_LOOSER = 10
+MODEL_ERROR = 0.01
 # Where noise hides it, B is expected to explain so much of values that go with the label, and of others.
 _EXPLAINED, _EXPLAINED_OF_RESIDUALS = 0.4, 0.06
 _OF_RESIDUALS = ("residuals", "slopes", "confusion", "fit")
@@ -194,10 +190,10 @@ class Evidence:
         gram_noise = np.where(is_label, moments.label_gram_noise[:, None], moments.gram_noise[:, None])
         # The label's few functions may explain as much as all the features.
         plain = np.where(is_label, np.sqrt(max(plan.width / moments.label_variance, plan.functions**2)), 1)
-        # A base rate is judged under the pooled model's own penalties, as its bias is, though looser.
+        # A base rate is judged under the pooled model's own penalties, as its bias is.
         as_fitted = plain.copy()
         if "residuals" in self.values:
-            as_fitted[: plan.width] = np.minimum(np.sqrt(_LOOSER / moments.within[1]), 1)
+            as_fitted[: plan.width] = np.minimum(moments.within[1] ** -0.5, 1)
 
         def basis(places: Array, scale: Array) -> Basis:
             gram, rest = moments.gram, places[1:]
@@ -238,9 +234,7 @@ class Evidence:
         if self.plan.targets:
             found["P(x|y)"] = self._tests(["within", "columns"], "label")
         if "residuals" in self.values:
-            found["base rate"] = [
-                contrasting(*self._base_rates, _BASE_RATE_ERROR * self.base_rates.remoteness)
-            ]
+            found["base rate"] = [contrasting(*self._base_rates, self._misfit)]
             found["slopes"] = [self.slopes()]
         return {name: any_of(tests) for name, tests in found.items() if tests}
 
@@ -258,6 +252,29 @@ class Evidence:
             explained = 1 - self.model.error / self.moments.label_variance
             error = error + max(explained, 0) * np.square(self.biases.bias)
         return np.asarray(error)
+
+    @cached_property
+    def _misfit(self) -> float:
+        """The effect in the base rates that is put down to a model which noise has kept from fitting.
+
+        A slope that is left in the residuals within the sites goes on between them, up to twice as steep.
+        """
+        if not self.plan.bounded:
+            return 0
+        slopes, residuals, moments = self.values["slopes"], self.values["residuals"], self.moments
+        sizes, count, to_columns = moments.sizes[:, None], slopes.sums.shape[1], self.model.to_columns
+        bias, means = residuals.sums @ self.model.watched, moments.means[:, : len(to_columns)] @ to_columns
+        left = (slopes.sums - (bias[:, :, None] * means[:, None]).reshape(len(sizes), -1)) / sizes
+        chance = slopes.squares.sum(axis=1).clip(0) + slopes.noise * count
+        chance += residuals.noise * bias.shape[1] * np.square(means).sum(axis=1)
+        chance /= np.square(moments.sizes)
+        apart = moments.means[:, self.plan.linear] - moments.mean[self.plan.linear]
+        blur = apart.shape[1] * (moments.sizes + moments.sums_noise) / np.square(moments.sizes)
+        steepness, distance = (
+            max(np.average(np.square(each).sum(axis=1) - error, weights=error**-2.0), 0)
+            for each, error in ((left, chance), (apart, blur))
+        )
+        return float(4 * steepness * distance / moments.label_variance)
 
     @cached_property
     def fit(self) -> Contrast:
