@@ -1,4 +1,4 @@
-"""How much of a site's rows can be rebuilt from a survey's files, at several levels of the default noise.
+"""How much of a site's rows can be rebuilt from a survey's files, with the default noise and without.
 
 Each cell has the percentage that is right, then that for fresh samples of the same population, and their
 difference with its standard error. C is the default noise's budget for each column.
@@ -69,8 +69,8 @@ def repeated(audit, surveys, level=1):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--surveys", type=int, default=10, help=f"for each audit, of {SITES} sites each")
-    parser.add_argument("--budgets", type=float, nargs="+", default=[0.25, 0.5, 1, 2, 4], help="values of C")
+    parser.add_argument("--surveys", type=int, default=25, help=f"for each audit, of {SITES} sites each")
+    parser.add_argument("--budgets", type=float, nargs="+", default=[noise.BUDGET_A_COLUMN], help="values of C")
     parser.add_argument("--audits", nargs="+", choices=list(AUDITS), default=list(AUDITS))
     arguments = parser.parse_args()
     for name in arguments.audits:
