@@ -15,7 +15,7 @@ from fedskew.core.files import atomic
 from fedskew.diagnosis.model.release import ROUND_SHARES, Noise, Statistic, Sum
 
 # With a budget of 1 for each column, a survey's sums would tell as much about one row as its columns would,
-# if each were sent once under noise as wide as the column. That lets least squares beat chance in the audits.
+# if each were sent once under noise as wide as the column. Half of that still finds the causes.
 BUDGET_A_COLUMN = 0.5
 # A row of fewer columns than the first is easier to guess whole, and gets less in proportion. Columns beyond
 # the second add no budget, since they mostly say the same about a row again.
