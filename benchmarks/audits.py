@@ -70,7 +70,9 @@ def repeated(audit, surveys, level=1):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--surveys", type=int, default=25, help=f"for each audit, of {SITES} sites each")
-    parser.add_argument("--budgets", type=float, nargs="+", default=[noise.BUDGET_A_COLUMN], help="values of C")
+    parser.add_argument(
+        "--budgets", type=float, nargs="+", default=[noise.BUDGET_A_COLUMN], help="values of C"
+    )
     parser.add_argument("--audits", nargs="+", choices=list(AUDITS), default=list(AUDITS))
     arguments = parser.parse_args()
     for name in arguments.audits:
