@@ -58,6 +58,9 @@ def residuals_of(evidence: Evidence, rng: Rng) -> Residuals:
     pull = means[:, :, None] * totals[:, None]
     draws = rng.standard_normal(pull[:, 1:].shape) * np.sqrt(sampling)[:, None, None]
     pull[:, 1:] += np.linalg.cholesky(scatter) @ draws + _own_slopes(evidence, scatter, means, totals)
+    # A site that has left since the pooled model was fitted takes its slopes with it.
+    outdated = within.fit(penalty)[0][1:] - evidence.model.predict[1 : plan.width]
+    pull[:, 1:] += sizes[:, None, None] * (scatter @ outdated)
     like = _moments(evidence, gram, pull, errors)
     return Residuals(like, pull, errors, noise * plan.targets, errors_noise, within.lost(penalty))
 
