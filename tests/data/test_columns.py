@@ -251,7 +251,7 @@ def test_texts_are_clustered_by_topic_and_not_saved(hold, language, tmp_path):
 
 def test_texts_are_diagnosed_and_handed_back():
     words, topic = texts(rows=400)
-    y = np.arange(400) // 2 % 2
+    y = np.random.default_rng(0).integers(2, size=400)
     assert fs.diagnose(words, y, topic).tests["P(x)"].status == "differs"
     assert not fs.diagnose(words, y, np.arange(400) // 4 % 2).kinds
     assert fs.partition(y, fs.Natural(topic), x=words).bind(words, y)[1][0].tolist() == words[1::2]

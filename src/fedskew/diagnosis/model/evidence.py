@@ -12,7 +12,7 @@ from fedskew.diagnosis.model.compare import Contrast, Test, any_of, contrasting
 from fedskew.diagnosis.model.moments import TINY, Moments, repaired, stacked
 from fedskew.diagnosis.model.plan import Model, RowPlan
 from fedskew.diagnosis.model.profiles import Profiles
-from fedskew.diagnosis.model.regression import Basis, Shift, Values
+from fedskew.diagnosis.model.regression import Basis, Displacement, Values
 from fedskew.diagnosis.model.release import Sums
 from fedskew.diagnosis.model.statistics import Question, questions
 
@@ -71,7 +71,7 @@ class Evidence:
             )
         return found
 
-    def _both_shifts(self, name: str, width: int, among: Mask) -> Shift:
+    def _both_shifts(self, name: str, width: int, among: Mask) -> Displacement:
         """The product of each site's shifts in the residuals and in the features of a label.
 
         B allows for other labels and for other features. A site that has both at once has that product in its
@@ -106,13 +106,13 @@ class Evidence:
         shift = products * sizes[:, None]
         noise += np.square(shift).mean(axis=1) * np.square(apart / (1 + apart))
         if not self.plan.bounded:
-            return Shift(shift, noise)
+            return Displacement(shift, noise)
         # Inside these products the residuals are clipped further, which changes their sum.
         by_clipping = np.square(bias).mean(axis=1) + WEAKENED * model.error / bias.shape[1]
         doubt = moved * np.sqrt(totals_noise + by_clipping * np.square(sizes))[:, None]
         if name == "fit":
-            return Shift(shift, noise, np.linalg.norm(doubt, axis=1)[:, None] * np.eye(1, width))
-        return Shift(shift, noise, doubt)
+            return Displacement(shift, noise, np.linalg.norm(doubt, axis=1)[:, None] * np.eye(1, width))
+        return Displacement(shift, noise, doubt)
 
     def _values(self, question: Question) -> Values:
         name, sums = question.name, self.sums
@@ -152,7 +152,7 @@ class Evidence:
         belief = 1 / (1 + np.square(scale) * (2 * width * sketched * np.square(noise) + more))
         return np.asarray((belief * found + (1 - belief) * 2).clip(1, width))
 
-    def _moved_products(self, among: Mask) -> Shift:
+    def _moved_products(self, among: Mask) -> Displacement:
         """What a site's means and spreads add to its products of two columns."""
         moments, (first, second) = self.moments, self.plan.pairs.T + 1
         spread, means = self.spreads, moments.means
@@ -161,7 +161,7 @@ class Evidence:
         noise = 2 * moments.sums_noise * np.square(means[:, first]).mean(axis=1) + np.minimum(
             moments.gram_noise, moments.sizes
         )
-        return Shift(moved * moments.sizes[:, None], noise)
+        return Displacement(moved * moments.sizes[:, None], noise)
 
     @cached_property
     def spreads(self) -> Array:

@@ -46,7 +46,7 @@ class Basis:
 
 
 @dataclass(frozen=True)
-class Shift:
+class Displacement:
     """What is known to move each site's `sums`, though it is not what is being tested; and its `noise`.
 
     Each run of a site's values may also be off by its row of `doubt` times a standard normal number.
@@ -88,7 +88,7 @@ class Values:
     unit: float | None = None
     has_subjects: bool = False
     explained: float = 1
-    shift: Callable[[Mask], Shift] | None = None
+    shift: Callable[[Mask], Displacement] | None = None
 
     def only(self, places: Array | slice) -> "Values":
         """Some of the values, to be tested one by one."""
