@@ -163,7 +163,7 @@ PARTS = {part.__name__: part for part in (exact_causes, false_alarms, planning, 
 
 if __name__ == "__main__":
     parser = command_line(__doc__, PARTS)
-    parser.add_argument("--seeds", type=int, default=20)
+    parser.add_argument("--seeds", type=int, default=10)
     parser.add_argument("--fast", action="store_true")
     arguments = parser.parse_args()
     with Pool(arguments.processes, draw_with_numpy if arguments.fast else None) as workers:

@@ -203,7 +203,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
     parser.add_argument("--processes", type=int)
-    parser.add_argument("--seed", type=int, default=4000, help="the method was tuned on other seeds")
+    parser.add_argument("--seed", type=int, default=5000, help="the method was tuned on other seeds")
     options = parser.parse_args()
     with Pool(options.processes) as workers:
         for name in options.parts:

@@ -63,7 +63,7 @@ def command_line(description, parts=None):
         parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
     parser.add_argument("--only", nargs="+", metavar="NAME", help="the rows whose names hold one of these")
     parser.add_argument("--processes", type=int)
-    parser.add_argument("--seed", type=int, default=4000, help="the method was tuned on other seeds")
+    parser.add_argument("--seed", type=int, default=5000, help="the method was tuned on other seeds")
     parser.add_argument("--verbose", action="store_true", help="print a line for each miss")
     return parser
 

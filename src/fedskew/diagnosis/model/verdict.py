@@ -144,7 +144,9 @@ def find_causes(evidence: Evidence, labelling: Labelling, differing: Set[str], f
     if slopes:
         # Other labels move P(y) and P(x|y) too, so the rest is judged on the sites that do not have them.
         others = labelling.others
-        mixed = labels and differs(tests["P(y)"], others) and differs(tests["base rate"], others)
+        mixed = "label-mix" in causes_of(
+            labels and differs(tests["P(y)"], others), features, within, differs(tests["base rate"], others)
+        )
         new_look = features and (not mixed or faulty or differs(labelling.beyond_labels))
         base_rate = differs(tests["base rate"])
         if not new_look or labelling.swaps or labelling.noisy.any() or differs(labelling.beyond_looks):
