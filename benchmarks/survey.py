@@ -48,20 +48,21 @@ def as_good(apart, pooled):
     return None not in ways and ways[1].score >= ways[0].score - 0.01
 
 
-def agreement(x, y, client, seed, **options):
-    """Whether the causes and the advice agree; and whether two pooled runs agree on both."""
-    apart, pooled = both(x, y, client, seed, **options)
-    again = diagnose(x, y, client, seed + 500, **options)
-    same = again.causes == pooled.causes and as_good(again, pooled)
-    return apart.causes == pooled.causes, as_good(apart, pooled), same
+HEAD = ["case", "same causes", "another cause", "advice within 0.01", "two pooled seeds agree on both"]
+
+
+def compared(apart, pooled, again):
+    """Whether each heading holds, given a survey's diagnosis and two of the pooled rows."""
+    twice = again.causes == pooled.causes and as_good(again, pooled)
+    return apart.causes == pooled.causes, bool(apart.causes - pooled.causes), as_good(apart, pooled), twice
+
+
+def agreement(x, y, client, seed):
+    return compared(*both(x, y, client, seed), diagnose(x, y, client, seed + 500))
 
 
 def row(name, found):
-    causes, advice, again = np.array(found).T
-    return [name, share(causes), share(advice), share(causes & advice), share(again)]
-
-
-HEAD = ["case", "same causes", "advice within 0.01", "both", "both, between two pooled seeds"]
+    return [name, *map(share, np.array(found).T)]
 
 
 def pure_trial(case, data, clients, seed):
@@ -82,8 +83,7 @@ def real_trial(federation, seed):
     apart, pooled = both(x, y, client, seed, **options)
     again = diagnose(x, y, client, seed + 500, **options)
     words = [f"{', '.join(sorted(each.causes)) or 'none'}; {each.advice}" for each in (pooled, apart)]
-    twice = again.causes == pooled.causes and as_good(again, pooled)
-    same = apart.causes == pooled.causes, as_good(apart, pooled), twice
+    same = compared(apart, pooled, again)
     return [federation.source, size, f"{len(apart.by_client)} of {len(pooled.by_client)}", *words], same
 
 
@@ -108,7 +108,7 @@ def large_clients(pool, seed):
     }
     every = np.vstack(list(found.values()))
     table("At least 200 rows a client", HEAD, [*(row(*each) for each in found.items()), row("all", every)])
-    causes, advice, _ = every.mean(axis=0)
+    causes, _, advice, _ = every.mean(axis=0)
     print(f"\nTarget 90%: causes {verdict(causes >= 0.9)}, advice {verdict(advice >= 0.9)}")
 
 

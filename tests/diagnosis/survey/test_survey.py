@@ -45,6 +45,16 @@ def test_it_agrees_with_the_pooled_rows():
         assert apart.training[way].score == pytest.approx(training.score, abs=high - low)
 
 
+def test_a_label_mix_beside_noisy_labels_is_no_difference_in_features():
+    rng, sites = np.random.default_rng(0), {}
+    centres = rng.normal(size=(10, 20))
+    for k in range(6):
+        y = rng.choice(10, 400, p=rng.dirichlet(np.ones(10)))
+        is_random = rng.random(400) < 0.7 * (k % 3 == 1)
+        sites[k] = centres[y] + rng.normal(size=(400, 20)), np.where(is_random, rng.permutation(y), y)
+    assert surveyed(sites, None).causes == {"label-mix", "labelling"}
+
+
 @pytest.mark.parametrize(
     ("slots", "causes"),
     [
