@@ -87,7 +87,7 @@ class Contrast:
         self._noise = (noise * np.square(self._rest) + np.square(fit.doubt).sum(axis=1))[:, None] + fit.blur
         self._usual, self._own, self._plain = self._variances()
         self.variance = np.maximum(self._own, self._plain)
-        self._unit = values.unit or max(float(self._usual.sum()), TINY)
+        self._unit = values.unit or float(np.clip(self._usual.sum(), TINY, values.bound**2))
 
     def _variances(self) -> tuple[Array, Array, Array]:
         """Each value's variance; and that of `apart`, by each site's own squares and by all sites'."""

@@ -116,6 +116,8 @@ def _too_little(evidence: Evidence) -> str:
 
 def _doubts(evidence: Evidence, clients: Sequence[Any]) -> dict[str, str]:
     """Why a question was not tested, or why finding no difference would prove little."""
+    if evidence.is_drowned:
+        return dict.fromkeys(QUESTIONS, _too_little(evidence))
     missing = dict.fromkeys(QUESTIONS[1:], "there are no features") if "P(x)" not in evidence.tests else {}
     if "P(y)" not in evidence.tests:
         missing |= dict.fromkeys(("P(y)", "P(x|y)", "P(y|x)"), "labels are missing")
@@ -175,7 +177,10 @@ def _ways(
         group = find_groups(evidence, residuals.moments, reliable, probe.bias_penalty, rng)
     # Once the test has found other base rates, it only matters how much a bias gains.
     bias_scale = verdict.rate_scale(evidence) if "label-mix" in causes else None
-    return outlook(probe, group, reliable, clients, own_slopes, bias_scale)
+    ways = outlook(probe, group, reliable, clients, own_slopes, bias_scale)
+    # A score that could be anything from 0 to 1 is none.
+    shared = ways.training["shared"]
+    return ways if shared.score - shared.interval[0] < 1 / 2 else None
 
 
 def _column_row(column: ColumnResult) -> dict[str, Any]:
@@ -222,7 +227,7 @@ def _by_client(
 def _observed_and_expected(evidence: Evidence) -> tuple[list[Any], Array, Array]:
     """Each site's mean label, or its share of one class; and what the pooled model makes of its features."""
     plan, moments, everyone = evidence.plan, evidence.moments, np.arange(len(evidence.sums))
-    if not plan.targets:
+    if not plan.targets or evidence.is_drowned:
         return [None] * len(everyone), np.full(len(everyone), np.nan), np.full(len(everyone), np.nan)
     observed = moments.means[:, moments.targets]
     expected = moments.means[:, : len(evidence.model.predict)] @ evidence.model.predict

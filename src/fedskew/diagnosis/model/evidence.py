@@ -50,6 +50,15 @@ class Evidence:
         return np.ones(len(self.sums), bool)
 
     @cached_property
+    def is_drowned(self) -> bool:
+        """Whether the noise is larger than the sites' sizes, which every mean and test takes as known.
+
+        The clearest site does not count, since it takes two to compare.
+        """
+        noise = stacked(self.sums, "size")[1]
+        return bool(np.sort(np.square(self.moments.sizes) / (noise + TINY) - 1)[:-1].mean() < 1)
+
+    @cached_property
     def independence(self) -> float:
         """The share of the residuals' variance that is left in the subjects' means."""
         if "errors" not in self.sums[0]:
@@ -123,7 +132,7 @@ class Evidence:
         unit = self.moments.label_variance if name in _OF_RESIDUALS else None
         explained = _EXPLAINED if name in ("columns", "pairs", "fit") else _EXPLAINED_OF_RESIDUALS
         found = totals, noise, squares, squares_noise, products, products_noise, crowding
-        return Values(*found, unit, self.profiles.layout.has_subjects, explained)
+        return Values(*found, unit, self.profiles.layout.has_subjects, explained, question.bound)
 
     def _products(self, name: str, width: int) -> tuple[Array, Array]:
         """Each site's products with the entries of B, in their order; and the noise in each."""
@@ -230,6 +239,8 @@ class Evidence:
     @cached_property
     def tests(self) -> dict[str, Test]:
         """Those of "P(y)", "P(x)", "P(x|y)", "base rate" and "slopes" that the data allows."""
+        if self.is_drowned:
+            return {}
         found = {"P(y)": self._tests(["label"]), "P(x)": self._tests(["features", "columns", "pairs"])}
         if self.plan.targets:
             found["P(x|y)"] = self._tests(["within", "columns"], "label")
@@ -302,6 +313,8 @@ class Evidence:
     def biases(self) -> Biases | None:
         """Each site's difference from the average one at the same features, if there is one target."""
         if self.plan.targets != 1 or self.plan.label == "findings" or self.moments.label_variance <= 1e-9:
+            return None
+        if self.is_drowned:
             return None
         return estimate_biases(self.plan, self.moments, self.sums, self.independence)
 

@@ -134,11 +134,15 @@ class Moments:
         """The targets' place."""
         return slice(self.plan.width, self.plan.width + self.plan.targets)
 
+    @property
+    def least_label_variance(self) -> float:
+        """A smaller variance of the targets could not be told from the noise."""
+        return max(float(np.sqrt(self.pooled_noise(self.label_gram_noise))), TINY)
+
     @cached_property
     def label_variance(self) -> float:
         """The targets' total variance."""
-        least = np.sqrt(self.pooled_noise(self.label_gram_noise))
-        return max(float(self.covariance[self.targets, self.targets].trace()), float(least), TINY)
+        return max(float(self.covariance[self.targets, self.targets].trace()), self.least_label_variance)
 
     def penalty(self, linear: float, curved: float) -> Array:
         """The penalties under which the linear features, and the others, are expected to explain so much."""

@@ -61,6 +61,9 @@ class Probe:
         self._evidence, self._residuals, self._moments = evidence, residuals, residuals.moments
         self._sizes, self._pull, width = self._moments.sizes, residuals.pull, evidence.plan.width
         self._reliable = reliable.astype(np.float64)
+        if evidence.plan.bounded:
+            # A site's sums are divided by its noised size, so its weight must have the same noise.
+            weights = weights / evidence.profiles.rows * self._sizes
         self._weights = weights * reliable / max((weights * reliable).sum(), TINY)
         self._start = evidence.model.predict[:width]
         self._gram = self._moments.gram[:, :width, :width]
@@ -68,9 +71,8 @@ class Probe:
         mean = self._weights @ measured.means[:, targets]
         self._to_mean = np.broadcast_to(np.outer(np.eye(width)[0], mean) - self._start, self._pull.shape)
         squares = np.trace(measured.gram[:, targets, targets], axis1=1, axis2=2)
-        self.variance = max(
-            float(self._weights @ (squares / self._sizes) - mean @ mean), 1e-3 * measured.label_variance
-        )
+        variance = float(self._weights @ (squares / self._sizes) - mean @ mean)
+        self.variance = max(variance, 1e-3 * measured.label_variance, measured.least_label_variance)
         # Sites that train together have no survey's noise, and so score up to this much more.
         self.lost = residuals.lost / self.variance
 

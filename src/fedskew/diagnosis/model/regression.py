@@ -74,6 +74,8 @@ class Values:
         Whether the squares are of subjects' means, while the products are of their rows.
     explained
         The share of the values' variance that B is expected to explain, where noise hides how much it does.
+    bound
+        The length that a subject's values were clipped to.
     shift
         That of the sums, given the sites that are the norm.
     """
@@ -88,6 +90,7 @@ class Values:
     unit: float | None = None
     has_subjects: bool = False
     explained: float = 1
+    bound: float = np.inf
     shift: Callable[[Mask], Displacement] | None = None
 
     def only(self, places: Array | slice) -> "Values":
