@@ -254,10 +254,11 @@ def outlook(
         gain = probe.gain(trials[other], trials[way])
         if (other, way) == ("own-bias", "shared") and bias_scale and gain.value > 0:
             return bias_scale(gain.value) > NEGLIGIBLE
-        if way == "alone":
-            # That is the noisiest way, so doubt is no reason to leave the federation.
-            return other != way and min(gain.value + probe.lost, scores[other].value) > NEGLIGIBLE
-        return min(gain.value, scores[other].value) > NEGLIGIBLE and gain.interval[0] > 0
+        # Both comparisons with training alone allow for the noise, so no two ways can beat each other.
+        fair = gain.value + probe.lost * ((way == "alone") - (other == "alone"))
+        # That is the noisiest way, so doubt is no reason to leave the federation.
+        is_clear = way == "alone" or gain.interval[0] > 0
+        return min(fair, scores[other].value) > NEGLIGIBLE and is_clear
 
     advice = next(way for way in ways if not any(beats(other, way) for other in ways))
     if advice != "groups" and probe.gain(trials["groups"], trials["own-bias"]).interval[0] <= 0:
