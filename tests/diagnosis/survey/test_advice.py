@@ -5,7 +5,7 @@ import pytest
 
 import fedskew as fs
 
-from support.surveying import surveyed
+from support.surveying import CODEBOOK, patients, rounds, surveyed
 
 CLASSES, COLUMNS = 6, 12
 
@@ -45,3 +45,12 @@ def test_large_sites_with_nothing_in_common_gain_nothing_by_joining():
 def test_what_the_noise_hides_from_a_shared_model_is_no_reason_to_train_alone():
     sites = classes(4, 600, lambda k: np.roll(np.arange(CLASSES), k))
     assert surveyed(sites, None).advice == "personalised"
+
+
+@pytest.mark.parametrize("rows", [20, 150])
+def test_a_survey_that_is_all_noise_concludes_nothing(rows):
+    """OpenDP's noise has no seed. It takes so many sites for chance not to lift their sizes above it."""
+    sites = {k: patients(k, rows) for k in range(40)}
+    result = rounds(fs.Survey("ill", codebook=CODEBOOK), sites, epsilon=0.01)[0].result
+    assert {each.status for each in result.tests.values()} == {"undetermined"}
+    assert (result.causes, result.advice) == (set(), None)

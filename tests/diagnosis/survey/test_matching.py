@@ -6,7 +6,7 @@ import pytest
 
 import fedskew as fs
 
-from support.surveying import equal_sites, inverted, said, surveyed, switch_off_noise
+from support.surveying import equal_sites, inverted, patients, rounds, said, surveyed, switch_off_noise
 
 
 def test_order_case_and_spelling_make_no_difference(monkeypatch):
@@ -97,3 +97,28 @@ def test_lone_vectors_under_other_names_are_compared_with_a_finding():
     result = surveyed(sites, None)
     assert result.causes == set()
     assert "'clip' is compared with 'vec' at client 2" in said(result)
+
+
+def graded(seed, rows, column):
+    """Ten values that are equally common at every site."""
+    table = patients(seed, rows)
+    return table.assign(**{column: np.random.default_rng(seed).permutation(rows) % 10}).astype({column: str})
+
+
+@pytest.mark.parametrize("column", ["ill", "ward"])
+def test_a_value_that_only_the_largest_site_can_name_is_no_difference(column):
+    def site(seed, rows):
+        table = graded(seed, rows, column)
+        return table.assign(**{column: "grade " + table[column].replace(dict.fromkeys("01234", "0"))})
+
+    def causes(seed):
+        sites = {k: site(seed + k, rows) for k, rows in enumerate([200, 200, 200, 200, 1500])}
+        return rounds(fs.Survey("ill"), sites, min_rows=50)[0].result.causes
+
+    assert sum(bool(causes(seed)) for seed in range(0, 50, 5)) <= 1
+
+
+def test_one_site_cannot_name_the_classes_for_all():
+    sites = {k: graded(k, 30, "ill") for k in range(3)} | {3: graded(3, 1500, "ill")}
+    with pytest.raises(fs.FedSkewError, match="Too few sites have enough rows.*codebook"):
+        rounds(fs.Survey("ill", numeric=False), sites, min_rows=10)

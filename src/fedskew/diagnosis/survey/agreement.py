@@ -15,7 +15,14 @@ from fedskew.diagnosis.sample import censored_and_event
 from fedskew.diagnosis.survey import estimates
 from fedskew.diagnosis.survey.blocks import fields_of
 from fedskew.diagnosis.survey.histograms import CLEAR, Histogram, nearest_counts, statistic_of
-from fedskew.diagnosis.survey.matching import Matched, agree_on_column, agree_on_label, by_key, mismatches
+from fedskew.diagnosis.survey.matching import (
+    Matched,
+    agree_on_column,
+    agree_on_label,
+    by_key,
+    label_is_unknown,
+    mismatches,
+)
 from fedskew.diagnosis.survey.messages import BLOCKS, Census, Description, Member, Name, Reply, Settings
 from fedskew.diagnosis.survey.noise import deviation
 from fedskew.diagnosis.survey.spelling import key_of
@@ -34,6 +41,21 @@ def _histogram(reply: Reply, column: Description, statistic: str) -> Histogram:
     return Histogram(column, noised, rows_of(reply), noise, reply.limits.min_rows)
 
 
+def _usable(matched: Matched | None) -> Matched | None:
+    """A column, unless it is of categories and the sites can compare none of them."""
+    if matched is None or matched.column.kind != "category":
+        return matched
+    found = estimates.comparable(matched)
+    return found if found.names else None
+
+
+def _comparable_classes(label: Matched) -> Matched:
+    """Of just two classes, one needs no name in a request: it is all that is not the other."""
+    if (found := _usable(label)) is None:
+        raise label_is_unknown()
+    return label if len(label.names) == 2 and not estimates.has_more_categories(label) else found
+
+
 class Agreement:
     """It follows from the first summaries alone, so it is the same in every round."""
 
@@ -50,7 +72,7 @@ class Agreement:
         ids = [key_of(name) for census in self.censuses.values() for name in census.ids]
         self.ids = [key for key, held in self._held.items() if ids.count(key) >= len(held) / 2]
         self._matched = {
-            key: agree_on_column(held, len(answers))
+            key: _usable(agree_on_column(held, len(answers)))
             for key, held in self._held.items()
             if key not in self.ids
         }
@@ -73,6 +95,9 @@ class Agreement:
 
     def _settle_classes(self, label: Matched) -> None:
         """Add a class for the labels that no site has named, where they could not be one of the others."""
+        if not self._settings.codebook:
+            label = self.label = _comparable_classes(label)
+            self.classes = label.names
         unnamed = len(self.classes) > 2 and None in label.column.values
         if len(self.classes) == 1:
             self.classes.append(OTHER)

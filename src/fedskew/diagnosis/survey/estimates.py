@@ -19,10 +19,32 @@ from fedskew.diagnosis.survey.spelling import as_numbers
 NO_RUNS = Runs.of_values(np.empty(0), np.empty(0))
 
 
+def _most_unnamed(own: Histogram) -> float:
+    """A site would have named a value of which it has more rows."""
+    return np.inf if own.column.is_blank else own.min_rows + CLEAR * count_deviation(own.min_rows)
+
+
 def _shared_out(rest: float, weights: Array, own: Histogram) -> Array:
-    """A site's `rest`, in proportion to the weights. It would have named what it has more of than the cap."""
-    cap = np.inf if own.column.is_blank else own.min_rows + CLEAR * count_deviation(own.min_rows)
-    return np.asarray(np.minimum(rest * weights / (weights.sum() or 1), cap))
+    """A site's `rest`, in proportion to the weights, as far as it could have gone unnamed."""
+    return np.asarray(np.minimum(rest * weights / (weights.sum() or 1), _most_unnamed(own)))
+
+
+def comparable(matched: Matched) -> Matched:
+    """Without the categories that one site alone has named, and that the others may have as often.
+
+    No request names such a category, so the other sites would seem to have none of it.
+    """
+    unnamed = {site: min(own.counts[-1], _most_unnamed(own)) for site, own in matched.held.items()}
+    all_unnamed, all_rows = sum(unnamed.values()), sum(own.rows for own in matched.held.values())
+    all_noise = sum(own.deviation**2 for own in matched.held.values())
+    is_kept = np.array([*(value is not None for value in matched.column.values), False])
+    for site, own in matched.held.items():
+        ratio = own.rows / max(all_rows - own.rows, 1)
+        by_chance = ratio * (all_unnamed - unnamed[site])
+        noise = own.deviation**2 + ratio**2 * (all_noise - own.deviation**2)
+        doubt = np.sqrt(by_chance * (1 + ratio) + noise)
+        is_kept[matched.codes[site]] |= own.counts[:-1] >= by_chance + CLEAR * doubt
+    return matched.in_order(np.flatnonzero(is_kept[:-1]).tolist())
 
 
 def _not_named(matched: Matched) -> dict[Name, Array]:

@@ -44,9 +44,10 @@ class Matched:
         return list(self.codes[site][shared_codes(self.held[site].column.values, self.column) < 0].tolist())
 
     def in_order(self, order: Sequence[int]) -> "Matched":
-        """With the categories in another order."""
+        """With these categories in this order. The others count among those without a name."""
         column = replace(self.column, values=[self.column.values[code] for code in order])
-        new_code = np.append(np.argsort(order), len(order)).astype(np.int64)
+        new_code = np.full(len(self.spellings) + 1, len(order), np.int64)
+        new_code[list(order)] = np.arange(len(order))
         codes = {site: new_code[codes] for site, codes in self.codes.items()}
         return Matched(column, self.held, [self.spellings[code] for code in order], codes)
 
@@ -85,16 +86,21 @@ def _matched(column: AgreedColumn, held: Mapping[Name, Histogram]) -> Matched:
     return Matched(replace(column, values=values, strict=strict), held, [spellings[k] for k in common], codes)
 
 
+def label_is_unknown() -> FedSkewError:
+    """The error for sites that are too small to agree on their label."""
+    return FedSkewError(
+        "Too few sites have enough rows to say what their label holds. Start a new survey, and give the "
+        f"label's classes or range with {either('codebook=', '--codebook')}."
+    )
+
+
 def agree_on_label(held: Mapping[Name, Histogram], rows: float) -> Matched | None:
     """The label as the sites with most rows have it, or None if most of all `rows` have none."""
     if sum(each.rows for each in held.values()) < rows / 2:
         return None
     filled = {site: each for site, each in held.items() if not each.column.is_blank}
     if not filled:
-        raise FedSkewError(
-            "No site has enough rows to say what its label holds. Start a new survey, and give the label's "
-            f"classes or range with {either('codebook=', '--codebook')}."
-        )
+        raise label_is_unknown()
     sites = {
         kind: [s for s, each in filled.items() if each.column.kind == kind] for kind in ("number", "category")
     }
