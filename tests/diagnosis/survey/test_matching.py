@@ -120,5 +120,5 @@ def test_a_value_that_only_the_largest_site_can_name_is_no_difference(column):
 
 def test_one_site_cannot_name_the_classes_for_all():
     sites = {k: graded(k, 30, "ill") for k in range(3)} | {3: graded(3, 1500, "ill")}
-    with pytest.raises(fs.FedSkewError, match="Too few sites have enough rows.*codebook"):
+    with pytest.raises(fs.FedSkewError, match=r"Too few sites have enough rows.*codebook"):
         rounds(fs.Survey("ill", numeric=False), sites, min_rows=10)
