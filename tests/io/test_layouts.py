@@ -277,6 +277,7 @@ def test_other_encodings_are_named(shell, name, text, encoding, word):
 
 WRITERS = {
     "t.xlsx": lambda t, name: t.to_excel(name, index=False),
+    "t.ods": lambda t, name: t.to_excel(name, index=False),
     "t.feather": lambda t, name: t.to_feather(name),
     "t.json": lambda t, name: t.to_json(name, orient="records", indent=1),
     "lines.json": lambda t, name: t.to_json(name, orient="records", lines=True),

@@ -34,17 +34,20 @@ def _sheet(path: Path, files: Files) -> list[list[Any]]:
             visible = [
                 sheet.name for sheet in book.sheets_metadata if sheet.visible == SheetVisibleEnum.Visible
             ]
-            sizes = {name: (sheet := book.get_sheet_by_name(name)).height * sheet.width for name in visible}
+            sheets = (book.get_sheet_by_name(name, load_merged_cells=False) for name in visible)
+            sizes = {sheet.name: sheet.height * sheet.width for sheet in sheets}
             name = max(sizes, key=sizes.__getitem__)
             if others := [other for other, size in sizes.items() if size and other != name]:
                 files.notes.warn(
                     f"Took the largest sheet of {path.name}, {name!r}, and left out {listed(others)}. With "
                     f"{option('sheet')}, this is not guessed."
                 )
-        sheet = book.get_sheet_by_name(name)
+        # The library reads no merged cells from OpenDocument.
+        has_merged = path.suffix.lower() != ".ods"
+        sheet = book.get_sheet_by_name(name, load_merged_cells=has_merged)
         rows = sheet.to_python(skip_empty_area=False)
         # A cell that is merged over several rows holds for each. One merged sideways is a title.
-        for (top, left), (bottom, _) in sheet.merged_cell_ranges or ():
+        for (top, left), (bottom, _) in sheet.merged_cell_ranges if has_merged else ():
             for row in rows[top + 1 : bottom + 1]:
                 row[left : left + 1] = rows[top][left : left + 1]
         return rows
