@@ -17,7 +17,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::fedskew.FedSkewWarning")
 def test_names_arguments_flags_and_keys_stay(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     today = set(surface())
-    for release in ("0.3.0", "0.4.0"):
+    for release in ("0.3.0", "0.4.0", "0.5.0"):
         assert not set((SAMPLES / f"release-{release}" / "surface.txt").read_text().splitlines()) - today
 
 
