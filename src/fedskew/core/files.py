@@ -2,20 +2,21 @@
 
 import json
 import os
+import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, cast
 
 from fedskew.core.errors import FedSkewError
+from fedskew.core.locations import PathLike as PathLike
+from fedskew.core.locations import cause_of, files_below, in_store, is_remote, location, send
 from fedskew.core.text import force
-
-PathLike: TypeAlias = str | os.PathLike[str]
 
 
 def check_target(path: PathLike, overwrite: bool) -> Path:
     """Fail early if `path` may not be written."""
-    target = Path(path)
+    target = location(path)
     if target.is_dir():
         raise FedSkewError(f"{target} is a folder. Give the name of a file.")
     if target.exists() and not overwrite:
@@ -27,16 +28,23 @@ def check_not_input(output: Path | None, inputs: Iterable[PathLike | None]) -> N
     """Fail if writing this file or folder would replace one of the files that are read, under any name."""
     if output is None or not output.exists():
         return
-    replaced = {_identity(path) for path in (output, *output.rglob("*")) if path.is_file()}
+    inside = [output.joinpath(*steps) for steps in files_below(output)]
+    replaced = set(map(_identity, (output, *inside))) - {None}
     for path in inputs:
-        if path is not None and os.path.isfile(path) and _identity(path) in replaced:
+        if path is not None and _identity(path) in replaced:
             raise FedSkewError(
                 f"Writing {output} would replace the input {path}, so even {force()} leaves it alone. "
                 "Choose another output."
             )
 
 
-def _identity(path: PathLike) -> tuple[int, int]:
+def _identity(path: PathLike) -> object:
+    if is_remote(path):
+        # One store may go by several protocols, as s3 and s3a.
+        store, name = in_store(cast(Path, path))
+        return type(store), name
+    if not os.path.isfile(path):
+        return None
     status = os.stat(path)
     return status.st_dev, status.st_ino
 
@@ -50,6 +58,11 @@ def sibling(target: Path, ending: str) -> Path:
 def atomic(path: PathLike, overwrite: bool) -> Iterator[Path]:
     """Give a temporary path to write. It takes the place of `path` only if the block succeeds."""
     target = check_target(path, overwrite)
+    if is_remote(target):
+        with tempfile.TemporaryDirectory() as folder:
+            yield Path(folder, target.name)
+            send(Path(folder, target.name), check_target(target, overwrite))
+        return
     target.parent.mkdir(parents=True, exist_ok=True)
     draft = sibling(target, "partial")
     try:
@@ -72,8 +85,7 @@ def reading(path: PathLike, what: str, advice: str = "") -> Iterator[None]:
     except (FedSkewError, ImportError, Warning, FileNotFoundError, PermissionError):
         raise
     except Exception as error:
-        cause = (str(error).strip().splitlines() or [type(error).__name__])[0][:300].rstrip(".")
-        raise FedSkewError(f"{path} cannot be read as {what}: {cause}. {advice}".strip()) from None
+        raise FedSkewError(f"{path} cannot be read as {what}: {cause_of(error)}. {advice}".strip()) from None
 
 
 def read_json(path: Path, encoding: str | None = None) -> Any:
