@@ -19,7 +19,7 @@ from fedskew.cli.diagnose import diagnose
 from fedskew.cli.export import export
 from fedskew.cli.recipes import recipes
 from fedskew.cli.show import show
-from fedskew.cli.source import SOURCE_HELP, with_source_flags
+from fedskew.cli.source import SOURCE_HELP, with_source_flags, with_urls
 from fedskew.cli.split import split
 from fedskew.cli.survey import summarize, survey
 from fedskew.cli.twin import twin
@@ -85,7 +85,7 @@ def _guarded(command: Callable[..., None]) -> Callable[..., None]:
             except OSError as error:
                 _fail(f"{error.filename}: {error.strerror}." if error.filename and error.strerror else error)
             except MemoryError:
-                _fail("There is not enough memory for this. Only Parquet sources are streamed.", 1)
+                _fail("There is not enough memory for this. Only Parquet, CSV and JSON Lines are streamed.", 1)
 
     return run
 
@@ -114,7 +114,7 @@ def _root(
 
 for _command in (split, recipes, show, diagnose, survey, summarize, twin, export, demo):
     app.command(epilog=SOURCE_HELP if _command in (split, diagnose, summarize, export) else None)(
-        _guarded(with_source_flags(_command))
+        _guarded(with_urls(with_source_flags(_command)))
     )
 
 

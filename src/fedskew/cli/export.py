@@ -24,7 +24,7 @@ def export(
         typer.Option(
             "--format",
             metavar="FORMAT",
-            help="parquet, csv, npz, jsonl, leaf, imagefolder, pfllib or flbench.",
+            help="parquet, csv, npz, jsonl, leaf, imagefolder, pfllib, flbench or nvflare.",
         ),
     ] = "parquet",
     shape: Annotated[
@@ -41,7 +41,8 @@ def export(
 ) -> None:
     """Write each client's parts to files, with its shifts applied.
 
-    Parquet is streamed, so it may be larger than memory. The folder appears only once it is complete.
+    Parquet, CSV and JSON Lines are streamed, so they may be larger than memory. The folder appears only
+    once it is complete. In a store such as s3://, it is complete once it has its manifest.json.
 
     \b
     Examples:

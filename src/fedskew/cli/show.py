@@ -11,6 +11,7 @@ from fedskew.cli.source import SourceFlags, open_split, over_columns, own_client
 from fedskew.cli.spec import parse_strata
 from fedskew.cli.summary import as_dict, say, say_json, say_summary, scores_of
 from fedskew.core.errors import FedSkewError
+from fedskew.core.locations import location
 from fedskew.core.files import check_not_input, check_target
 from fedskew.data.data import Data
 from fedskew.diagnosis.diagnosis import Diagnosis
@@ -137,7 +138,7 @@ def _open(split: Path, source: str | None, flags: SourceFlags) -> tuple[Partitio
             f"{split} is a pickle, which could run code, so fedskew never reads one. If you trust it, load "
             "it in Python, and pass its rows to fs.Partition.from_indices."
         )
-    path = Path(split_off_part(str(split))[0])
+    path = location(split_off_part(str(split))[0])
     if path.is_dir() or (path.suffix.lower() == ".json" and is_leaf(path)):
         own = flags.open(str(split))
         return own_clients(own, split), own

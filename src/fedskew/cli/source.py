@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import wraps
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, get_args
 
 import numpy as np
 import typer
@@ -15,6 +15,7 @@ from fedskew.cli.spec import parse_clients
 from fedskew.core.arrays import group, pieces
 from fedskew.core.encode import encode
 from fedskew.core.errors import FedSkewError, Note
+from fedskew.core.locations import location
 from fedskew.data.arguments import open_data
 from fedskew.data.data import Data
 from fedskew.data.source import PARTS
@@ -27,9 +28,10 @@ from fedskew.splitting.partition import load
 from fedskew.splitting.views import Partition, state_of
 
 SOURCE_HELP = (
-    "SOURCE is a CSV, Excel, Parquet, Feather, JSON, JSON Lines, .npy or .npz file; a folder or quoted "
-    "glob of such files; a folder of images, IDX files or LEAF data; or digits, mnist, fashion-mnist or "
-    "cifar10; or synthetic:alpha=1,beta=1. Add :val, :test or :all for other parts than :train."
+    "SOURCE is a CSV, Excel, Parquet, Feather, JSON, JSON Lines, LIBSVM, Stata, SPSS, SAS, .npy or .npz "
+    "file; a folder or quoted glob of such files; a folder of images, IDX files or LEAF data; or digits, "
+    "mnist, fashion-mnist or cifar10; or synthetic:alpha=1,beta=1. Add :val, :test or :all for other parts "
+    "than :train. Any file or folder may be a URL such as s3://bucket/data."
 )
 
 Force = Annotated[bool, typer.Option("--force", help="Replace the output if it exists.")]
@@ -90,6 +92,9 @@ class SourceFlags:
     skip_rows: Annotated[int, flag("N", "Lines above a table's header.", min=0, max=10**6)] = 0
     skip_footer: Annotated[int, flag("N", "Lines below a table's last row.", min=0, max=10**6)] = 0
     sheet: Annotated[str | None, flag("NAME", "The sheet of a workbook.")] = None
+    source_format: Annotated[
+        str | None, flag("NAME", "The source's format, such as libsvm or csv, if its name does not tell.")
+    ] = None
 
     def files(self, source: str, part: str | None = None) -> Data:
         """A source as its files describe it."""
@@ -97,9 +102,8 @@ class SourceFlags:
         from fedskew.io.sources import open_source
 
         names = None if self.names is None else [name.strip() for name in self.names.split(",")]
-        return open_source(
-            source, Options(self.encoding, names, self.skip_rows, self.skip_footer, self.sheet), part
-        )
+        options = Options(self.encoding, names, self.skip_rows, self.skip_footer, self.sheet)
+        return open_source(source, options, part, self.source_format)
 
     def open(self, source: str, part: str | None = None) -> Data:
         """A source, with what the flags say of its columns."""
@@ -138,13 +142,33 @@ def with_source_flags(command: Callable[..., None]) -> Callable[..., None]:
     if "flags" not in own:
         return command
     added = [p.replace(kind=p.KEYWORD_ONLY) for p in inspect.signature(SourceFlags).parameters.values()]
-    parameters = [*(p for p in own.values() if p.name != "flags"), *added]
 
     @wraps(command)
     def run(**arguments: Any) -> None:
         flags = SourceFlags(**{p.name: arguments.pop(p.name) for p in added})
         command(flags=flags, **arguments)
 
+    return _taking([*(p for p in own.values() if p.name != "flags"), *added], run)
+
+
+def with_urls(command: Callable[..., None]) -> Callable[..., None]:
+    """Let each of a command's paths be a URL. It arrives as text, since a `Path` would drop a slash."""
+    parameters, paths = [], []
+    for parameter in inspect.signature(command).parameters.values():
+        kind, *how = get_args(parameter.annotation)
+        if kind in (Path, Path | None):
+            paths.append(parameter.name)
+            parameter = parameter.replace(annotation=Annotated[(str | None, *how)])
+        parameters.append(parameter)
+
+    @wraps(command)
+    def run(**arguments: Any) -> None:
+        command(**arguments | {name: location(arguments[name]) for name in paths if arguments[name] is not None})
+
+    return _taking(parameters, run)
+
+
+def _taking(parameters: list[inspect.Parameter], run: Callable[..., None]) -> Callable[..., None]:
     vars(run)["__signature__"] = inspect.Signature(parameters)
     run.__annotations__ = {p.name: p.annotation for p in parameters}
     return run

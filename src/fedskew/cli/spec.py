@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 from typing import Any
 
+from fedskew.core.locations import location
 from fedskew.core.errors import FedSkewError
 from fedskew.core.text import suggest
 from fedskew.splitting.catalogue import find_protocol
@@ -131,7 +132,7 @@ def parse_value(text: str, base: type[Value], flag: str) -> Any:
         if key == "by":
             return parse_strata(item) if known[name] is Subclasses else _unquoted(item)
         if key == "real":
-            return _real_clients(Path(_unquoted(item)))
+            return _real_clients(location(_unquoted(item)))
         if key in _INNER:
             return parse_value(item, _INNER[key], flag)
         return parse_value(item, LevelLaw, flag) if _is_level_law(item) else _literal(item)

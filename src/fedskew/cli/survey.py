@@ -1,6 +1,5 @@
 """fedskew survey at the coordinator, and fedskew summarize at a site."""
 
-import glob
 import re
 import shlex
 from pathlib import Path
@@ -13,6 +12,7 @@ from fedskew.cli.diagnose import say_diagnosis
 from fedskew.cli.source import SourceFlags
 from fedskew.cli.summary import say, say_json
 from fedskew.core.errors import LOG, FedSkewError
+from fedskew.core.locations import location, matching
 from fedskew.core.files import check_not_input, check_target
 from fedskew.core.text import joined
 from fedskew.data.data import Data
@@ -81,7 +81,7 @@ def survey(
         check_target(html, force)
     if folder.is_file():
         raise FedSkewError(f"{folder} is a file. The survey's folder comes first, and then the summaries.")
-    files = [name for given in summaries or () for name in _expanded(given)]
+    files = [name for given in summaries or () for name in _expanded(location(given))]
     check_not_input(html, [folder / SURVEY_FILE, codebook, *files])
     saved, revisions = folder / SURVEY_FILE, Revisions()
     revisions.note(saved)
@@ -141,12 +141,12 @@ def _say_result(result: Diagnosis, folder: Path, as_json: bool, html: Path | Non
     LOG.info("The survey is finished, and nothing more is needed from the sites.")
 
 
-def _expanded(given: str) -> list[str]:
+def _expanded(given: Path) -> list[Path]:
     """Not every shell expands a pattern."""
-    return [given] if Path(given).exists() else sorted(glob.glob(given)) or [given]
+    return [given] if given.exists() else matching(given) or [given]
 
 
-def _with_summaries(study: "Study", files: list[str], redo: bool) -> "Study":
+def _with_summaries(study: "Study", files: list[Path], redo: bool) -> "Study":
     """The study after these summaries. Those of a closed round change nothing if they are the same."""
     from fedskew.diagnosis.survey.rounds import advanced, has_taken, reopened
 
@@ -157,10 +157,10 @@ def _with_summaries(study: "Study", files: list[str], redo: bool) -> "Study":
     elif late and has_taken(study, map(_read_summary, files)):
         LOG.info(f"The survey has these summaries of round {first.round} already.")
         return study
-    return advanced(study, ((file, _read_summary(file)) for file in files))
+    return advanced(study, ((str(file), _read_summary(file)) for file in files))
 
 
-def _read_summary(file: str) -> "Reply":
+def _read_summary(file: Path) -> "Reply":
     from fedskew.diagnosis.survey.storage import current
 
     return current(record_of(Summary.load(file)))

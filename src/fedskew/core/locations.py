@@ -4,15 +4,17 @@ A URL becomes a `upath.UPath`. It is annotated as a `Path`, whose methods it has
 cannot open it. So a library gets `path.open("rb")`, or else `on_disk(path)`.
 """
 
+import errno
+import glob
 import os
 import re
 import shutil
 import sys
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar, cast
 
@@ -144,9 +146,39 @@ def files_below(folder: Path) -> list[tuple[str, ...]]:
             found = store.find(name)
         except FileNotFoundError:
             return []
+    return _steps_below(folder, found)
+
+
+def _steps_below(folder: Path, found: Iterable[str]) -> list[tuple[str, ...]]:
+    name = in_store(folder)[1]
     start = name.strip("/") + "/" if name.strip("/") else ""
     inside = (each.lstrip("/") for each in found if not each.endswith("/"))
     return sorted(tuple(each.removeprefix(start).split("/")) for each in inside if each.startswith(start))
+
+
+def matching(pattern: Path) -> list[Path]:
+    """The files of a pattern. They are sorted by their steps, since paths ignore letter case on Windows."""
+    if not is_remote(pattern):
+        found = (Path(match) for match in glob.glob(str(pattern), recursive=True) if os.path.isfile(match))
+        return sorted(found, key=lambda path: path.parts)
+    root, (store, name) = before_wildcards(pattern), in_store(pattern)
+    with reaching(pattern):
+        matches = [each for each, info in store.glob(name, detail=True).items() if info["type"] == "file"]
+    # As on disk, a wildcard matches no hidden name.
+    asked = sum(step.startswith(".") for step in pattern.parts[len(root.parts) :])
+    below = _steps_below(root, matches)
+    return [root.joinpath(*steps) for steps in below if sum(s.startswith(".") for s in steps) <= asked]
+
+
+def before_wildcards(pattern: Path) -> Path:
+    """The folder that stands before a pattern's first wildcard."""
+    return next(path for path in (pattern, *pattern.parents) if not set(str(path)) & set("*?["))
+
+
+def common_folder(paths: Sequence[Path]) -> Path:
+    """The deepest folder that holds all these files."""
+    shared = os.path.commonprefix([path.parts[:-1] for path in paths])
+    return paths[0].parents[len(paths[0].parts) - len(shared) - 1]
 
 
 def read_range(path: Path, start: int, stop: int) -> bytes:
@@ -162,7 +194,11 @@ def read_range(path: Path, start: int, stop: int) -> bytes:
 
 def on_disk(path: Path) -> Path:
     """The file itself, or a copy of the same name that lasts until the program ends."""
-    return _copy(path, stamp(path)) if is_remote(path) else path
+    if not is_remote(path):
+        return path
+    if (version := stamp(path)) is None:
+        raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(path))
+    return _copy(path, version)
 
 
 @cache
@@ -171,7 +207,7 @@ def _copies() -> tempfile.TemporaryDirectory[str]:
 
 
 @cache
-def _copy(path: Path, version: Stamp | None) -> Path:
+def _copy(path: Path, version: Stamp) -> Path:
     copy = Path(tempfile.mkdtemp(dir=_copies().name), path.name)
     with reaching(path), path.open("rb") as source, copy.open("wb") as target:
         shutil.copyfileobj(source, target)
@@ -181,11 +217,27 @@ def _copy(path: Path, version: Stamp | None) -> Path:
 def send(file: Path, target: Path) -> None:
     """Copy a file into a store, from disk or from within that store. It appears whole or not at all."""
     store, name = in_store(target)
+    copy = partial(store.cp_file, in_store(file)[1]) if is_remote(file) else partial(store.put_file, str(file))
     with reaching(target):
-        if is_remote(file):
-            store.cp_file(in_store(file)[1], name)
-        else:
-            store.put_file(str(file), name)
+        try:
+            copy(name)
+        except FileNotFoundError:
+            # Some stores have real folders. The topmost is never made, since it may be a bucket.
+            if not store.isdir(in_store(target.parents[-1])[1]):
+                raise
+            store.makedirs(in_store(target.parent)[1], exist_ok=True)
+            copy(name)
+
+
+def remove(files: Sequence[Path]) -> None:
+    """Remove files from a store, if they are there. Their names are no patterns."""
+
+    def one(file: Path) -> None:
+        store, name = in_store(file)
+        with reaching(file), suppress(FileNotFoundError):
+            store.rm_file(name)
+
+    for_each(one, files, files[0] if files else None)
 
 
 def make_folder(folder: Path) -> None:

@@ -20,6 +20,7 @@ from uuid import UUID
 import numpy as np
 
 from fedskew.core.errors import FedSkewError
+from fedskew.core.locations import location, on_disk
 from fedskew.core.files import PathLike, atomic, reading
 from fedskew.core.version import __version__
 from fedskew.diagnosis.account import Account, ShownTable
@@ -135,13 +136,13 @@ def is_diagnosis(path: Path) -> bool:
     """Whether a file says that it is a saved diagnosis. Other JSON can be too large to parse for this."""
     if not path.is_file() or not path.stat().st_size:
         return False
-    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+    with on_disk(path).open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
         return re.search(rf'"format"\s*:\s*"{FORMAT}"'.encode(), content) is not None
 
 
 def read(kind: Callable[..., Kind], path: PathLike) -> Kind:
     """Read a diagnosis's file."""
-    path = Path(path)
+    path = location(path)
     if not path.is_file():
         raise FedSkewError(f"{path} is {'a folder' if path.is_dir() else 'missing'}. Name a saved diagnosis.")
     with reading(path, "a saved diagnosis, since it is damaged or something else"):

@@ -10,7 +10,7 @@ from typing import Any
 
 from fedskew.core.checks import check_positive, check_whole
 from fedskew.core.errors import FedSkewError, missing_extra, warn
-from fedskew.core.files import PathLike
+from fedskew.core.locations import PathLike, is_path
 from fedskew.core.text import listed, printable, short
 from fedskew.diagnosis.diagnosis import Diagnosis
 from fedskew.diagnosis.survey import storage
@@ -164,7 +164,7 @@ def answer_survey(
 
     def load() -> Any:
         data = x() if callable(x) else x
-        return read(data) if isinstance(data, str | os.PathLike) else data
+        return read(data) if is_path(data) else data
 
     try:
         request = Request(storage.read(Inquiry, _unpacked(message), "The request"))

@@ -1,6 +1,5 @@
 """export(). What it needs beyond NumPy is imported when it is called."""
 
-import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 from fedskew.core.checks import check_choice, check_whole
 from fedskew.core.errors import FedSkewError
 from fedskew.core.files import PathLike, check_not_input
+from fedskew.core.locations import is_path, location
 from fedskew.core.text import option
 from fedskew.io.read import read
 from fedskew.splitting.matching import matched
@@ -39,15 +39,17 @@ def export(
         The data that was split: anything that `read` takes or returns, a pair of arrays `(x, y)`, or a
         federation that is bound to it, such as a twin.
     folder : str or path
-        The folder to create. It appears only once the export is complete.
+        The folder to create. It appears only once the export is complete. It may be a URL such as
+        `"s3://bucket/clients"`, where the export is complete once it has its `manifest.json`.
     format : str
-        One of "parquet", "csv", "npz", "jsonl", "leaf", "imagefolder", "pfllib" and "flbench". Only Parquet
-        can hold every type of column.
+        One of "parquet", "csv", "npz", "jsonl", "leaf", "imagefolder", "pfllib", "flbench" and "nvflare".
+        Only Parquet can hold every type of column.
     overwrite : bool
         Whether to replace an earlier export. A folder that holds anything else, or from which the data
         was read, is never replaced.
     scheduler : str, optional
         The address of a Dask scheduler, to do the work on its cluster. By default it is done on this machine.
+        The workers must reach `folder`, in a store or on a shared disk.
     progress : bool, optional
         Whether to show a progress bar. By default it shows only in a terminal.
     round : int, optional
@@ -102,9 +104,8 @@ def export(
     from fedskew.io.export_folder import check_folder
     from fedskew.io.export_run import run_export
     from fedskew.io.formats.registry import WRITERS
-    from fedskew.io.workers import cluster_workers, local_workers
 
-    state, form, target = state_of(part).at(round), str(format).lower(), Path(folder)
+    state, form, target = state_of(part).at(round), str(format).lower(), location(folder)
     check_choice(option("format").rstrip("="), form, sorted(WRITERS))
     check_folder(target, overwrite)
     if shape is not None:
@@ -119,10 +120,9 @@ def export(
                 f"{option('shape')} is for the format pfllib. It is 1 or 3 channels, a height and a width of "
                 f"up to {_LONGEST_SIDE:,}, such as 3,32,32."
             )
-    workers = local_workers() if scheduler is None else cluster_workers(scheduler)
-    data = read(data) if isinstance(data, str | os.PathLike) else data
+    data = read(data) if is_path(data) else data
     data = binding_of(data).data if isinstance(data, Federation) else data
     opened = matched(state, *data if isinstance(data, tuple) and len(data) == 2 else [data], strict=True)
     check_not_input(target, opened.origin.stamps)
     with progress_bar("Exporting", progress) as advance:
-        run_export(state, opened, form, shape, target, overwrite, workers, advance)
+        run_export(state, opened, form, shape, target, overwrite, scheduler, advance)

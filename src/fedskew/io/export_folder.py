@@ -1,16 +1,22 @@
 """The output folder: built under a hidden name, and put in place only if nothing is lost by that."""
 
 import shutil
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from fedskew.core.errors import FedSkewError
-from fedskew.core.files import sibling
+from fedskew.core.files import CLAIM, MANIFEST, read_json, reading, sibling
+from fedskew.core.locations import files_below, is_remote, stamp
 from fedskew.core.text import force
+from fedskew.io.export_draft import SCRATCH, Draft
 from fedskew.io.formats.class_folders import LABELS_FILE, OWN_FILE
-from fedskew.io.manifest import MANIFEST, listed_files, read_manifest
+from fedskew.io.manifest import listed_files, read_manifest
+
+# In a store, drafts lie inside the folder, under names that start so.
+DRAFT_PREFIX = ".fedskew-partial-"
 
 
 def check_folder(folder: Path, overwrite: bool, name: Path | None = None) -> None:
@@ -18,66 +24,92 @@ def check_folder(folder: Path, overwrite: bool, name: Path | None = None) -> Non
 
     `name` is what messages call it.
     """
-    if not folder.exists() or (folder.is_dir() and not any(folder.iterdir())):
+    if _is_free(folder):
         return
-    manifest = read_manifest(folder) if folder.is_dir() else None
-    if manifest is None:
+    manifest, claimed = read_manifest(folder), _claimed(folder)
+    if manifest is None and not claimed:
         raise FedSkewError(
             f"{name or folder} already exists and is not an export, so even {force()} leaves it alone. "
             "Choose a new folder."
         )
     if not overwrite:
+        state = "already exists" if manifest else "holds an export that is not finished"
         raise FedSkewError(
-            f"{name or folder} already exists. Choose another name, or replace the export with {force()}."
+            f"{name or folder} {state}. Choose another name, or replace the export with {force()}."
         )
-    ours = {MANIFEST, ".DS_Store", *listed_files(manifest), *manifest.get("other_files", ())}
-    ours |= {f"{part}/{LABELS_FILE}" for part in listed_files(manifest)}
-    _check_no_images_added(folder, manifest, name or folder)
-    found = (path.relative_to(folder).as_posix() for path in folder.rglob("*") if not path.is_dir())
-    if other := next((name for name in found if name not in ours and not _is_our_image(name, ours)), None):
+    ours, found = {MANIFEST, ".DS_Store", *claimed}, files_of(folder)
+    if manifest is not None:
+        ours |= {*listed_files(manifest), *manifest.get("other_files", ())}
+        ours |= {f"{part}/{LABELS_FILE}" for part in listed_files(manifest)}
+        _check_no_images_added(found, manifest, name or folder)
+    if other := next((name for name in found if name not in ours and _part_of_image(name) not in ours), None):
         raise FedSkewError(
             f"{name or folder} holds {other}, which is not part of the export and would be lost. Move it "
             "away first."
         )
 
 
-def _check_no_images_added(folder: Path, manifest: dict[str, Any], name: Path) -> None:
+def files_of(folder: Path) -> list[str]:
+    """The names of the files below a folder, less those of drafts."""
+    return ["/".join(steps) for steps in files_below(folder) if not steps[0].startswith(DRAFT_PREFIX)]
+
+
+def _is_free(folder: Path) -> bool:
+    if is_remote(folder):
+        return not files_of(folder) and not folder.is_file()
+    return not folder.exists() or (folder.is_dir() and not any(folder.iterdir()))
+
+
+def _claimed(folder: Path) -> list[str]:
+    """The files that an export to a store has claimed, whether or not it got to write them."""
+    if stamp(folder / CLAIM) is None:
+        return []
+    with reading(folder / CLAIM, "a list of an export's files"):
+        return [CLAIM, *map(str, read_json(folder / CLAIM)["files"])]
+
+
+def _check_no_images_added(found: list[str], manifest: dict[str, Any], name: Path) -> None:
+    images = Counter(map(_part_of_image, found))
     rows = [count for client in manifest["clients"] for count in client.get("rows", {}).values()]
     for part, most in zip(
         listed_files(manifest), [*rows, manifest.get("public", {}).get("rows")], strict=False
     ):
-        if sum(bool(OWN_FILE.fullmatch(path.name)) for path in (folder / part).glob("*/*")) > (most or 0):
+        if images[part] > (most or 0):
             raise FedSkewError(f"{name} has more images in {part} than were exported, which would be lost.")
 
 
-def _is_our_image(name: str, listed: set[str]) -> bool:
-    """In a folder of images, the manifest lists only each part's folder."""
+def _part_of_image(name: str) -> str | None:
+    """If a file is named like an exported image, its part's folder, which is all that the manifest lists."""
     part, *_, file = name.rsplit("/", 2) if name.count("/") > 1 else ("", "")
-    return part in listed and bool(OWN_FILE.fullmatch(file))
+    return part if OWN_FILE.fullmatch(file) else None
 
 
 @contextmanager
-def staged(folder: Path, overwrite: bool) -> Iterator[Path]:
-    """A hidden folder to fill. It takes the place of `folder` only if the block succeeds."""
+def staged(folder: Path, overwrite: bool) -> Iterator[tuple[Draft, list[str]]]:
+    """A draft to fill, and a list for its files' names. It becomes `folder` only if the block succeeds."""
     folder.parent.mkdir(parents=True, exist_ok=True)
-    draft, before = sibling(folder, "partial"), _identity(folder)
-    draft.mkdir()
+    draft, before = sibling(folder, "partial"), identity(folder)
+    (draft / SCRATCH).mkdir(parents=True)
     try:
-        yield draft
+        yield Draft(draft), []
+        shutil.rmtree(draft / SCRATCH)
         _put_in_place(draft, folder, overwrite, before)
     finally:
         _discard(draft)
 
 
-def _identity(folder: Path) -> tuple[int, int] | None:
-    """What tells one export in a folder from the next."""
-    with suppress(OSError):
-        status = (folder / MANIFEST).stat()
-        return status.st_ino, status.st_mtime_ns
-    return None
+def identity(folder: Path) -> object:
+    """What tells one export in a folder from the next. None if there is none."""
+    stamps = [stamp(folder / name) for name in (MANIFEST, CLAIM)]
+    return stamps if any(stamps) else None
 
 
-def _put_in_place(draft: Path, folder: Path, overwrite: bool, before: tuple[int, int] | None) -> None:
+def written_meanwhile(folder: Path) -> FedSkewError:
+    """The error for a folder that is no longer what it was when the export began."""
+    return FedSkewError(f"{folder} was written by something else during the export, and is left as it is.")
+
+
+def _put_in_place(draft: Path, folder: Path, overwrite: bool, before: object) -> None:
     """The folder is checked again once it has been moved aside, where nobody else can add to it."""
     old = sibling(folder, "old")
     check_folder(folder, overwrite)
@@ -89,10 +121,8 @@ def _put_in_place(draft: Path, folder: Path, overwrite: bool, before: tuple[int,
             # This fails unless the folder is empty.
             with suppress(OSError):
                 folder.rmdir()
-        if folder.exists() or (old.exists() and _identity(old) != before):
-            raise FedSkewError(
-                f"{folder} was written by something else during the export, and is left as it is."
-            )
+        if folder.exists() or (old.exists() and identity(old) != before):
+            raise written_meanwhile(folder)
         draft.rename(folder)
     except BaseException:
         if old.exists() and not folder.exists():

@@ -11,7 +11,8 @@ import numpy as np
 
 from fedskew.core.arrays import Array
 from fedskew.core.errors import FedSkewError, Notes
-from fedskew.core.files import reading
+from fedskew.core.files import MANIFEST, reading
+from fedskew.core.locations import for_each, on_disk
 from fedskew.core.text import listed, option, plural
 from fedskew.data.arguments import open_data, with_label, with_role
 from fedskew.data.columns import as_numpy
@@ -20,7 +21,7 @@ from fedskew.io.formats.base import Content, Files, Format, Options
 from fedskew.io.formats.parts import BY_PATH, wanted_parts
 from fedskew.io.formats.registry import FORMATS, WRITERS
 from fedskew.io.listing import list_folder
-from fedskew.io.manifest import MANIFEST, SUBJECTS
+from fedskew.io.manifest import SUBJECTS
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,8 @@ def read_export(
         entries = [entry for entry in entries if entry.part in wanted]
     entries = [entry for entry in entries if entry.rows] or entries
     names, lengths = [entry.client for entry in entries], [entry.rows for entry in entries]
-    if missing := [entry.file for entry in entries if not (folder / entry.file).exists()]:
+    present = for_each(lambda entry: (folder / entry.file).exists(), entries, folder)
+    if missing := [entry.file for entry, there in zip(entries, present, strict=True) if not there]:
         raise FedSkewError(f"{folder} lacks {listed(missing, 3)}, which its manifest lists. Export it again.")
     if form == "images":
         files = _image_files(folder, entries, options, notes)
@@ -124,7 +126,7 @@ def _image_files(folder: Path, entries: Sequence[_Entry], options: Options, note
 def _subjects(path: Path, entries: Sequence[_Entry], images: Files | None) -> Array:
     """Each row's subject. Images are read class by class, and their names tell the order of their rows."""
     with reading(path, "the subjects of an export"):
-        stored = np.load(path, allow_pickle=False)
+        stored = np.load(on_disk(path), allow_pickle=False)
         subjects = stored[np.concatenate([entry.start + np.arange(entry.rows) for entry in entries])]
     if images is not None:
         by_row = np.lexsort(([steps[-1] for steps in images.steps], images.runs))

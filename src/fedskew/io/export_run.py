@@ -1,9 +1,9 @@
 """An export, from start to finish."""
 
-import shutil
-from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
+from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +11,12 @@ import numpy as np
 
 from fedskew.core.arrays import Array, runs_within
 from fedskew.core.errors import FedSkewError, Notes
+from fedskew.core.locations import is_remote
 from fedskew.data.data import Data
 from fedskew.data.table import Records
+from fedskew.io.export_draft import SCRATCH, Draft
+from fedskew.io.export_scratch import spans_of
+from fedskew.io.export_store import staged_in_store
 from fedskew.io.export_folder import staged
 from fedskew.io.export_records import Exportable, for_writer, open_records
 from fedskew.io.export_tasks import (
@@ -26,13 +30,15 @@ from fedskew.io.export_tasks import (
 )
 from fedskew.io.formats.base import Writer
 from fedskew.io.formats.registry import WRITERS
-from fedskew.io.manifest import build_manifest, listed_files, subjects_file, write_manifest
-from fedskew.io.workers import Workers
+from fedskew.io.manifest import build_manifest, listed_files, manifest_file, subjects_file
+from fedskew.io.workers import Workers, cluster_workers, local_workers
 from fedskew.splitting.state import State
 
 # A task that writes clients holds about this much of their rows, and writes at most this many files.
 BUCKET_BYTES = 64 << 20
 _BUCKET_FILES = 200
+# Every bucket is asked of every scratch file. A store charges by the request, so both are larger there.
+_STORE_FACTOR = 4
 
 
 def run_export(
@@ -42,7 +48,7 @@ def run_export(
     shape: tuple[int, ...] | None,
     folder: Path,
     overwrite: bool,
-    pool: AbstractContextManager[Workers],
+    scheduler: str | None,
     advance: Callable[[float], None],
 ) -> None:
     """Export matched data. `advance` is told each share of the work as it is done."""
@@ -55,12 +61,14 @@ def run_export(
     if writer.read_as != "":
         side_files |= subjects_file(state, data)
     manifest = build_manifest(state, form, data, list(side_files))
-    with staged(folder.resolve(), overwrite) as draft:
+    on_store = is_remote(folder)
+    stage = staged_in_store(folder, overwrite, scheduler is not None) if on_store else staged(folder.resolve(), overwrite)
+    with stage as (draft, files):
         if rows is not None:
-            _write_rows(state, data, manifest, rows, draft, pool, advance)
-        for name, content in side_files.items():
-            (draft / name).write_bytes(content)
-        write_manifest(draft, manifest)
+            with local_workers() if scheduler is None else cluster_workers(scheduler) as workers:
+                files += _write_rows(state, data, manifest, rows, draft, workers, advance)
+        for name, content in (side_files | manifest_file(manifest)).items():
+            files += draft.write(name, content)
 
 
 def _write_rows(
@@ -68,71 +76,86 @@ def _write_rows(
     data: Data,
     manifest: dict[str, Any],
     exportable: Exportable,
-    draft: Path,
-    pool: AbstractContextManager[Workers],
+    draft: Draft,
+    workers: Workers,
     advance: Callable[[float], None],
-) -> None:
-    records, reader = exportable.records, exportable.reader
-    writer = WRITERS[manifest["format"]]
+) -> list[str]:
+    """Write the clients' files, and give their names."""
+    records, writer = _within_reach(exportable.records, data, draft, workers), WRITERS[manifest["format"]]
     slots = [(c["client"], str(c["name"]), *each) for c in manifest["clients"] for each in c["rows"].items()]
     slots += [(-1, "server", "public", manifest["public"]["rows"])] if "public" in manifest else []
     sizes = np.array([rows for *_, rows in slots])
-    readers = {
-        part: reader.for_part(part if state.part is not None else state.taken_as) for part in state.parts
-    }
-    # Buckets are planned on the mean row. Those that turn out heavier are written in several tasks.
-    buckets = runs_within(sizes * records.row_bytes, BUCKET_BYTES, _BUCKET_FILES)
-    starts = np.array([*(bucket.start for bucket in buckets), len(sizes)])
-    files = zip(slots, listed_files(manifest), strict=True)
     outputs = [
-        Output(number, int(client), name, part, draft / file)
-        for number, ((client, name, part, _), file) in enumerate(files)
+        Output(number, int(client), name, part, file)
+        for number, ((client, name, part, _), file) in enumerate(zip(slots, listed_files(manifest), strict=True))
     ]
-    scratch = draft / "scratch"
-    scratch.mkdir()
-    batches: list[dict[Path, list[int]]] = [defaultdict(list) for _ in buckets]
+    in_store = is_remote(draft.folder)
+    bucket_bytes = BUCKET_BYTES * (_STORE_FACTOR if in_store else 1)
+    # Buckets are planned on the mean row. Those that turn out heavier are written in several tasks.
+    buckets = runs_within(sizes * records.row_bytes, bucket_bytes, _BUCKET_FILES)
+    starts = np.array([*(bucket.start for bucket in buckets), len(sizes)])
     seen = Scattered(np.zeros(len(sizes)))
-    with pool as workers:
-        try:
-            for task, found in workers.run(scatter, _scatters(state, records, starts, scratch, writer)):
-                if not task.path.exists():
-                    raise FedSkewError(
-                        f"The workers do not share {draft.parent} with this machine. Export to a shared disk."
-                    )
-                for number, bucket in enumerate(found.buckets):
-                    batches[bucket][task.path].append(number)
-                _add_up(seen, found, data.notes)
-                advance(len(task.slots) / data.rows / 2)
-        except FedSkewError:
-            # A file that is being rewritten looks damaged.
-            data.origin.check_unchanged()
-            raise
+    scatters = _scatters(state, records, starts, draft, bucket_bytes if in_store else 0, writer)
+    try:
+        for task, found in workers.run(scatter, scatters):
+            _add_up(seen, found, data.notes)
+            advance(len(task.slots) / data.rows / 2)
+    except FedSkewError:
+        # A file that is being rewritten looks damaged.
         data.origin.check_unchanged()
-        gathers = (
-            Gather(
-                outputs[bucket][run],
-                list(where.items()),
-                seen.categories,
-                readers,
-                int(state.target.unlabelled),
-                exportable.plan,
-                writer,
-                scratch,
-            )
-            for bucket, where in zip(buckets, batches, strict=True)
-            for run in runs_within(seen.slot_bytes[bucket], 1.5 * BUCKET_BYTES)
+        raise
+    data.origin.check_unchanged()
+    readers = {
+        part: exportable.reader.for_part(part if state.part is not None else state.taken_as)
+        for part in state.parts
+    }
+    gathers = (
+        Gather(
+            outputs[bucket][run],
+            spans_of(number, seen.sections),
+            bucket_bytes if in_store else 0,
+            seen.categories,
+            readers,
+            int(state.target.unlabelled),
+            exportable.plan,
+            writer,
+            draft,
         )
-        for done, (written, warnings) in workers.run(gather, gathers):
-            if written != sum(sizes[output.slot] for output in done.outputs):
-                raise RuntimeError("A task wrote another number of rows than its clients have.")
-            for warning in sorted(warnings):
-                data.notes.warn(warning)
-            advance(len(done.outputs) / len(outputs) / 2)
-    shutil.rmtree(scratch)
+        for number, bucket in enumerate(buckets)
+        for run in runs_within(seen.slot_bytes[bucket], 1.5 * bucket_bytes)
+    )
+    files = []
+    for asked, done in workers.run(gather, gathers):
+        if done.rows != sum(sizes[output.slot] for output in asked.outputs):
+            raise RuntimeError("A task wrote another number of rows than its clients have.")
+        for warning in sorted(done.warnings):
+            data.notes.warn(warning)
+        files += done.files
+        advance(len(asked.outputs) / len(outputs) / 2)
+    return files
+
+
+def _within_reach(records: Records, data: Data, draft: Draft, workers: Workers) -> Records:
+    """The records as the workers can get them. If they do not see the source, its rows are sent to them."""
+    [sign] = draft.write(f"{SCRATCH}/sign", b"fedskew")
+    if trouble := workers.trouble_with({draft.folder / sign: None}):
+        raise FedSkewError(
+            f"The workers do not share {draft.folder.parent} with this machine: {trouble}. Export to a "
+            "shared disk, or to a store such as s3:// for which they have the driver and the credentials."
+        )
+    stamps = data.origin.stamps
+    # A store shows the same files to all who can reach it.
+    asked = dict(islice(stamps.items(), 1)) if any(map(is_remote, stamps)) else stamps
+    if not (trouble := workers.trouble_with(asked)):
+        return records
+    data.notes.tell(f"The workers do not share the source ({trouble}), so this machine read it for them.")
+    batches = (table for _, tables in records.stretches for table in tables)
+    return replace(records, stretches=((len(table), [table]) for table in batches), heavy=False)
 
 
 def _add_up(seen: Scattered, found: Scattered, notes: Notes) -> None:
     seen.slot_bytes += found.slot_bytes
+    seen.sections += found.sections
     for name, categories in found.categories.items():
         add_categories(seen.categories, name, categories)
     for name in sorted(found.formulas):
@@ -143,7 +166,7 @@ def _add_up(seen: Scattered, found: Scattered, notes: Notes) -> None:
 
 
 def _scatters(
-    state: State, records: Records, starts: Array, scratch: Path, writer: Writer
+    state: State, records: Records, starts: Array, draft: Draft, section_bytes: float, writer: Writer
 ) -> Iterator[Scatter]:
     start = 0
     for number, (length, tables) in enumerate(records.stretches):
@@ -163,7 +186,9 @@ def _scatters(
             slots,
             codes,
             starts,
-            scratch / f"{number}.arrow",
+            draft,
+            number,
+            section_bytes,
             writer.is_text,
             records.heavy,
         )

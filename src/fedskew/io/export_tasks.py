@@ -1,13 +1,11 @@
 """The two kinds of task in an export. Each can run anywhere, and any number of times.
 
-`scatter` reads a stretch of the source and writes its rows to one scratch file, grouped into buckets of
+`scatter` reads a stretch of the source and writes its rows to scratch files, grouped into buckets of
 slots. A slot is one part of one client. `gather` reads some slots of one bucket from all scratch files, and
-writes their files. So a task holds one batch or those slots in memory, and two files open, however many
-clients there are.
+writes their files. So a task holds one scratch file or those slots in memory, and two files open, however
+many clients there are.
 """
 
-import os
-import shutil
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -20,7 +18,6 @@ import pyarrow.compute as pc
 
 from fedskew.core.arrays import Array, Cells, Codes, Rows, group
 from fedskew.core.errors import FedSkewError
-from fedskew.core.files import sibling
 from fedskew.data.arrow_types import (
     as_type,
     carrying,
@@ -30,6 +27,8 @@ from fedskew.data.arrow_types import (
     without_dictionaries,
     without_views,
 )
+from fedskew.io.export_draft import Draft
+from fedskew.io.export_scratch import Section, SectionWriter, Span, read_spans
 from fedskew.io.formats.base import RANK, ROW, ExportPlan, Writer
 from fedskew.splitting.reader import Reader
 
@@ -52,17 +51,19 @@ class Scatter:
     slots: Array
     codes: Codes
     bucket_starts: Array
-    path: Path
+    draft: Draft
+    number: int
+    section_bytes: float
     find_formulas: bool
     heavy: bool
 
 
 @dataclass
 class Scattered:
-    """The bucket of each batch in a scratch file, each slot's bytes, and what was seen in the columns."""
+    """The scratch files that were written, each slot's bytes, and what was seen in the columns."""
 
     slot_bytes: Array
-    buckets: list[int] = field(default_factory=list)
+    sections: list[Section] = field(default_factory=list)
     categories: dict[str, Cells] = field(default_factory=dict)
     formulas: set[str] = field(default_factory=set)
 
@@ -73,7 +74,7 @@ def add_categories(known: dict[str, Cells], name: str, more: Cells) -> None:
 
 
 def scatter(task: Scatter) -> Scattered:
-    """Write the scratch file. A process runs one heavy task at a time, and gives its memory back."""
+    """Write the scratch files. A process runs one heavy task at a time, and gives its memory back."""
     if not task.heavy:
         return _scatter(task)
     with _HEAVY:
@@ -83,31 +84,25 @@ def scatter(task: Scatter) -> Scattered:
 
 
 def _scatter(task: Scatter) -> Scattered:
-    draft, found, done = sibling(task.path, "partial"), Scattered(np.zeros(task.bucket_starts[-1])), 0
-    with pa.OSFile(str(draft), "wb") as sink:
-        writer = None
-        for table in task.tables:
-            slots = task.slots[done : done + len(table)]
-            order = group(slots)[np.count_nonzero(slots < 0) :]
-            own = [slots[order], task.start + done + order, task.codes[done + order]]
-            done += len(table)
-            columns = [
-                _ordered(entry, cells, order, task, found)
-                for entry, cells in zip(task.schema, table.columns, strict=True)
-            ]
-            ordered = pa.record_batch([*own, *columns], names=[*_OWN, *map(str, range(len(columns)))])
-            sizes = np.zeros(len(order)) + sum(map(row_bytes, columns))
-            found.slot_bytes += np.bincount(own[0], sizes, len(found.slot_bytes))
-            writer = writer or pa.ipc.new_file(sink, ordered.schema)
-            cuts = np.searchsorted(own[0], task.bucket_starts)
-            for bucket in np.flatnonzero(np.diff(cuts)).tolist():
-                writer.write_batch(ordered[cuts[bucket] : cuts[bucket + 1]])
-                found.buckets.append(bucket)
-        if writer is not None:
-            writer.close()
+    found, done = Scattered(np.zeros(task.bucket_starts[-1])), 0
+    writer = SectionWriter(task.draft, task.number, len(task.bucket_starts) - 1, task.section_bytes)
+    for table in task.tables:
+        slots = task.slots[done : done + len(table)]
+        order = group(slots)[np.count_nonzero(slots < 0) :]
+        own = [slots[order], task.start + done + order, task.codes[done + order]]
+        done += len(table)
+        columns = [
+            _ordered(entry, cells, order, task, found)
+            for entry, cells in zip(task.schema, table.columns, strict=True)
+        ]
+        ordered = pa.record_batch([*own, *columns], names=[*_OWN, *map(str, range(len(columns)))])
+        sizes = np.zeros(len(order)) + sum(map(row_bytes, columns))
+        found.slot_bytes += np.bincount(own[0], sizes, len(found.slot_bytes))
+        writer.add(ordered, np.searchsorted(own[0], task.bucket_starts))
     if done != len(task.slots):
         raise FedSkewError("The source changed while it was being exported.")
-    os.replace(draft, task.path)
+    writer.flush()
+    found.sections = writer.sections
     return found
 
 
@@ -139,36 +134,44 @@ class Output:
     client: int
     name: str
     part: str
-    path: Path
+    file: str
 
 
 @dataclass(frozen=True)
 class Gather:
-    """`batches` lists each scratch file with the numbers of its batches that may hold these outputs' rows.
+    """`spans` may hold these outputs' rows, and are fetched `bytes_at_once`.
 
     `readers` has one for each part that gets the shifts. `first_class` is 1 if the code 0 means no label.
     """
 
     outputs: Sequence[Output]
-    batches: Sequence[tuple[Path, Sequence[int]]]
+    spans: Sequence[Span]
+    bytes_at_once: float
     categories: Mapping[str, Cells]
     readers: Mapping[str, Reader]
     first_class: int
     plan: ExportPlan
     writer: Writer
-    scratch: Path
+    draft: Draft
 
 
-def gather(task: Gather) -> tuple[int, set[str]]:
-    """Write the files. Gives the number of rows written, and the writer's warnings."""
-    warnings: set[str] = set()
-    written, schema = 0, task.plan.schema
+@dataclass
+class Gathered:
+    """The number of rows written, the names of the files, and the writer's warnings."""
+
+    rows: int = 0
+    files: list[str] = field(default_factory=list)
+    warnings: set[str] = field(default_factory=set)
+
+
+def gather(task: Gather) -> Gathered:
+    """Write the files."""
+    done, schema = Gathered(), task.plan.schema
     assert task.writer.write is not None
 
     def finished(output: Output, pieces: Iterable[Any]) -> Iterator[Any]:
-        nonlocal written
         for piece in pieces:
-            written += len(piece)
+            done.rows += len(piece)
             table = pa.table(piece.columns[len(_OWN) :], names=schema.names)
             rows, codes = piece["row"].to_numpy(), piece["code"].to_numpy()
             if reader := task.readers.get(output.part):
@@ -188,17 +191,14 @@ def gather(task: Gather) -> tuple[int, set[str]]:
                 yield table.append_column(ROW, [rows]).append_column(RANK, [ranks])
 
     for output, pieces in zip(task.outputs, _by_slot(task), strict=True):
-        draft = sibling(task.scratch / str(output.slot), "partial")
-        try:
-            warnings.update(task.writer.write(draft, output.name, finished(output, pieces), task.plan) or ())
-        except (pa.ArrowNotImplementedError, pa.ArrowInvalid, pa.ArrowTypeError) as error:
-            raise FedSkewError(f"This format cannot hold one of the columns' types: {error}") from None
-        output.path.parent.mkdir(exist_ok=True)
-        if output.path.is_dir():
-            # A task runs again if its worker is lost.
-            shutil.rmtree(output.path)
-        os.replace(draft, output.path)
-    return written, warnings
+        with task.draft.unused_path() as path:
+            try:
+                warnings = task.writer.write(path, output.name, finished(output, pieces), task.plan)
+            except (pa.ArrowNotImplementedError, pa.ArrowInvalid, pa.ArrowTypeError) as error:
+                raise FedSkewError(f"This format cannot hold one of the columns' types: {error}") from None
+            done.warnings.update(warnings or ())
+            done.files += task.draft.place(path, output.file)
+    return done
 
 
 def _restored(entry: Any, cells: Cells, categories: Mapping[str, Cells]) -> Cells:
@@ -215,13 +215,11 @@ def _restored(entry: Any, cells: Cells, categories: Mapping[str, Cells]) -> Cell
 
 def _read(task: Gather) -> Iterator[Any]:
     """The outputs' rows, batch by batch."""
-    for path, numbers in task.batches:
-        with pa.OSFile(str(path)) as source:
-            for batch in map(pa.ipc.open_file(source).get_batch, numbers):
-                low, high = np.searchsorted(batch["slot"], [task.outputs[0].slot, task.outputs[-1].slot + 1])
-                # A slice would keep the whole batch in memory.
-                if high > low:
-                    yield pa.table(batch if high - low == len(batch) else batch.take(np.arange(low, high)))
+    for batch in read_spans(task.draft.folder, task.spans, task.bytes_at_once):
+        low, high = np.searchsorted(batch["slot"], [task.outputs[0].slot, task.outputs[-1].slot + 1])
+        # A slice would keep the whole batch in memory.
+        if high > low:
+            yield pa.table(batch if high - low == len(batch) else batch.take(np.arange(low, high)))
 
 
 def _by_slot(task: Gather) -> Iterator[Iterable[Any]]:

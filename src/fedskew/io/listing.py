@@ -1,17 +1,17 @@
 """Which files a folder or a pattern holds, and which of them are the data."""
 
-import filecmp
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from fedskew.core.errors import FedSkewError, Notes
+from fedskew.core.files import MANIFEST
+from fedskew.core.locations import Stamp, files_below, for_each, is_remote, read_range
 from fedskew.core.text import joined, listed, plural
 from fedskew.io.formats.base import Format
 from fedskew.io.formats.parts import Steps
 from fedskew.io.formats.registry import FORMATS, format_of
-from fedskew.io.manifest import MANIFEST
 
 OVERRULE = "To choose other files, give a subfolder or a quoted pattern."
 # Spark, Delta Lake and macOS leave these beside the data.
@@ -23,28 +23,44 @@ _OTHER_IMAGES = (".gif", ".heic", ".heif", ".avif", ".jfif", ".jp2")
 
 def list_folder(folder: Path) -> list[Steps]:
     """Every file below a folder, less what tools leave behind. Links are followed, but not in circles."""
-    found = []
+    every = files_below(folder) if is_remote(folder) else _walk(folder)
+    return sorted(
+        steps
+        for steps in every
+        if not steps[-1].startswith((".", "~$")) and not any(map(_is_work_folder, steps[:-1]))
+    )
+
+
+def _is_work_folder(name: str) -> bool:
+    return name.startswith(".") or name in _WORK_FOLDERS
+
+
+def _walk(folder: Path) -> Iterator[Steps]:
     for parent, folders, names in os.walk(folder, followlinks=True):
         here = Path(parent).resolve()
         folders[:] = [
             name
             for name in folders
-            if not name.startswith(".")
-            and name not in _WORK_FOLDERS
-            and not here.is_relative_to(Path(parent, name).resolve())
+            if not _is_work_folder(name) and not here.is_relative_to(Path(parent, name).resolve())
         ]
         steps = Path(parent).relative_to(folder).parts
-        found += [(*steps, name) for name in names if not name.startswith((".", "~$"))]
-    return sorted(found)
+        yield from ((*steps, name) for name in names)
 
 
-def choose_format(folder: Path, files: Sequence[Steps], notes: Notes) -> tuple[Format, list[Steps]]:
+def choose_format(
+    folder: Path, files: Sequence[Steps], stated: Format | None, notes: Notes
+) -> tuple[Format, list[Steps]]:
     """The format of a folder's data, and its files. Notes and settings often lie beside it."""
     by_format: dict[str, list[Steps]] = defaultdict(list)
     for steps in files:
-        form = format_of(folder, steps)
-        if form and (form.name == "images" or not (steps[-1].startswith("_") or steps[-1] == MANIFEST)):
-            by_format[form.name].append(steps)
+        name = form.name if (form := format_of(folder, steps)) else ""
+        if name == "images" or not (steps[-1].startswith("_") or steps[-1] == MANIFEST):
+            by_format[name].append(steps)
+    unknown = by_format.pop("", [])
+    if stated is not None:
+        if not (chosen := by_format.get(stated.name) or unknown):
+            raise FedSkewError(f"{folder} holds no {stated.title} files. Name them with a quoted pattern.")
+        return stated, chosen
     if not by_format:
         raise FedSkewError(f"{folder} holds no data that fedskew reads: {known_formats()}.")
     # A figure beside some tables is no more the data than a table of captions beside many images.
@@ -74,18 +90,32 @@ def choose_format(folder: Path, files: Sequence[Steps], notes: Notes) -> tuple[F
     return best, by_format[best.name]
 
 
-def warn_of_copies(paths: Sequence[Path], notes: Notes) -> None:
+def warn_of_copies(paths: Sequence[Path], stamps: Mapping[Path, Stamp | None], notes: Notes) -> None:
     """Warn of a file that is there twice, whether under two names or packed and unpacked."""
-    first_of_size: dict[int, Path] = {}
-    every = set(paths)
-    for path in paths:
-        twin = first_of_size.setdefault(path.stat().st_size, path)
-        if path.suffix == ".gz" and path.with_suffix("") in every:
-            twin = path.with_suffix("")
-        elif twin == path or not filecmp.cmp(twin, path, shallow=False):
-            continue
-        notes.warn(f"{path} is a copy of {twin}, so their rows count twice. {OVERRULE}")
-        return
+    sizes = {path: (stamps[path.absolute()] or (0,))[0] for path in paths}
+    first_of_size = {sizes[path]: path for path in reversed(paths)}
+
+    def original(path: Path) -> Path | None:
+        if path.suffix == ".gz" and path.with_suffix("") in sizes:
+            return path.with_suffix("")
+        first = first_of_size[sizes[path]]
+        return first if first != path and _same_bytes(first, path, sizes[path]) else None
+
+    for path, twin in zip(paths, for_each(original, paths, paths[0]), strict=True):
+        if twin is not None:
+            notes.warn(f"{path} is a copy of {twin}, so their rows count twice. {OVERRULE}")
+            return
+
+
+def _same_bytes(one: Path, other: Path, size: int) -> bool:
+    """Files that differ mostly do so early, so the stretches that are compared start small."""
+    start = 0
+    while start < size:
+        stop = min(8 * start + 8192, start + (8 << 20), size)
+        if read_range(one, start, stop) != read_range(other, start, stop):
+            return False
+        start = stop
+    return True
 
 
 def known_formats() -> str:

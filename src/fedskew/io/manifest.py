@@ -9,7 +9,8 @@ import numpy as np
 
 from fedskew.core.arrays import group
 from fedskew.core.errors import FedSkewError
-from fedskew.core.files import read_json, reading
+from fedskew.core.files import MANIFEST, read_json, reading
+from fedskew.core.locations import is_url, stamp
 from fedskew.core.version import __version__
 from fedskew.data.data import INVENTED, Data
 from fedskew.io.formats.base import Writer
@@ -17,29 +18,28 @@ from fedskew.io.formats.registry import WRITERS
 from fedskew.splitting.state import State
 from fedskew.splitting.subsets import subjects_of
 
-MANIFEST = "manifest.json"
 MANIFEST_VERSION = 1
 SUBJECTS = "subjects.npy"
 
 
 def read_manifest(folder: Path) -> dict[str, Any] | None:
     """The manifest, if the folder is an export."""
-    content = read_json(folder / MANIFEST) if (folder / MANIFEST).is_file() else None
+    content = read_json(folder / MANIFEST) if stamp(folder / MANIFEST) is not None else None
     if not isinstance(content, dict) or "fedskew_export" not in content:
         return None
     if content["fedskew_export"] != MANIFEST_VERSION:
         raise FedSkewError(f"{folder} was exported by a newer fedskew. Upgrade fedskew.")
     with reading(folder / MANIFEST, "a manifest"):
-        files = list(map(Path, [*listed_files(content), *content.get("other_files", ())]))
+        files = [*listed_files(content), *content.get("other_files", ())]
         if content["format"] not in WRITERS or not all("name" in client for client in content["clients"]):
             raise ValueError("it lacks the format or a client's name")
-        if (
-            "label" not in content
-            or not files
-            or any(file.is_absolute() or ".." in file.parts for file in files)
-        ):
+        if "label" not in content or not files or any(map(_leads_outside, files)):
             raise ValueError("it lacks the label, or does not list files inside its folder")
     return content
+
+
+def _leads_outside(file: str) -> bool:
+    return is_url(file) or Path(file).is_absolute() or ".." in Path(file).parts
 
 
 def listed_files(manifest: dict[str, Any]) -> list[str]:
@@ -117,6 +117,6 @@ def subjects_file(state: State, data: Data) -> dict[str, bytes]:
     return {SUBJECTS: buffer.getvalue()}
 
 
-def write_manifest(folder: Path, manifest: dict[str, Any]) -> None:
-    """Write the manifest."""
-    (folder / MANIFEST).write_text(json.dumps(manifest, indent=1, default=str), "utf-8")
+def manifest_file(manifest: dict[str, Any]) -> dict[str, bytes]:
+    """The manifest's name and content."""
+    return {MANIFEST: json.dumps(manifest, indent=1, default=str).encode()}

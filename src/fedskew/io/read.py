@@ -1,6 +1,5 @@
 """read(). What it needs beyond NumPy is imported when it is called."""
 
-import os
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -8,6 +7,7 @@ from typing import Any
 
 from fedskew.core.checks import check_choice, check_flag
 from fedskew.core.errors import FedSkewError
+from fedskew.core.locations import is_path
 from fedskew.data.arguments import open_data, with_features, with_role
 from fedskew.data.schema import ARRAY_KINDS, Kind
 from fedskew.data.source import Source
@@ -26,6 +26,7 @@ def read(
     skip_rows: int = 0,
     skip_footer: int = 0,
     sheet: str | None = None,
+    format: str | None = None,
 ) -> Source:
     """Open data from files, or say how to treat the columns of data in memory.
 
@@ -35,7 +36,7 @@ def read(
         A file, a folder, a pattern such as `"events/*.parquet"`, or one of the names "digits", "mnist",
         "fashion-mnist" and "cifar10". The last three are downloaded on first use. Add ":train", ":val",
         ":test" or ":all" to choose a part, as in "mnist:test". You can also pass anything that `partition`
-        takes as data.
+        takes as data. A path may be a URL such as `"s3://bucket/events"`, which is opened through fsspec.
     label : str, optional
         The name of the label column. It is not needed if the format says which one that is.
     encoding : str, optional
@@ -59,6 +60,8 @@ def read(
         The number of lines to skip below the table's last row.
     sheet : str, optional
         The name of the sheet to read from a workbook.
+    format : str, optional
+        The format of files whose names do not tell it, such as "libsvm", "csv" or "jsonl".
 
     Returns
     -------
@@ -94,15 +97,15 @@ def read(
     >>> x.shape
     (449, 8, 8)
     """
-    if isinstance(source, str | os.PathLike):
+    if is_path(source):
         from fedskew.io.formats.base import Options
         from fedskew.io.sources import open_source
 
         names = _listed(names) if names else None
-        source = open_source(source, Options(encoding, names, skip_rows, skip_footer, sheet))
-    elif encoding or names or skip_rows or skip_footer or sheet:
+        source = open_source(source, Options(encoding, names, skip_rows, skip_footer, sheet), None, format)
+    elif encoding or names or skip_rows or skip_footer or sheet or format:
         raise FedSkewError(
-            "encoding, names, skip_rows, skip_footer and sheet are for files, not for data in memory."
+            "encoding, names, skip_rows, skip_footer, sheet and format are for files, not for data in memory."
         )
     data = open_data(source, label)
     if features is not None:

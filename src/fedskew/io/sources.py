@@ -1,8 +1,8 @@
 """From a source's name to its data."""
 
-import glob
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import fields, replace
 from functools import partial
 from itertools import takewhile
@@ -12,8 +12,9 @@ from typing import Any
 import numpy as np
 
 from fedskew.core.errors import FedSkewError, Notes
-from fedskew.core.files import PathLike
-from fedskew.core.text import listed, option
+from fedskew.core.files import CLAIM, PathLike, check_finished
+from fedskew.core.locations import before_wildcards, common_folder, is_remote, location, matching
+from fedskew.core.text import either, listed, option
 from fedskew.data.adapters.arrays import ArrayTable, labelled
 from fedskew.data.arguments import with_label
 from fedskew.data.data import Data, Origin
@@ -24,20 +25,26 @@ from fedskew.io.downloads import REMOTES, fetch
 from fedskew.io.export_reading import read_export
 from fedskew.io.formats.base import Files, Format, Options
 from fedskew.io.formats.parts import BY_PATH, Steps, files_by_part, split_off_part, wanted_parts
-from fedskew.io.formats.registry import FORMATS, format_of
+from fedskew.io.formats.registry import FORMATS, format_of, reader_named
 from fedskew.io.listing import OVERRULE, choose_format, known_formats, list_folder, named, warn_of_copies
 from fedskew.io.manifest import read_manifest
 
 
-def open_source(source: PathLike, options: Options, part: str | None = None) -> Data:
+def open_source(
+    source: PathLike, options: Options, part: str | None = None, format: str | None = None
+) -> Data:
     """Open a file, a folder, a glob or a named data set. `part` is used unless the name ends in one."""
-    name, asked = split_off_part(os.fspath(source))
-    path, part, notes = Path(name), asked or part, Notes()
-    if path.is_dir() and (manifest := read_manifest(path)) is not None:
-        return read_export(path, manifest, part, options, notes, _read)
+    stated = None if format is None else reader_named(format)
+    name, asked = (str(source), None) if is_remote(source) else split_off_part(os.fspath(source))
+    path, part, notes = location(source if is_remote(source) else name), asked or part, Notes()
     if path.is_dir():
-        form, files = choose_format(path, list_folder(path), notes)
-        return _chosen(name, path, form, files, part, options, notes)
+        if (manifest := read_manifest(path)) is not None:
+            return read_export(path, manifest, part, options, notes, _read)
+        check_finished(path)
+        _check_exports_around(path, files := list_folder(path))
+        form, files = choose_format(path, files, stated, notes)
+        return _chosen(name, path, path, form, files, part, options, notes)
+    root = None
     if path.exists():
         paths = [path]
     elif name.lower() == "digits":
@@ -55,40 +62,43 @@ def open_source(source: PathLike, options: Options, part: str | None = None) -> 
         return _data(table, notes, Origin(clients=lambda: drawn.client))
     elif name.lower() in REMOTES:
         paths = fetch(name.lower())
-    elif not (paths := _matches(name)):
+    elif paths := matching(path):
+        root = before_wildcards(path)
+        _check_exports_around(root, [file.parts[len(root.parts) :] for file in paths])
+    else:
         raise FedSkewError(
             f"There is no file or folder {name}. The data sets known by name are "
             f"{listed(['digits', *REMOTES, 'synthetic'])}."
         )
-    folder = Path(os.path.commonpath([file.parent for file in paths]))
-    files = [file.relative_to(folder).parts for file in paths]
+    folder = common_folder(paths)
+    files = [file.parts[len(folder.parts) :] for file in paths]
     # Only a table has columns to name, whatever its file is called.
     otherwise = FORMATS["text"] if options.names else None
-    forms = {format_of(folder, steps) or otherwise for steps in files}
+    forms = {stated or format_of(folder, steps) or otherwise for steps in files}
     if len(forms) > 1 or (only := forms.pop()) is None:
         raise FedSkewError(
             f"fedskew cannot tell the format of {listed(map(str, paths), 3)} by the name. It reads one "
-            f"format at a time, out of {known_formats()}. To read a text table with another ending, name its "
-            f"columns with {option('names')}."
+            f"format at a time, out of {known_formats()}. Name the format with "
+            f"{either('format=', '--source-format')}, or the columns of a text table with {option('names')}."
         )
-    return _chosen(name, folder, only, files, part, options, notes)
+    return _chosen(name, root or folder, folder, only, files, part, options, notes)
 
 
-def _matches(pattern: str) -> list[Path]:
-    """The files of a pattern. They are sorted by their steps, since paths ignore letter case on Windows."""
-    found = (Path(match) for match in glob.glob(pattern, recursive=True) if os.path.isfile(match))
-    return sorted(found, key=lambda path: path.parts)
-
-
-def _root(name: str, folder: Path) -> Path:
-    """The folder that the user has named: of a pattern, what stands before its first wildcard."""
-    if os.path.exists(name) or name.lower() in REMOTES:
-        return folder
-    return Path(*takewhile(lambda step: not set(step) & set("*?["), Path(name).parts))
+def _check_exports_around(root: Path, files: Sequence[Steps]) -> None:
+    """Fail if any of these files lies in an unfinished export, which keeps them up to three folders deep."""
+    inside = {steps[:depth] for steps in files for depth in range(len(steps) - 1)}
+    for steps in inside | {steps[:-1] for steps in files if steps[-1] == CLAIM}:
+        check_finished(root.joinpath(*steps))
+    for folder in root.absolute().parents[:3]:
+        # The user may have no right to look above what they have named.
+        with suppress(OSError):
+            if (folder / CLAIM).exists():
+                check_finished(folder)
 
 
 def _chosen(
     name: str,
+    root: Path,
     folder: Path,
     form: Format,
     files: list[Steps],
@@ -125,14 +135,14 @@ def _chosen(
         inside,
         options,
         notes,
-        _root(name, folder),
+        root,
         unread,
     )
     data = _read(form, found, _clients(found.steps))
     data = replace(data, origin=replace(data.origin, parts=tuple(wanted))) if len(present) > 1 else data
     if data.origin.clients is not None and len(paths) > 1:
         notes.tell(f"Read {len(paths):,} {form.title} files as one table: {named(found.steps)}. {OVERRULE}")
-        warn_of_copies(paths, notes)
+        warn_of_copies(paths, data.origin.stamps, notes)
     return data
 
 

@@ -4,13 +4,15 @@ import logging
 import os
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import CancelledError, Executor, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, TypeVar
 
 from fedskew.core.errors import FedSkewError, missing_extra
+from fedskew.core.locations import Stamp, cause_of, stamp
 from fedskew.core.text import IN_SHELL
 
 Task = TypeVar("Task")
@@ -22,11 +24,15 @@ PATIENCE = 30
 
 @dataclass(frozen=True)
 class Workers:
-    """An executor, and how many tasks to keep it busy with. `check` fails if it can no longer run any."""
+    """An executor, and how many tasks to keep it busy with. `check` fails if it can no longer run any.
+
+    `trouble_with` takes files, with their stamps if those matter, and says why some worker lacks one.
+    """
 
     executor: Executor
     window: int
     check: Callable[[], object] = lambda: None
+    trouble_with: Callable[[Mapping[Path, Stamp | None]], str | None] = lambda files: None
 
     def run(self, work: Callable[[Task], Done], tasks: Iterable[Task]) -> Iterator[tuple[Task, Done]]:
         """Each task with its outcome, in order, with at most `window` tasks under way."""
@@ -99,6 +105,17 @@ def _without_logs() -> Iterator[None]:
             log.setLevel(level)
 
 
+def _lacking(files: Mapping[Path, Stamp | None]) -> str | None:
+    """Why this machine does not have these files, or None if it has."""
+    try:
+        for path, expected in files.items():
+            if (found := stamp(path)) is None or expected not in (None, found):
+                return f"one finds {'another' if found else 'no'} file at {path}"
+    except (FedSkewError, ImportError, OSError) as error:
+        return cause_of(error)
+    return None
+
+
 def _watched(client: Any, address: str) -> Iterator[Workers]:
     from distributed import KilledWorker
 
@@ -121,10 +138,14 @@ def _watched(client: Any, address: str) -> Iterator[Workers]:
             )
         return int(count)
 
+    def trouble_with(files: Mapping[Path, Stamp | None]) -> str | None:
+        # A worker that is lost meanwhile gets no tasks.
+        return next(filter(None, client.run(_lacking, files, on_error="ignore").values()), None)
+
     while not (count := threads()):
         time.sleep(0.2)
     try:
-        yield Workers(client.get_executor(pure=False), 4 * count, threads)
+        yield Workers(client.get_executor(pure=False), 4 * count, threads, trouble_with)
     except KilledWorker as error:
         raise FedSkewError(f"Workers kept dying on one task, perhaps for lack of memory: {error}") from None
     except FedSkewError:

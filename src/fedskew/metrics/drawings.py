@@ -98,7 +98,7 @@ def png(figure: Figure) -> bytes:
 
 def image_format(path: PathLike) -> str:
     """The format that a file's ending asks for."""
-    ending, known = Path(path).suffix.lower()[1:], ("png", "svg", "pdf", "jpg", "jpeg", "webp")
+    ending, known = Path(str(path)).suffix.lower()[1:], ("png", "svg", "pdf", "jpg", "jpeg", "webp")
     if ending not in known:
         raise FedSkewError(f"The name of a plot must end in one of {listed(known)}, unlike {path}.")
     return ending

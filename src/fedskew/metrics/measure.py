@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fedskew.core.arrays import Array
+from fedskew.core.locations import is_path
 from fedskew.core.errors import FedSkewError, Notes, warn
 from fedskew.core.streams import stream
 from fedskew.core.text import either, html_card, option
@@ -46,7 +47,7 @@ def measurable(given: Any, label: str | None = None) -> Measurable:
         return Measurable(state_of(given), lambda: binding_of(given))
     if isinstance(given, Partition):
         return Measurable(state_of(given))
-    if isinstance(given, str | PathLike):
+    if is_path(given):
         raise FedSkewError(f"For a saved split, pass fs.load(path). For a folder, run: fedskew show {given}")
     if not isinstance(given, Mapping | list | tuple):
         return Measurable(state_from_counts(given))

@@ -10,6 +10,7 @@ import numpy as np
 
 from fedskew.core.arrays import Array, Counts
 from fedskew.core.encode import encode
+from fedskew.core.locations import is_path
 from fedskew.core.errors import FedSkewError, warn
 from fedskew.core.text import either, listed
 from fedskew.data.arguments import unwrapped
@@ -44,7 +45,7 @@ def count_table(table: Any) -> CountTable:
     from scipy.sparse import coo_array
 
     names = classes = None
-    if table is None or isinstance(table, str | PathLike):
+    if table is None or is_path(table):
         raise FedSkewError(
             f"A partition, a diagnosis or a table of counts is needed, not {table!r}. Open a file with "
             "fs.load, fs.Diagnosis.load or fs.read."

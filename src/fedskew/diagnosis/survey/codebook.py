@@ -14,6 +14,7 @@ import numpy as np
 
 from fedskew.core.errors import FedSkewError
 from fedskew.core.files import read_json, reading
+from fedskew.core.locations import is_path
 from fedskew.core.text import either, listed, option
 from fedskew.diagnosis.sample import MOST_CLASSES, censored_and_event
 from fedskew.diagnosis.survey.messages import BLOCKS, Census, Description, Settings
@@ -38,7 +39,7 @@ def read_mapping(path: Path) -> Mapping[str, Any] | None:
 
 def codebook_of(given: Any, settings: Settings) -> Census:
     """`given` is a mapping, a table of example rows, or a pair of features and labels."""
-    if isinstance(given, str | os.PathLike):
+    if is_path(given):
         raise FedSkewError("codebook is a mapping or example rows, not a file's name. Use fs.read(file).")
     if isinstance(given, Mapping):
         census = _of_mapping(given, settings)

@@ -13,6 +13,7 @@ from typing import Any
 
 from fedskew.core.checks import check_number, check_positive, check_whole
 from fedskew.core.errors import FedSkewError
+from fedskew.core.locations import is_url
 from fedskew.core.files import PathLike, reading
 from fedskew.core.text import either, option, suggest
 from fedskew.diagnosis.survey import storage
@@ -40,6 +41,8 @@ class Policy:
         """The place of the log is taken from the policy's own folder."""
         if path is None:
             return cls()
+        if is_url(path):
+            raise FedSkewError(f"A policy and its log stay on the site's own disk, unlike {path}.")
         if not (path := Path(path)).is_file():
             raise FedSkewError(f"The policy {path} is missing.")
         with reading(path, "a policy in TOML"):

@@ -23,6 +23,7 @@ import numpy as np
 
 from fedskew.core.arrays import Array
 from fedskew.core.errors import FedSkewError
+from fedskew.core.locations import location, make_folder, on_disk
 from fedskew.core.files import PathLike, atomic, reading
 from fedskew.core.text import either
 from fedskew.core.version import __version__
@@ -133,24 +134,24 @@ def _plain(item: Any) -> Any:
 
 def held_in(path: Path) -> str | None:
     """Whether the file says that it is a "request", a "summary" or a "survey"."""
-    if not zipfile.is_zipfile(path):
+    if not zipfile.is_zipfile(file := on_disk(path)):
         return None
-    with reading(path, "an .npz file, since it is damaged"), zipfile.ZipFile(path) as archive:
+    with reading(path, "an .npz file, since it is damaged"), zipfile.ZipFile(file) as archive:
         return str(_array(archive, "holds", 1000)) if "holds.npy" in archive.namelist() else None
 
 
 def read(kind: type[Record], source: PathLike | bytes, name: str = "") -> Record | Outdated:
     """Read a file or its content, and check its sizes. Only the records that `kind` names are ever made."""
     name, wanted = name or str(source), _HOLDS[kind]
-    file = io.BytesIO(source) if isinstance(source, bytes) else Path(source)
-    if isinstance(file, Path) and not file.is_file():
+    file = io.BytesIO(source) if isinstance(source, bytes) else location(source)
+    if not isinstance(file, io.BytesIO) and not file.is_file():
         raise FedSkewError(
             f"{name} is {'a folder' if file.is_dir() else 'missing'}. A {wanted}'s file is needed."
         )
     advice = "" if kind is Study else "Have it sent again."
     with (
         reading(name, f"a {wanted}, since it is damaged or something else", advice),
-        zipfile.ZipFile(file) as archive,
+        zipfile.ZipFile(file if isinstance(file, io.BytesIO) else on_disk(file)) as archive,
     ):
         if "holds.npy" not in archive.namelist():
             raise FedSkewError(f"{name} holds arrays, but no {wanted}.")
@@ -255,7 +256,7 @@ def _built(plain: Any, hint: Any) -> Any:
 def locked(path: Path) -> Iterator[None]:
     """Keep other writers out of a file, or fail at once if one is at work."""
     lock = path.with_name(f".{path.name[:100]}.lock")
-    lock.parent.mkdir(parents=True, exist_ok=True)
+    make_folder(lock.parent)
     try:
         lock.touch(exist_ok=False)
     except FileExistsError:
@@ -298,6 +299,6 @@ class Revisions:
 
 def _checksums(path: Path) -> list[int] | None:
     """Those of an archive's entries. A file that is missing or damaged has none, and nothing to lose."""
-    with suppress(OSError, zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
+    with suppress(OSError, zipfile.BadZipFile), zipfile.ZipFile(on_disk(path)) as archive:
         return [entry.CRC for entry in archive.infolist()]
     return None

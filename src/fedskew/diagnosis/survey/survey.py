@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, overload
 
 from fedskew.core.checks import check_flag, check_whole
 from fedskew.core.errors import FedSkewError
-from fedskew.core.files import PathLike, check_target
+from fedskew.core.locations import PathLike, location, check_target
 from fedskew.core.text import listed, option
 from fedskew.diagnosis.diagnosis import Diagnosis
 
@@ -413,7 +413,7 @@ class Survey:
         from fedskew.diagnosis.survey.messages import Study
         from fedskew.diagnosis.survey.storage import Revisions, read
 
-        file, revisions = Path(path), Revisions()
+        file, revisions = location(path), Revisions()
         if file.is_dir():
             file /= SURVEY_FILE
         revisions.note(file)

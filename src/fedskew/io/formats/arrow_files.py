@@ -6,6 +6,7 @@ from typing import Any
 import pyarrow as pa
 
 from fedskew.core.files import reading
+from fedskew.core.locations import on_disk
 from fedskew.io.formats.base import Content, Files, Format, check_same_schemas, stacked
 from fedskew.io.formats.parts import Steps
 
@@ -17,7 +18,7 @@ def _select(folder: Path, files: list[Steps]) -> list[Steps]:
 
 def _table(path: Path) -> Any:
     with reading(path, "Arrow or Feather"):
-        source = pa.memory_map(str(path))
+        source = pa.memory_map(str(on_disk(path)))
         is_file = source.read_at(min(6, source.size()), 0) == b"ARROW1"
         table = (pa.ipc.open_file if is_file else pa.ipc.open_stream)(source).read_all()
         # A damaged offset would otherwise be followed out of the file.

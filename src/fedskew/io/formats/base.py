@@ -1,6 +1,5 @@
 """What a format is: how its files are known, read and written."""
 
-import os
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -12,6 +11,7 @@ from fedskew.core.arrays import Cells
 from fedskew.core.checks import check_whole
 from fedskew.core.errors import FedSkewError, Notes
 from fedskew.core.files import reading
+from fedskew.core.locations import common_folder, on_disk
 from fedskew.core.text import listed, option
 from fedskew.data.columns import decoded
 from fedskew.data.data import Data
@@ -68,7 +68,7 @@ class Files:
         import pyarrow as pa
 
         encoding = self.options.encoding or "UTF-8"
-        with reading(path, "text"), pa.input_stream(path, compression="detect") as stream:
+        with reading(path, "text"), pa.input_stream(on_disk(path), compression="detect") as stream:
             content: bytes = stream.read()
         with suppress(UnicodeError):
             if "\0" not in (text := content.decode(encoding)):
@@ -297,11 +297,8 @@ def folder_keys(paths: Sequence[Path], root: Path | None, columns: Collection[st
     """Each file's text for the keys that all have in a key=value folder below the root, and not inside."""
     import pyarrow as pa
 
-    root = (root or Path(os.path.commonpath([path.parent for path in paths]))).absolute()
-    found = [
-        dict(p.split("=", 1) for p in path.absolute().parent.relative_to(root).parts if "=" in p)
-        for path in paths
-    ]
+    depth = len((root or common_folder(paths)).absolute().parts)
+    found = [dict(p.split("=", 1) for p in path.absolute().parts[depth:-1] if "=" in p) for path in paths]
     keys = {}
     for name in found[0]:
         if name not in columns and all(name in entry for entry in found):

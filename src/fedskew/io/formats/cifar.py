@@ -8,6 +8,7 @@ import numpy as np
 
 from fedskew.core.errors import FedSkewError
 from fedskew.core.files import reading
+from fedskew.core.locations import on_disk
 from fedskew.data.adapters.arrays import labelled
 from fedskew.io.formats.base import Content, Files, Format
 from fedskew.io.formats.parts import Steps, part_named
@@ -42,7 +43,7 @@ def _read(files: Files) -> Content:
     with reading(first, "CIFAR-10's binary edition"):
         if _is_archive(first):
             wanted = [name for part in files.parts for name in _BATCHES[part]]
-            with tarfile.open(first) as archive:
+            with tarfile.open(on_disk(first)) as archive:
                 members = (
                     (Path(m.name).name, archive.extractfile(m))
                     for m in archive

@@ -12,6 +12,7 @@ import numpy as np
 from fedskew.core.arrays import Array
 from fedskew.core.errors import FedSkewError
 from fedskew.core.files import reading
+from fedskew.core.locations import on_disk
 from fedskew.core.text import listed
 from fedskew.data.adapters.arrays import Late, labelled
 from fedskew.io.formats.base import Content, Files, Format
@@ -28,7 +29,7 @@ def _header(file: Any) -> tuple[np.dtype[Any], list[int]]:
 
 
 def _open(path: Path) -> Any:
-    return gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb")
+    return gzip.open(on_disk(path)) if path.suffix.lower() == ".gz" else on_disk(path).open("rb")
 
 
 def _array(path: Path) -> Array:

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from fedskew.core.arrays import Array
 from fedskew.core.errors import FedSkewError, Notes
+from fedskew.core.locations import for_each, on_disk
 from fedskew.core.text import listed, option, plural
 from fedskew.data.adapters.arrays import ArrayTable
 from fedskew.data.images import AS_IMAGE_FOLDER, IMAGE_TYPE
@@ -39,7 +40,8 @@ class _Folder(ArrayTable):
 
 def _read(files: Files) -> Content:
     """Rows in ImageFolder's order: by part, first folder, the folder's path, and the file's name."""
-    found = list(zip(files.runs, files.steps, map(os.path.abspath, files.paths), strict=True))
+    here = for_each(on_disk, files.paths, files.paths[0])
+    found = list(zip(files.runs, files.steps, map(os.path.abspath, here), strict=True))
     if inner := [entry for entry in found if len(entry[1]) > 1]:
         if len(inner) < len(found):
             files.notes.tell(f"Left out {plural(len(found) - len(inner), 'image')} in no class folder.")

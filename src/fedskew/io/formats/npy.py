@@ -6,6 +6,7 @@ import numpy as np
 
 from fedskew.core.errors import FedSkewError
 from fedskew.core.files import reading
+from fedskew.core.locations import on_disk
 from fedskew.data.adapters.arrays import ArrayTable, labelled
 from fedskew.data.arguments import are_features
 from fedskew.io.formats.base import Content, Files, Format
@@ -33,9 +34,9 @@ def _read(files: Files) -> Content:
             f"{path.parent} holds several .npy files. Give the one with the labels, or put x and y in one "
             ".npz."
         )
-    with reading(path, "a NumPy array"), path.open("rb") as file:
+    with reading(path, "a NumPy array"), on_disk(path).open("rb") as file:
         refuse_pickles(read_header(file)[1])
-        array = np.lib.format.open_memmap(path, "r")
+        array = np.lib.format.open_memmap(on_disk(path), "r")
     if not array.ndim:
         raise FedSkewError(f"{path} holds a single value, not rows.")
     if array.dtype.names:

@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 from fedskew.core.arrays import Array, Cells
 from fedskew.core.errors import FedSkewError
 from fedskew.core.files import reading
+from fedskew.core.locations import on_disk
 from fedskew.core.text import listed, option
 from fedskew.data.adapters.arrays import ArrayTable, Late
 from fedskew.data.arrow_types import is_text
@@ -41,7 +42,7 @@ Header: TypeAlias = tuple[tuple[int, ...], np.dtype[Any]]
 
 
 def _headers(path: Path) -> dict[str, Header]:
-    with reading(path, "NumPy arrays"), zipfile.ZipFile(path) as archive:
+    with reading(path, "NumPy arrays"), zipfile.ZipFile(on_disk(path)) as archive:
         found = {name.removesuffix(".npy"): read_header(archive.open(name)) for name in archive.namelist()}
     if "format_version" in found and "owner" in found:
         raise FedSkewError(f"{path} is a saved split, not data. Give the data that it was made from.")
@@ -61,7 +62,7 @@ def _parts(paths: Sequence[Path]) -> set[str]:
 
 
 def _entry(path: Path, key: str) -> Array:
-    with reading(path, "NumPy arrays"), np.load(path, allow_pickle=False) as arrays:
+    with reading(path, "NumPy arrays"), np.load(on_disk(path), allow_pickle=False) as arrays:
         refuse_pickles(_headers(path)[key][1])
         return np.asarray(arrays[key])
 
@@ -77,7 +78,7 @@ def _sparse(paths: Sequence[Path]) -> Cells:
     from scipy.sparse import load_npz
 
     with reading(paths[0], "a sparse matrix"):
-        matrix = concat([load_npz(path).tocsr() for path in paths])
+        matrix = concat([load_npz(on_disk(path)).tocsr() for path in paths])
         matrix.check_format()
     return matrix
 

@@ -12,6 +12,7 @@ from fedskew.core.arrays import Cells
 from fedskew.core.checks import check_choice
 from fedskew.core.errors import FedSkewError
 from fedskew.core.files import reading
+from fedskew.core.locations import on_disk
 from fedskew.core.text import listed, option
 from fedskew.io.formats.base import Content, Files, Format
 from fedskew.io.formats.text_table import TABLE_OPTIONS, TextTable, one_table, warn_of_title, with_header
@@ -27,7 +28,7 @@ def _spelled(cell: object) -> str:
 def _sheet(path: Path, files: Files) -> list[list[Any]]:
     from python_calamine import CalamineWorkbook, SheetVisibleEnum
 
-    with reading(path, "a workbook"), CalamineWorkbook.from_path(path) as book:
+    with reading(path, "a workbook"), CalamineWorkbook.from_path(on_disk(path)) as book:
         if (name := files.options.sheet) is not None:
             check_choice(option("sheet").rstrip("="), name, book.sheet_names)
         else:

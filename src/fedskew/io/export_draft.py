@@ -1,0 +1,62 @@
+"""The hidden folder that an export's tasks fill, on a disk or in a store."""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from fedskew.core.files import sibling
+from fedskew.core.locations import files_below, for_each, is_remote, send
+
+SCRATCH = "scratch"
+# A store has no empty folders, and a loader numbers the classes by their folders.
+_KEEP = ".keep"
+
+
+@dataclass(frozen=True)
+class Draft:
+    """Its files are written on the worker's own disk, and then placed. Doing so again does no harm.
+
+    A draft on disk is `for_store` if it will be sent to one.
+    """
+
+    folder: Path
+    for_store: bool = False
+
+    @contextmanager
+    def unused_path(self) -> Iterator[Path]:
+        """Where to write a file or a folder for `place`."""
+        if is_remote(self.folder):
+            with tempfile.TemporaryDirectory(prefix="fedskew-") as here:
+                yield Path(here, "partial")
+        else:
+            yield sibling(self.folder / SCRATCH / os.urandom(8).hex(), "partial")
+
+    def place(self, written: Path, name: str) -> list[str]:
+        """Put a file or a folder into the draft. Gives the names of its files."""
+        inside = _files_inside(written, self.for_store) if written.is_dir() else [()]
+        target = self.folder / name
+        if is_remote(target):
+            for_each(lambda steps: send(written.joinpath(*steps), target.joinpath(*steps)), inside, target)
+        else:
+            target.parent.mkdir(exist_ok=True)
+            if target.is_dir():
+                shutil.rmtree(target)
+            os.replace(written, target)
+        return ["/".join((name, *steps)) for steps in inside]
+
+    def write(self, name: str, content: bytes) -> list[str]:
+        """Put a small file into the draft."""
+        with self.unused_path() as path:
+            path.write_bytes(content)
+            return self.place(path, name)
+
+
+def _files_inside(folder: Path, keep_empty: bool) -> list[tuple[str, ...]]:
+    for parent, folders, files in os.walk(folder) if keep_empty else ():
+        if not folders and not files:
+            Path(parent, _KEEP).touch()
+    return files_below(folder)
