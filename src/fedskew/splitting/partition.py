@@ -23,6 +23,7 @@ from fedskew.splitting.schemes.mixes import IID
 from fedskew.splitting.schemes.sizes import LongTail, Sizes
 from fedskew.splitting.schemes.strata import StrataLike, Subclasses
 from fedskew.splitting.shifts.base import Shift
+from fedskew.splitting.site_files import state_from_site_files
 from fedskew.splitting.storage import read_split
 from fedskew.splitting.views import Partition
 
@@ -195,10 +196,11 @@ def load(path: PathLike, labels: Any = None, *, label: str | None = None) -> Par
     Parameters
     ----------
     path : str or path
-        A file that `Partition.save` wrote, or any .json file of the form `{client: rows}`.
+        A file that `Partition.save` wrote, any .json file of the form `{client: rows}`, or a folder of
+        `site-1.npy` to `site-N.npy` as NVFlare's examples write them. Site 1 is client 0.
     labels : array-like, table or dataset, optional
         The labels that were split, or the table or dataset that holds them. An .npz file is checked against
-        them. A .json file holds no labels, so it needs them for `counts` and the plots.
+        them. A .json file or a folder holds no labels, so it needs them for `counts` and the plots.
     label : str, optional
         The name of the label column, if `labels` is a table.
 
@@ -225,6 +227,8 @@ def load(path: PathLike, labels: Any = None, *, label: str | None = None) -> Par
     True
     """
     file = Path(path)
+    if file.is_dir():
+        return Partition(state_from_site_files(file, labels, label))
     if not file.is_file():
         raise FedSkewError(f"There is no file {file}.")
     if file.suffix.lower() == ".json":

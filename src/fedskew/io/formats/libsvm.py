@@ -1,0 +1,102 @@
+"""LIBSVM and SVMlight files: a label and index:value pairs on each line."""
+
+import glob
+import io
+import re
+from dataclasses import dataclass
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from fedskew.core.arrays import Array, Cells
+from fedskew.core.encode import encode
+from fedskew.core.errors import FedSkewError
+from fedskew.core.files import reading
+from fedskew.data.adapters.arrays import ArrayTable
+from fedskew.data.labels import is_continuous
+from fedskew.io.formats.base import Content, Files, Format
+
+_QUERY = re.compile(rb"^[ \t]*(?:[^\s#]+[ \t]+)?qid:(-?[0-9]+)(?![^\s#])", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class _Lines:
+    """One file. Column j of `x` is index j. `labels` has those of all rows, and `counts` how many each has."""
+
+    x: Any
+    labels: Array
+    counts: Array
+    queries: Array
+
+
+def _lines(path: Path, files: Files) -> _Lines:
+    from sklearn.datasets import load_svmlight_file
+
+    text = files.text(path)
+    with reading(path, "LIBSVM"):
+        x, sets = load_svmlight_file(io.BytesIO(text), zero_based=True, multilabel=True)
+        # The library's own reading of these takes a time that grows with the square of the rows.
+        queries = np.array(list(map(int, _QUERY.findall(text))) if b"qid:" in text else [], np.int64)
+    counts = np.fromiter(map(len, sets), np.int64)
+    return _Lines(x, np.fromiter(chain.from_iterable(sets), float), counts, queries)
+
+
+def _other_parts(files: Files) -> list[Path]:
+    """The files of the source's parts that are not being read."""
+    root, names = files.root or Path(), {steps[-1] for steps in files.unread}
+    return sorted({path for name in names for path in root.rglob(glob.escape(name))} - set(files.paths))
+
+
+def _features(read: list[_Lines], files: Files) -> Any:
+    """The rows as one matrix. All files and parts share its width, and the index of its first column."""
+    from scipy.sparse import csr_array, vstack
+
+    every = [*read, *(_lines(path, files) for path in _other_parts(files))]
+    used = [lines.x.indices for lines in every if lines.x.nnz]
+    if not used:
+        raise FedSkewError(f"{files.paths[0]} has no index:value pairs, so it is empty or not a LIBSVM file.")
+    first = int(all(indices.min() > 0 for indices in used))
+    last = max(int(indices.max()) for indices in used)
+    files.notes.tell(f"The columns of x are the LIBSVM indices {first} to {last}.")
+    blocks = [
+        csr_array((x.data, x.indices - first, x.indptr), shape=(x.shape[0], last + 1 - first))
+        for x in (lines.x for lines in read)
+    ]
+    x = vstack(blocks, format="csr")
+    if x.nnz < 2**31:
+        # Many of scikit-learn's models take no wider indices.
+        x.indices, x.indptr = x.indices.astype(np.int32), x.indptr.astype(np.int32)
+    return x
+
+
+def _labels(read: list[_Lines], files: Files) -> Cells:
+    labels = np.concatenate([lines.labels for lines in read])
+    counts = np.concatenate([lines.counts for lines in read])
+    is_single = (counts == 1).all()
+    is_whole = (np.abs(labels) < 2**53).all() and not (labels % 1).any()
+    if is_whole and not (is_single and is_continuous(encode(labels, "labels"))):
+        labels = labels.astype(np.int64)
+    if is_single:
+        return labels
+    files.notes.tell(f"The rows have from {counts.min()} to {counts.max()} labels, so each has a set of them.")
+    return pa.ListArray.from_arrays(np.append(0, counts.cumsum()), labels)
+
+
+def _read(files: Files) -> Content:
+    read = [_lines(path, files) for path in files.paths]
+    columns = {"x": _features(read, files)}
+    if any(lines.labels.size for lines in read):
+        columns["label"] = _labels(read, files)
+    if any(lines.queries.size for lines in read):
+        for path, lines in zip(files.paths, read, strict=True):
+            if len(lines.queries) != len(lines.counts):
+                raise FedSkewError(f"Some rows have a qid, but not all of those in {path}.")
+        columns["qid"] = np.concatenate([lines.queries for lines in read])
+    table = ArrayTable(columns, features=["x"], label="label" if "label" in columns else None)
+    return Content(table, [len(lines.counts) for lines in read])
+
+
+FORMAT = Format("libsvm", "LIBSVM", r"\.(libsvm|svm)(\.gz|\.bz2)?", 4, _read, options=("encoding",))
