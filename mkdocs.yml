@@ -78,7 +78,8 @@ nav:
       - Catalogue of protocols: catalogue.md
       - Command line: command-line.md
       - Export: export.md
-      - PFLlib and FL-bench: suites.md
+      - LIBSVM, Stata, SPSS and SAS: more-formats.md
+      - PFLlib, FL-bench and NVFlare: suites.md
       - Coming from another tool: migrating.md
       - Your own scheme or shift: extending.md
       - API reference:

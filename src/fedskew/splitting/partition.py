@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import wraps
 from inspect import signature
-from pathlib import Path
 from typing import Any, ParamSpec
 
 import numpy as np
@@ -12,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from fedskew.core.errors import FedSkewError
 from fedskew.core.files import PathLike
+from fedskew.core.locations import location
 from fedskew.data.arguments import names_columns, open_data, with_features
 from fedskew.data.cells import is_a
 from fedskew.splitting.imported import read_indices
@@ -195,7 +195,7 @@ def load(path: PathLike, labels: Any = None, *, label: str | None = None) -> Par
 
     Parameters
     ----------
-    path : str or path
+    path : str, path or URL
         A file that `Partition.save` wrote, any .json file of the form `{client: rows}`, or a folder of
         `site-1.npy` to `site-N.npy` as NVFlare's examples write them. Site 1 is client 0.
     labels : array-like, table or dataset, optional
@@ -226,7 +226,7 @@ def load(path: PathLike, labels: Any = None, *, label: str | None = None) -> Par
     >>> loaded == part
     True
     """
-    file = Path(path)
+    file = location(path)
     if file.is_dir():
         return Partition(state_from_site_files(file, labels, label))
     if not file.is_file():

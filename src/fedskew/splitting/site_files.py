@@ -12,6 +12,7 @@ import numpy as np
 from fedskew.core.arrays import Array
 from fedskew.core.errors import FedSkewError, Notes
 from fedskew.core.files import reading
+from fedskew.core.locations import on_disk
 from fedskew.core.text import plural
 from fedskew.data.source import part_called
 from fedskew.splitting.imported import state_from_indices
@@ -83,7 +84,7 @@ def _check_sites(folder: Path, files: dict[int, dict[str, Path]], summary: str) 
 
 
 def _rows(path: Path) -> Array:
-    with reading(path, "row numbers"), path.open("rb") as file:
+    with reading(path, "row numbers"), on_disk(path).open("rb") as file:
         rows: Array = np.lib.format.read_array(file, allow_pickle=False)
         if rows.ndim != 1:
             raise ValueError(f"it holds an array of the shape {rows.shape}")

@@ -14,6 +14,7 @@ from fedskew.core.checks import check_size
 from fedskew.core.encode import Coded
 from fedskew.core.errors import FedSkewError, Note
 from fedskew.core.files import reading
+from fedskew.core.locations import on_disk
 from fedskew.core.text import listed
 from fedskew.core.version import __version__
 from fedskew.data.schema import Schema
@@ -111,9 +112,10 @@ def _needs(state: State) -> list[str]:
 
 def read_split(path: Path) -> State:
     """Read a saved partition, and check that it is whole."""
-    if not zipfile.is_zipfile(path):
+    file = on_disk(path)
+    if not zipfile.is_zipfile(file):
         raise FedSkewError(f"{path} is not a saved split, or it is cut short.")
-    with reading(path, "a split, since it is damaged"), np.load(path, allow_pickle=False) as saved:
+    with reading(path, "a split, since it is damaged"), np.load(file, allow_pickle=False) as saved:
         if "format_version" not in saved:
             raise FedSkewError(f"{path} holds arrays, but no saved split. Make one with `fedskew split`.")
         if (version := int(saved["format_version"])) > FORMAT_VERSION:

@@ -4,7 +4,6 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -14,6 +13,7 @@ from fedskew.core.arrays import Array, frozen
 from fedskew.core.checks import check_flag, check_whole
 from fedskew.core.errors import FedSkewError, warn
 from fedskew.core.files import PathLike, atomic
+from fedskew.core.locations import location
 from fedskew.core.text import html_card, short
 from fedskew.data.data import Data
 from fedskew.splitting.binding import Binding
@@ -466,7 +466,7 @@ class Partition(Mapping[int, NDArray[np.int64]]):
 
         Parameters
         ----------
-        path : str or path
+        path : str, path or URL
             The file to write. If its name ends in .json, it holds only `{client: rows}`. Otherwise it holds
             the whole partition in NumPy's .npz format.
         overwrite : bool
@@ -493,7 +493,7 @@ class Partition(Mapping[int, NDArray[np.int64]]):
         ...     fs.load(f"{folder}/split.npz").test.sizes.tolist()
         [2, 2]
         """
-        plain = Path(path).suffix.lower() == ".json"
+        plain = location(path).suffix.lower() == ".json"
         if plain and (self._state.part is not None or (self.recipe and self.recipe.shifts)):
             raise FedSkewError(
                 "A .json split holds only rows, and would lose the shifts and test parts. Use .npz."

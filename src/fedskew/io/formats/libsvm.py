@@ -81,7 +81,9 @@ def _labels(read: list[_Lines], files: Files) -> Cells:
         labels = labels.astype(np.int64)
     if is_single:
         return labels
-    files.notes.tell(f"The rows have from {counts.min()} to {counts.max()} labels, so each has a set of them.")
+    files.notes.tell(
+        f"The rows have from {counts.min()} to {counts.max()} labels, so each has a set of them."
+    )
     return pa.ListArray.from_arrays(np.append(0, counts.cumsum()), labels)
 
 

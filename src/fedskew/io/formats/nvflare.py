@@ -31,7 +31,9 @@ def _check(state: State, data: Data) -> None:
             "NVFlare's examples look them up in the training set. Load the same rows at the sites."
         )
     if state.unseen is not None and state.unseen.any():
-        data.notes.warn("NVFlare trains on every site, unseen or not. Select the seen ones to keep those out.")
+        data.notes.warn(
+            "NVFlare trains on every site, unseen or not. Select the seen ones to keep those out."
+        )
     if state.public is not None:
         data.notes.warn("NVFlare has no place for the public rows, so only the clients' are exported.")
 

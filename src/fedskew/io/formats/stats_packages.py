@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 from fedskew.core.arrays import Cells
 from fedskew.core.errors import missing_extra
 from fedskew.core.files import reading
+from fedskew.core.locations import on_disk
 from fedskew.core.text import listed, option
 from fedskew.io.formats.base import Content, Files, Format, check_same_columns, stacked
 from fedskew.io.formats.stats_dates import as_dates
@@ -23,7 +24,7 @@ _TYPES = {"string": pa.string(), "float": pa.float32()}
 
 def _kind(path: Path, package: str) -> str:
     """Which of a package's kinds of file this is, as the library calls it. The name may not tell."""
-    with path.open("rb") as file:
+    with on_disk(path).open("rb") as file:
         start = file.read(13)
     if package == "SPSS":
         return "sav" if start.startswith(b"$FL") else "por"
@@ -49,12 +50,14 @@ def _parsed(path: Path, kind: str, files: Files, **options: Any) -> Any:
     # A portable file carries its own table of characters.
     if files.options.encoding and kind != "por":
         options["encoding"] = codecs.lookup(files.options.encoding).name
-    return getattr(pyreadstat, f"read_{kind}")(str(path), output_format="dict", **options)
+    return getattr(pyreadstat, f"read_{kind}")(str(on_disk(path)), output_format="dict", **options)
 
 
 def _catalog(path: Path, files: Files) -> dict[str, Any]:
     """The labels of each SAS format, from the catalog of the same name, formats.sas7bcat or the only one."""
-    beside = {other.stem.lower(): other for other in path.parent.glob("*.[sS][aA][sS]7[bB][cC][aA][tT]")}
+    beside = {
+        other.stem.lower(): other for other in path.parent.iterdir() if other.suffix.lower() == ".sas7bcat"
+    }
     only = next(iter(beside.values())) if len(beside) == 1 else None
     if (catalog := beside.get(path.stem.lower(), beside.get("formats", only))) is None:
         if beside:
@@ -83,7 +86,7 @@ def _file(path: Path, package: str, files: Files) -> LabelledFile:
     advice = f"If its text is at fault, name the encoding with {option('encoding')}."
     with reading(path, package, advice):
         if (kind := _kind(path, package)) == "xport":
-            _check_transport(path)
+            _check_transport(on_disk(path))
         values, about = _parsed(path, kind, files, disable_datetime_conversion=True)
         shown, stored = about.original_variable_types, about.readstat_variable_types
         columns = {

@@ -1,0 +1,108 @@
+"""LIBSVM files."""
+
+import bz2
+import gzip
+from pathlib import Path
+
+import numpy as np
+import pytest
+from sklearn.datasets import dump_svmlight_file
+from sklearn.svm import LinearSVC
+
+import fedskew as fs
+from fedskew.io.formats.registry import reader_named
+
+
+@pytest.fixture(autouse=True)
+def _in_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def put(name, text):
+    Path(name).parent.mkdir(parents=True, exist_ok=True)
+    Path(name).write_text(text)
+    return name
+
+
+@pytest.mark.parametrize("zero_based", [False, True])
+@pytest.mark.parametrize(
+    ("name", "pack"), [("t.svm", bytes), ("t.libsvm.gz", gzip.compress), ("t.svm.bz2", bz2.compress)]
+)
+def test_the_values_are_those_written(name, pack, zero_based):
+    rng = np.random.default_rng(0)
+    x, y = rng.integers(3, size=(40, 6)) / 4, rng.choice([-1, 1], 40)
+    dump_svmlight_file(x, y, "plain", zero_based=zero_based, comment="made up, qid:3")
+    Path(name).write_bytes(pack(Path("plain").read_bytes()))
+    data = fs.read(name)
+    assert np.array_equal(data.x.toarray(), x)
+    assert (data.y.dtype, data.y.tolist()) == (np.int64, y.tolist())
+    part = fs.partition(data, clients=2)
+    assert part.classes.tolist() == [-1, 1]
+    assert LinearSVC().fit(*part.bind(data)[0]).coef_.shape == (1, 6)
+
+
+def test_files_share_their_width_and_first_index(shell):
+    put("sites/a.svm", "1 0:5 1:6\n")
+    put("sites/b.svm", "2 1:7 3:8\n3\n")
+    assert fs.read("sites").x.toarray().tolist() == [[5, 6, 0, 0], [0, 7, 0, 8], [0, 0, 0, 0]]
+    assert "2 clients" in shell("show", "sites").stdout
+
+
+@pytest.mark.parametrize("names", [("d/train.svm", "d/test.svm"), ("d/train/a.svm", "d/test/a.svm")])
+def test_parts_share_their_width_and_first_index(names):
+    put(names[0], "1 0:5 3:6\n")
+    put(names[1], "2 1:7\n")
+    assert fs.read("d:test").x.toarray().tolist() == [[0, 7, 0, 0]]
+
+
+def test_a_query_is_a_column_but_no_feature():
+    data = fs.read(put("t.svm", "1 qid:7 1:1 # qid:1\n# 1 qid:2\n0 qid:30 2:1\n\n1\tqid:7\t1:2\n"))
+    part = fs.partition(data, fs.Natural("qid"))
+    assert (part.names.tolist(), part[0].tolist()) == ([7, 30], [0, 2])
+    assert part.bind(data)[0][0].toarray().tolist() == [[1, 0], [2, 0]]
+
+
+def test_several_labels_are_a_set():
+    data = fs.read(put("t.svm", "1,4 1:1\n 2:1\n4 1:3\n"))
+    assert [list(labels) for labels in data.y] == [[1, 4], [], [4]]
+    assert fs.partition(data, clients=1).sizes.tolist() == [3]
+
+
+@pytest.mark.parametrize("step", [0.25, 1000])
+def test_measurements_are_not_classes(step):
+    y = np.arange(100) * step
+    data = fs.read(put("t.svm", "".join(f"{value} 1:1\n" for value in y)))
+    assert data.y.tolist() == y.tolist()
+    assert len(fs.partition(data, clients=2).classes) == 10
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("", "no index:value pairs"),
+        ("1,2,3\n4,5,6\n", "no index:value pairs"),
+        ("cat 1:1\n", "cannot be read as LIBSVM"),
+        ("1 2:1 1:1\n", "sorted"),
+        ("1 1:1 2:\n", "cannot be read as LIBSVM"),
+        ("1 qid:1 1:1\n0 1:1\n", "qid"),
+    ],
+)
+def test_a_bad_file_is_named(text, words):
+    with pytest.raises(fs.FedSkewError, match=words) as caught:
+        fs.read(put("t.svm", text))
+    assert "t.svm" in str(caught.value)
+
+
+def test_split_and_export_in_the_shell(shell, digits):
+    x = digits[0].reshape(-1, 64)[:, 1:].astype(float)
+    dump_svmlight_file(x, digits[1], "t.svm", zero_based=False)
+    shell("split", "t.svm", "--clients", 3, "-o", "s.npz")
+    shell("export", "s.npz", "t.svm", "-o", "out")
+    order = np.concatenate(list(fs.load("s.npz").values()))
+    assert np.array_equal(fs.read("out").x.toarray(), x[order])
+
+
+def test_a_format_is_found_by_its_name():
+    assert reader_named("LIBSVM").title == "LIBSVM"
+    with pytest.raises(fs.FedSkewError, match=r"Did you mean 'libsvm'.*'stata'"):
+        reader_named("libsmv")

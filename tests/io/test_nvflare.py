@@ -1,0 +1,94 @@
+"""Folders of site files, as NVFlare's examples write and read them."""
+
+import json
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import fedskew as fs
+
+Y = np.arange(120) % 7 % 4
+
+
+@pytest.fixture(autouse=True)
+def _in_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def sites(files, summary=None):
+    Path("sites").mkdir()
+    for name, rows in files.items():
+        np.save(f"sites/site-{name}.npy", np.array(rows))
+    if summary is not None:
+        Path("sites/summary.txt").write_text(summary)
+    return "sites"
+
+
+def test_a_sites_file_has_its_training_rows_alone():
+    part = fs.partition(Y, fs.Dirichlet(1), clients=11, sizes=fs.Equal(), val=0.2, test=0.2)
+    fs.export(part, Y, "out", "nvflare")
+    fs.export(part, Y, "out", "nvflare", overwrite=True)
+    head, counts = Path("out/summary.txt").read_text().split("Class counts for each client: \n")
+    assert head == "Number of clients: 11 \n"
+    for client, rows in part.train.items():
+        saved = np.load(f"out/site-{client + 1}.npy")
+        assert (saved.dtype, saved.tolist()) == (np.int64, rows.tolist())
+        assert json.loads(counts)[str(client)] == Counter(map(str, Y[rows]))
+    loaded = fs.load("out", Y)
+    assert (loaded.train, loaded.val, loaded.test) == (part.train, part.val, part.test)
+    assert np.array_equal(loaded.counts, part.counts)
+
+
+def test_what_row_numbers_cannot_carry(digits):
+    with pytest.raises(fs.FedSkewError, match="shifts would be lost"):
+        fs.export(fs.partition(digits[1], clients=2, shifts=[fs.Noise(1)]), digits, "out", "nvflare")
+    assert not Path("out").exists()
+    for name, value in (("public", 10), ("unseen", [1])):
+        with pytest.warns(fs.FedSkewWarning, match=name):
+            fs.export(fs.partition(Y, clients=2, **{name: value}), Y, name, "nvflare")
+
+
+def test_export_in_the_shell(shell):
+    shell("split", "digits", "--clients", 3, "-o", "s.npz")
+    shell("export", "s.npz", "digits", "--format", "nvflare", "-o", "out")
+    assert fs.load("out", fs.read("digits")) == fs.load("s.npz")
+
+
+def test_a_folder_is_read_with_or_without_labels():
+    folder = sites({1: [4, 0], 2: [], "3-train": [2]})
+    for part in (fs.load(folder), fs.load(folder, Y)):
+        assert {client: rows.tolist() for client, rows in part.items()} == {0: [0, 4], 1: [], 2: [2]}
+
+
+def test_other_labels_than_the_summarys_are_noticed():
+    counts = json.dumps({"site-1": {"cat": 2}, "site-2": {"cat": 1, "dog": 1}})
+    folder = sites({1: [0, 1], 2: [2, 3]}, f"Number of clients: 2\nClass counts for each client:\n{counts}")
+    assert fs.load(folder, [0, 0, 0, 1]).counts.tolist() == [[2, 0], [1, 1]]
+    with pytest.warns(fs.FedSkewWarning, match="another order"):
+        fs.load(folder, [1, 0, 0, 0])
+
+
+@pytest.mark.parametrize(
+    ("files", "summary", "words"),
+    [
+        ({}, None, "no site-1.npy"),
+        ({0: [0], 1: [1]}, None, "numbered from 1"),
+        ({1: [0], 3: [1]}, None, "lacks site-2.npy"),
+        ({1: [0], "2-test": [1]}, None, "lacks site-2.npy"),
+        ({1: [0], 2: [1]}, "Number of clients: 3 \n", "2 sites, but its summary.txt says 3"),
+        ({1: [0, 1], 2: [1]}, None, "site-1 is client 0.*overlap"),
+        ({1: [0], 2: [120]}, None, "out of range"),
+        ({1: [-1]}, None, "out of range"),
+        ({1: [0.5]}, None, "whole numbers"),
+        ({1: [True, False]}, None, "whole numbers"),
+        ({1: [[0], [1]]}, None, "shape"),
+        ({1: [0], "01": [1]}, None, "both hold"),
+        ({1: [0], "1-labels": [1]}, None, "site-1-labels.npy is not named"),
+        ({1: {"rows": [0]}}, None, "site-1.npy cannot be read.*pickle"),
+    ],
+)
+def test_a_bad_folder_is_refused(files, summary, words):
+    with pytest.raises(fs.FedSkewError, match=words):
+        fs.load(sites(files, summary), Y)
