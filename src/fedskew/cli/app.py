@@ -85,7 +85,9 @@ def _guarded(command: Callable[..., None]) -> Callable[..., None]:
             except OSError as error:
                 _fail(f"{error.filename}: {error.strerror}." if error.filename and error.strerror else error)
             except MemoryError:
-                _fail("There is not enough memory for this. Only Parquet, CSV and JSON Lines are streamed.", 1)
+                _fail(
+                    "There is not enough memory for this. Only Parquet, CSV and JSON Lines are streamed.", 1
+                )
 
     return run
 

@@ -11,8 +11,8 @@ from fedskew.cli.source import SourceFlags, open_split, over_columns, own_client
 from fedskew.cli.spec import parse_strata
 from fedskew.cli.summary import as_dict, say, say_json, say_summary, scores_of
 from fedskew.core.errors import FedSkewError
-from fedskew.core.locations import location
 from fedskew.core.files import check_not_input, check_target
+from fedskew.core.locations import location
 from fedskew.data.data import Data
 from fedskew.diagnosis.diagnosis import Diagnosis
 from fedskew.diagnosis.records import is_diagnosis

@@ -163,7 +163,9 @@ def with_urls(command: Callable[..., None]) -> Callable[..., None]:
 
     @wraps(command)
     def run(**arguments: Any) -> None:
-        command(**arguments | {name: location(arguments[name]) for name in paths if arguments[name] is not None})
+        command(
+            **arguments | {name: location(arguments[name]) for name in paths if arguments[name] is not None}
+        )
 
     return _taking(parameters, run)
 

@@ -5,8 +5,8 @@ import re
 from pathlib import Path
 from typing import Any
 
-from fedskew.core.locations import location
 from fedskew.core.errors import FedSkewError
+from fedskew.core.locations import location
 from fedskew.core.text import suggest
 from fedskew.splitting.catalogue import find_protocol
 from fedskew.splitting.partition import load

@@ -70,7 +70,10 @@ def _spec(text: str) -> Any:
 def split(
     source: Annotated[str, typer.Argument(help="The data; see below.", show_default=False)],
     output: Annotated[
-        Path, typer.Option("-o", "--output", metavar="FILE", help="split.npz, or split.json for plain {client: rows}.")
+        Path,
+        typer.Option(
+            "-o", "--output", metavar="FILE", help="split.npz, or split.json for plain {client: rows}."
+        ),
     ],
     scheme: Annotated[str | None, _spec("How labels are spread over clients. By default iid.")] = None,
     clients: Annotated[int | None, typer.Option(metavar="N", help="The number of clients.")] = None,

@@ -12,8 +12,8 @@ from fedskew.cli.diagnose import say_diagnosis
 from fedskew.cli.source import SourceFlags
 from fedskew.cli.summary import say, say_json
 from fedskew.core.errors import LOG, FedSkewError
-from fedskew.core.locations import location, matching
 from fedskew.core.files import check_not_input, check_target
+from fedskew.core.locations import location, matching
 from fedskew.core.text import joined
 from fedskew.data.data import Data
 from fedskew.diagnosis.diagnosis import Diagnosis

@@ -15,6 +15,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import cache, partial
+from itertools import takewhile
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar, cast
 
@@ -83,7 +84,9 @@ def _with_driver(url: PathLike) -> Any:
                 f"pip install {library}"
             ) from None
         except ValueError:
-            raise FedSkewError(f"There is no file system {protocol}://, as there is s3:// or gs://.") from None
+            raise FedSkewError(
+                f"There is no file system {protocol}://, as there is s3:// or gs://."
+            ) from None
     with reaching(url):
         return url if is_remote(url) else UPath(url)
 
@@ -177,8 +180,9 @@ def before_wildcards(pattern: Path) -> Path:
 
 def common_folder(paths: Sequence[Path]) -> Path:
     """The deepest folder that holds all these files."""
-    shared = os.path.commonprefix([path.parts[:-1] for path in paths])
-    return paths[0].parents[len(paths[0].parts) - len(shared) - 1]
+    levels = zip(*(path.parts[:-1] for path in paths), strict=False)
+    shared = len(list(takewhile(lambda names: len(set(names)) == 1, levels)))
+    return paths[0].parents[len(paths[0].parts) - shared - 1]
 
 
 def read_range(path: Path, start: int, stop: int) -> bytes:
@@ -217,7 +221,9 @@ def _copy(path: Path, version: Stamp) -> Path:
 def send(file: Path, target: Path) -> None:
     """Copy a file into a store, from disk or from within that store. It appears whole or not at all."""
     store, name = in_store(target)
-    copy = partial(store.cp_file, in_store(file)[1]) if is_remote(file) else partial(store.put_file, str(file))
+    copy = (
+        partial(store.cp_file, in_store(file)[1]) if is_remote(file) else partial(store.put_file, str(file))
+    )
     with reaching(target):
         try:
             copy(name)

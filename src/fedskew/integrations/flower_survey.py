@@ -2,7 +2,6 @@
 
 import logging
 import numbers
-import os
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace

@@ -1,7 +1,6 @@
 """export(). What it needs beyond NumPy is imported when it is called."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 from fedskew.core.checks import check_choice, check_whole

@@ -1,9 +1,6 @@
 """An export, from start to finish."""
 
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager
-from dataclasses import replace
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -14,11 +11,12 @@ from fedskew.core.errors import FedSkewError, Notes
 from fedskew.core.locations import is_remote
 from fedskew.data.data import Data
 from fedskew.data.table import Records
-from fedskew.io.export_draft import SCRATCH, Draft
-from fedskew.io.export_scratch import spans_of
-from fedskew.io.export_store import staged_in_store
+from fedskew.io.export_draft import Draft
 from fedskew.io.export_folder import staged
 from fedskew.io.export_records import Exportable, for_writer, open_records
+from fedskew.io.export_scratch import spans_of
+from fedskew.io.export_sharing import check_shared, within_reach
+from fedskew.io.export_store import staged_in_store
 from fedskew.io.export_tasks import (
     Gather,
     Output,
@@ -62,7 +60,11 @@ def run_export(
         side_files |= subjects_file(state, data)
     manifest = build_manifest(state, form, data, list(side_files))
     on_store = is_remote(folder)
-    stage = staged_in_store(folder, overwrite, scheduler is not None) if on_store else staged(folder.resolve(), overwrite)
+    stage = (
+        staged_in_store(folder, overwrite, scheduler is not None)
+        if on_store
+        else staged(folder.resolve(), overwrite)
+    )
     with stage as (draft, files):
         if rows is not None:
             with local_workers() if scheduler is None else cluster_workers(scheduler) as workers:
@@ -81,13 +83,16 @@ def _write_rows(
     advance: Callable[[float], None],
 ) -> list[str]:
     """Write the clients' files, and give their names."""
-    records, writer = _within_reach(exportable.records, data, draft, workers), WRITERS[manifest["format"]]
+    check_shared(draft, workers)
+    records, writer = within_reach(exportable.records, data, workers), WRITERS[manifest["format"]]
     slots = [(c["client"], str(c["name"]), *each) for c in manifest["clients"] for each in c["rows"].items()]
     slots += [(-1, "server", "public", manifest["public"]["rows"])] if "public" in manifest else []
     sizes = np.array([rows for *_, rows in slots])
     outputs = [
         Output(number, int(client), name, part, file)
-        for number, ((client, name, part, _), file) in enumerate(zip(slots, listed_files(manifest), strict=True))
+        for number, ((client, name, part, _), file) in enumerate(
+            zip(slots, listed_files(manifest), strict=True)
+        )
     ]
     in_store = is_remote(draft.folder)
     bucket_bytes = BUCKET_BYTES * (_STORE_FACTOR if in_store else 1)
@@ -133,24 +138,6 @@ def _write_rows(
         files += done.files
         advance(len(asked.outputs) / len(outputs) / 2)
     return files
-
-
-def _within_reach(records: Records, data: Data, draft: Draft, workers: Workers) -> Records:
-    """The records as the workers can get them. If they do not see the source, its rows are sent to them."""
-    [sign] = draft.write(f"{SCRATCH}/sign", b"fedskew")
-    if trouble := workers.trouble_with({draft.folder / sign: None}):
-        raise FedSkewError(
-            f"The workers do not share {draft.folder.parent} with this machine: {trouble}. Export to a "
-            "shared disk, or to a store such as s3:// for which they have the driver and the credentials."
-        )
-    stamps = data.origin.stamps
-    # A store shows the same files to all who can reach it.
-    asked = dict(islice(stamps.items(), 1)) if any(map(is_remote, stamps)) else stamps
-    if not (trouble := workers.trouble_with(asked)):
-        return records
-    data.notes.tell(f"The workers do not share the source ({trouble}), so this machine read it for them.")
-    batches = (table for _, tables in records.stretches for table in tables)
-    return replace(records, stretches=((len(table), [table]) for table in batches), heavy=False)
 
 
 def _add_up(seen: Scattered, found: Scattered, notes: Notes) -> None:

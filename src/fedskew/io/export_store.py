@@ -34,7 +34,9 @@ def staged_in_store(folder: Path, overwrite: bool, shared: bool) -> Iterator[tup
         _put_in_place(draft.folder, names, folder)
     # An export that was killed could not remove its draft.
     with suppress(FedSkewError):
-        remove([folder.joinpath(*steps) for steps in files_below(folder) if steps[0].startswith(DRAFT_PREFIX)])
+        remove(
+            [folder.joinpath(*steps) for steps in files_below(folder) if steps[0].startswith(DRAFT_PREFIX)]
+        )
 
 
 @contextmanager

@@ -4,14 +4,13 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, fields
 from functools import cache, cached_property
-from os import PathLike
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fedskew.core.arrays import Array
-from fedskew.core.locations import is_path
 from fedskew.core.errors import FedSkewError, Notes, warn
+from fedskew.core.locations import is_path
 from fedskew.core.streams import stream
 from fedskew.core.text import either, html_card, option
 from fedskew.data.adapters.arrays import ArrayTable

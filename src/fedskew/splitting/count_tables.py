@@ -3,15 +3,14 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import singledispatch
-from os import PathLike
 from typing import Any
 
 import numpy as np
 
 from fedskew.core.arrays import Array, Counts
 from fedskew.core.encode import encode
-from fedskew.core.locations import is_path
 from fedskew.core.errors import FedSkewError, warn
+from fedskew.core.locations import is_path
 from fedskew.core.text import either, listed
 from fedskew.data.arguments import unwrapped
 from fedskew.data.cells import is_a, is_sparse, to_arrow

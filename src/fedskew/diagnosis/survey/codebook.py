@@ -2,7 +2,6 @@
 
 import math
 import numbers
-import os
 import tomllib
 from collections.abc import Mapping
 from dataclasses import replace

@@ -4,12 +4,12 @@ import numbers
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, overload
 
 from fedskew.core.checks import check_flag, check_whole
 from fedskew.core.errors import FedSkewError
-from fedskew.core.locations import PathLike, location, check_target
+from fedskew.core.files import check_target
+from fedskew.core.locations import PathLike, location
 from fedskew.core.text import listed, option
 from fedskew.diagnosis.diagnosis import Diagnosis
 
