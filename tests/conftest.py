@@ -125,3 +125,22 @@ def shell(tmp_path, monkeypatch):
     """Runs fedskew in an empty folder."""
     monkeypatch.chdir(tmp_path)
     return Shell()
+
+
+@pytest.fixture
+def s3(monkeypatch):
+    """An S3 server with the empty bucket `s3.url`, for this process and those that it starts."""
+    import s3fs
+
+    from support.stores import S3, s3_environment, serving
+
+    with serving(server := S3()) as address:
+        for name in [name for name in os.environ if name.startswith(("AWS_", "FSSPEC_"))]:
+            monkeypatch.delenv(name)
+        for name, value in s3_environment(address).items():
+            monkeypatch.setenv(name, value)
+        s3fs.S3FileSystem.clear_instance_cache()
+        server.url, server.files = f"s3://b{os.urandom(6).hex()}", s3fs.S3FileSystem(use_listings_cache=False)
+        server.files.mkdir(server.url)
+        yield server
+        s3fs.S3FileSystem.clear_instance_cache()

@@ -127,12 +127,22 @@ def for_each(work: Callable[[Item], Done], items: Sequence[Item], near: Path | N
 
 def stamp(path: Path) -> Stamp | None:
     """A file's size, and what else changes when it is written. None if it is missing."""
+    return stamps([path])[path]
+
+
+def stamps(paths: Sequence[Path]) -> dict[Path, Stamp | None]:
+    """The `stamp` of files in one place. A driver may answer for many from one fresh listing."""
+    if paths and is_remote(paths[0]):
+        in_store(paths[0])[0].invalidate_cache()
+    return dict(zip(paths, for_each(_known_stamp, paths, paths[0] if paths else None), strict=True))
+
+
+def _known_stamp(path: Path) -> Stamp | None:
     with reaching(path), suppress(FileNotFoundError, NotADirectoryError):
         if not is_remote(path):
             status = path.stat()
             return status.st_size, status.st_mtime_ns
         store, name = in_store(path)
-        store.invalidate_cache(name)
         info = store.info(name)
         return info["size"], next((info[key] for key in _VERSION_KEYS if info.get(key)), None)
     return None
@@ -200,7 +210,7 @@ def on_disk(path: Path) -> Path:
     """The file itself, or a copy of the same name that lasts until the program ends."""
     if not is_remote(path):
         return path
-    if (version := stamp(path)) is None:
+    if (version := _known_stamp(path)) is None:
         raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(path))
     return _copy(path, version)
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from fedskew.core.arrays import Array, Cells, Mask, Rows, as_objects
 from fedskew.core.errors import FedSkewError, Notes
-from fedskew.core.locations import Stamp, for_each, stamp
+from fedskew.core.locations import Stamp, stamps
 from fedskew.core.text import either, listed, option
 from fedskew.data.cells import holds_arrays, is_arrow, is_sparse, to_arrow
 from fedskew.data.columns import (
@@ -54,11 +54,11 @@ class Origin:
     @classmethod
     def of(cls, paths: Iterable[Path], format: str | None = None) -> "Origin":
         """These files as they are now."""
-        return cls(format, _stamps([path.absolute() for path in paths]))
+        return cls(format, stamps([path.absolute() for path in paths]))
 
     def check_unchanged(self) -> None:
         """Fail if a file has been written since it was opened."""
-        for path, now in _stamps(list(self.stamps)).items():
+        for path, now in stamps(list(self.stamps)).items():
             if now != self.stamps[path]:
                 raise FedSkewError(f"{path} changed while it was in use. Open it again once it is at rest.")
 
@@ -70,10 +70,6 @@ CLIENT = "client"
 
 def _is_client(name: str) -> bool:
     return name.strip().casefold() == CLIENT
-
-
-def _stamps(paths: Sequence[Path]) -> dict[Path, Stamp | None]:
-    return dict(zip(paths, for_each(stamp, paths, paths[0] if paths else None), strict=True))
 
 
 @dataclass(frozen=True, eq=False)
