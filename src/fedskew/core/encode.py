@@ -85,6 +85,21 @@ def _encode_sorted(column: Array, what: str) -> Coded:
     return Coded(values, codes)
 
 
+def distinct_values(column: Any) -> tuple[Any, Array]:
+    """An Arrow column's distinct values, null among them, and each row's place among those."""
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    if not pa.types.is_string(column.type) and not pa.types.is_large_string(column.type):
+        distinct = pc.unique(column)
+        return distinct, np.asarray(pc.index_in(column, distinct))
+    # Text is slow to look up, and this takes one pass.
+    coded = pc.dictionary_encode(column, "encode")
+    parts = coded.chunks if isinstance(coded, pa.ChunkedArray) else [coded]
+    places = pa.chunked_array([part.indices for part in parts], pa.int32())
+    return parts[-1].dictionary if parts else pa.array([], column.type), np.asarray(places)
+
+
 def _encode_arrow(column: Any, what: str) -> Coded:
     import pyarrow as pa
     import pyarrow.compute as pc
@@ -92,7 +107,7 @@ def _encode_arrow(column: Any, what: str) -> Coded:
     if pa.types.is_nested(column.type):
         raise FedSkewError(f"The {what} must be one value a row, not of the type {column.type}.")
     refuse_missing(np.asarray(pc.is_null(column, nan_is_null=True)), what)
-    distinct = pc.unique(column)
+    distinct, places = distinct_values(column)
     try:
         values = distinct.to_numpy(zero_copy_only=False)
     except pa.ArrowInvalid:
@@ -101,7 +116,7 @@ def _encode_arrow(column: Any, what: str) -> Coded:
     if pa.types.is_string(column.type) or pa.types.is_large_string(column.type):
         values = values.astype(str)
     ranks = _encode_sorted(values, what)
-    return Coded(ranks.values, ranks.codes[np.asarray(pc.index_in(column, distinct))])
+    return Coded(ranks.values, ranks.codes[places])
 
 
 def locate(wanted: Any, values: Array, who: str, names: tuple[str, ...] | None = None) -> Array:

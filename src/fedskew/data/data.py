@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fedskew.core.arrays import Array, Cells, Mask, Rows, as_objects
+from fedskew.core.encode import distinct_values
 from fedskew.core.errors import FedSkewError, Notes
 from fedskew.core.locations import Stamp, stamps
 from fedskew.core.text import either, listed, option
@@ -198,10 +199,13 @@ class Data:
         """A mark of which rows share a value and how the values rank, whatever holds or spells them."""
         if (clients := self._own_clients(name)) is not None:
             return fingerprint(encode_with_missing(clients))
-        cells, reading = self.table.column(name), self.reading(name)
-        cells = cells if reading is None else reading.typed(to_arrow(cells))
-        values = flat_column(cells, f"values of column {name!r}")
-        return fingerprint(encode_with_missing(values))
+        cells, what = self.table.column(name), f"values of column {name!r}"
+        if (reading := self.reading(name)) is None:
+            return fingerprint(encode_with_missing(flat_column(cells, what)))
+        # Each spelling is read once, however many rows have it.
+        spellings, places = distinct_values(to_arrow(cells))
+        ranked = encode_with_missing(flat_column(reading.typed(spellings), what))
+        return fingerprint(replace(ranked, codes=ranked.codes[places]))
 
     def features(self, who: str) -> tuple[Column, ...]:
         """The feature columns, which `who` needs."""
