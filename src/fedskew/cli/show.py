@@ -20,6 +20,7 @@ from fedskew.metrics.plots import plot_bars, plot_heatmap
 from fedskew.splitting.imported import state_from_counts
 from fedskew.splitting.matching import matched
 from fedskew.splitting.partition import load
+from fedskew.splitting.site_files import has_site_files
 from fedskew.splitting.views import Partition, state_of
 
 
@@ -27,8 +28,8 @@ def show(
     split: Annotated[
         Path,
         typer.Argument(
-            help="A saved split, a {client: rows} or LEAF .json file, an export, a folder of PFLlib or "
-            "FL-bench, a saved diagnosis, or a survey's file."
+            help="A saved split, a {client: rows} or LEAF .json file, an export, a folder of PFLlib, "
+            "FL-bench or NVFlare, a saved diagnosis, or a survey's file."
         ),
     ],
     source: Annotated[
@@ -138,7 +139,7 @@ def _open(split: Path, source: str | None, flags: SourceFlags) -> tuple[Partitio
             "it in Python, and pass its rows to fs.Partition.from_indices."
         )
     path = Path(split_off_part(str(split))[0])
-    if path.is_dir() or (path.suffix.lower() == ".json" and is_leaf(path)):
+    if (path.is_dir() and not has_site_files(path)) or (path.suffix.lower() == ".json" and is_leaf(path)):
         own = flags.open(str(split))
         return own_clients(own, split), own
     part, data = open_split(split, source, flags)

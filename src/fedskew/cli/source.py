@@ -151,8 +151,10 @@ def with_source_flags(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def open_split(path: Path, source: str | None, flags: SourceFlags) -> tuple[Partition, Data | None]:
-    """A .npz split, or a plain .json one, which takes its labels from the source."""
+    """A .npz split, or a .json one or a folder of site files, which take their labels from the source."""
     data = None if source is None else flags.open(source)
+    if path.is_dir():
+        return load(path, data), data
     if path.suffix.lower() == ".json":
         return Partition.from_indices(read_indices(path), data), data
     state = state_of(part := load(path))

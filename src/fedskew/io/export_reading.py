@@ -44,7 +44,10 @@ def read_export(
 ) -> Data:
     """An export's manifest lists its files. All parts count unless one is asked for."""
     if (form := WRITERS[manifest["format"]].read_as) == "":
-        raise FedSkewError(f"{folder} is an export of pickles, which fedskew never reads. Use its source.")
+        held = "row numbers" if manifest["format"] == "nvflare" else "pickles"
+        raise FedSkewError(
+            f"{folder} is an export of {held}, which fedskew never reads as data. Use its source."
+        )
     entries = _entries(folder, manifest)
     if part not in (None, "all", BY_PATH):
         wanted = wanted_parts(folder, {entry.part for entry in entries}, part, notes)
