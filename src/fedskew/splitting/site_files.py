@@ -4,6 +4,7 @@ import json
 import re
 from contextlib import suppress
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -72,9 +73,12 @@ def _check_sites(folder: Path, files: dict[int, dict[str, Path]], summary: str) 
         raise FedSkewError(f"{folder} is a folder, but not a split: it has no site-1.npy.")
     if 0 in files:
         raise FedSkewError(f"{folder} has a site-0, but NVFlare's sites are numbered from 1.")
-    for site in range(1, len(files) + 1):
-        if "train" not in files.get(site, ()):
-            raise FedSkewError(f"{folder} lacks site-{site}.npy. The sites must run from 1 to {max(files)}.")
+    parts = sorted({"train"}.union(*files.values()))
+    for client, part in product(range(len(files)), parts):
+        if part not in files.get(client + 1, ()):
+            raise FedSkewError(
+                f"{folder} lacks {site_file(client, part)}. The sites 1 to {max(files)} need the same files."
+            )
     stated = re.search(f"{SITES_LINE}([0-9]+)", summary)
     if stated and int(stated[1]) != len(files):
         raise FedSkewError(

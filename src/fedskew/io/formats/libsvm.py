@@ -1,6 +1,5 @@
 """LIBSVM and SVMlight files: a label and index:value pairs on each line."""
 
-import glob
 import io
 import re
 from dataclasses import dataclass
@@ -12,11 +11,10 @@ import numpy as np
 import pyarrow as pa
 
 from fedskew.core.arrays import Array, Cells
-from fedskew.core.encode import encode
 from fedskew.core.errors import FedSkewError
 from fedskew.core.files import reading
+from fedskew.core.locations import files_below
 from fedskew.data.adapters.arrays import ArrayTable
-from fedskew.data.labels import is_continuous
 from fedskew.io.formats.base import Content, Files, Format
 
 _QUERY = re.compile(rb"^[ \t]*(?:[^\s#]+[ \t]+)?qid:(-?[0-9]+)(?![^\s#])", re.MULTILINE)
@@ -46,8 +44,11 @@ def _lines(path: Path, files: Files) -> _Lines:
 
 def _other_parts(files: Files) -> list[Path]:
     """The files of the source's parts that are not being read."""
-    root, names = files.root or Path(), {steps[-1] for steps in files.unread}
-    return sorted({path for name in names for path in root.rglob(glob.escape(name))} - set(files.paths))
+    if files.root is None or not files.unread:
+        return []
+    names = {steps[-1] for steps in files.unread}
+    found = (files.root.joinpath(*steps) for steps in files_below(files.root) if steps[-1] in names)
+    return sorted(set(found) - set(files.paths))
 
 
 def _features(read: list[_Lines], files: Files) -> Any:
@@ -75,11 +76,9 @@ def _features(read: list[_Lines], files: Files) -> Any:
 def _labels(read: list[_Lines], files: Files) -> Cells:
     labels = np.concatenate([lines.labels for lines in read])
     counts = np.concatenate([lines.counts for lines in read])
-    is_single = (counts == 1).all()
-    is_whole = (np.abs(labels) < 2**53).all() and not (labels % 1).any()
-    if is_whole and not (is_single and is_continuous(encode(labels, "labels"))):
+    if (np.abs(labels) < 2**53).all() and not (labels % 1).any():
         labels = labels.astype(np.int64)
-    if is_single:
+    if (counts == 1).all():
         return labels
     files.notes.tell(
         f"The rows have from {counts.min()} to {counts.max()} labels, so each has a set of them."

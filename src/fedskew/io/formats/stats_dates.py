@@ -8,45 +8,54 @@ from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from fedskew.core.arrays import Cells
-
-_DAY = 86_400
 
 
 @dataclass(frozen=True)
 class _Clock:
-    """The display formats of numbers that count steps of so many `seconds` from the start of `first_day`."""
+    """The display formats of numbers that count from `start`, and grow by `tick` in one NumPy `unit`."""
 
     formats: str
-    first_day: str
-    seconds: float
-    has_time: bool
+    start: str
+    unit: str
+    tick: float
 
 
 _SAS_DAYS = (
     "DATE|(DDMMYY|MMDDYY|YYMMDD|MMYY|YYMM|YYQR?)[BCDNPS]?|(WEEK|WORD)DAT[EX]|MONYY|YYMON|JULIAN|"
-    "(E|B|IS)8601DA|NLDATE[A-Z]*"
+    "(JUL|WEEK)?DAY|(DOW|MON)NAME|MONTH|QTRR?|YEAR|(YY)?WEEK[UVW]|(E|B|IS)8601DA|NLDATE[A-Z]*"
 )
-_SAS_MOMENTS = "DATETIME|DATEAMPM|MDYAMPM|DTDATE|DTMONYY|(E|B|IS)8601D[TNZ]|NLDATM[A-Z]*"
+_SAS_MOMENTS = "DATETIME|(DATE|MDY)AMPM|DT(DATE|MONYY|WKDATX|YEAR|YYQC)|(E|B|IS)8601(D[TNXZ]|LX)|NLDATM[A-Z]*"
 _CLOCKS = {
-    "Stata": (_Clock("%-?t?d.*", "1960-01-01", _DAY, False), _Clock("%-?tc.*", "1960-01-01", 0.001, True)),
-    "SPSS": (
-        _Clock("[AEJS]?DATE|MOYR|QYR|WKYR", "1582-10-14", 1, False),
-        _Clock("DATETIME|YMDHMS", "1582-10-14", 1, True),
+    "Stata": (
+        _Clock("%-?tc.*", "1960", "us", 1e-3),
+        _Clock("%-?t?d.*", "1960", "D", 1),
+        _Clock("%-?tm.*", "1960", "M", 1),
+        _Clock("%-?tq.*", "1960", "M", 1 / 3),
+        _Clock("%-?th.*", "1960", "M", 1 / 6),
     ),
-    "SAS": (_Clock(_SAS_DAYS, "1960-01-01", _DAY, False), _Clock(_SAS_MOMENTS, "1960-01-01", 1, True)),
+    "SPSS": (
+        _Clock("DATETIME|YMDHMS", "1582-10-14", "us", 1e-6),
+        _Clock("[AEJS]?DATE|MOYR|QYR|WKYR", "1582-10-14", "D", 86_400),
+    ),
+    "SAS": (_Clock(_SAS_MOMENTS, "1960", "us", 1e-6), _Clock(_SAS_DAYS, "1960", "D", 1)),
 }
+# They matter because 31 December 9999 often marks an open end.
+_DAYS_THAT_SAS_LACKS = ("4000-02-29", "8000-02-29")
 
 
 def as_dates(numbers: Cells, package: str, shown_as: str) -> Cells | None:
-    """The dates or timestamps of a column, if its display format says that it holds some."""
+    """A column's dates or timestamps, if its display format says so and all lie in the years 1 to 9999."""
     clock = next((c for c in _CLOCKS[package] if re.fullmatch(f"(?:{c.formats})[0-9.]*", shown_as)), None)
     if clock is None:
         return None
-    days_before_1970 = -int(np.datetime64(clock.first_day).astype(np.int64))
-    steps = pc.subtract(numbers.cast(pa.float64()), days_before_1970 * _DAY / clock.seconds)
-    if clock.has_time:
-        return pc.round(pc.multiply(steps, clock.seconds * 1e6)).cast(pa.int64()).cast(pa.timestamp("us"))
-    return pc.floor(pc.divide(steps, _DAY / clock.seconds)).cast(pa.int32()).cast(pa.date32())
+    has_time = clock.unit == "us"
+    ticks = np.asarray(numbers, float) / clock.tick
+    ticks = (np.round(ticks) if has_time else np.floor(ticks)).clip(-(2.0**62), 2.0**62)
+    moments = np.datetime64(clock.start) + ticks.astype(f"timedelta64[{clock.unit}]")
+    for day in _DAYS_THAT_SAS_LACKS if package == "SAS" else ():
+        moments[moments >= np.datetime64(day)] += np.timedelta64(1, "D")
+    if ((moments < np.datetime64("0001")) | (moments >= np.datetime64("10000"))).any():
+        return None
+    return pa.array(moments if has_time else moments.astype("datetime64[D]"))

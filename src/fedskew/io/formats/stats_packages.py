@@ -13,13 +13,16 @@ import pyarrow.compute as pc
 from fedskew.core.arrays import Cells
 from fedskew.core.errors import missing_extra
 from fedskew.core.files import reading
-from fedskew.core.locations import on_disk
+from fedskew.core.locations import on_disk, reaching
 from fedskew.core.text import listed, option
 from fedskew.io.formats.base import Content, Files, Format, check_same_columns, stacked
 from fedskew.io.formats.stats_dates import as_dates
 from fedskew.io.formats.value_labels import LabelledFile, with_value_labels
 
 _TYPES = {"string": pa.string(), "float": pa.float32()}
+_CATALOG = ".sas7bcat"
+# In Hebrew and Vietnamese for Windows, the library moves each cell's last letter to the next cell.
+_GARBLED = ("WINDOWS-1255", "WINDOWS-1258", "cp1255", "cp1258")
 
 
 def _kind(path: Path, package: str) -> str:
@@ -49,21 +52,25 @@ def _parsed(path: Path, kind: str, files: Files, **options: Any) -> Any:
         raise missing_extra("stats", "pyreadstat") from error
     # A portable file carries its own table of characters.
     if files.options.encoding and kind != "por":
-        options["encoding"] = codecs.lookup(files.options.encoding).name
-    return getattr(pyreadstat, f"read_{kind}")(str(on_disk(path)), output_format="dict", **options)
+        options["encoding"] = codecs.lookup(files.options.encoding).name.replace("_", "-")
+    values, about = getattr(pyreadstat, f"read_{kind}")(str(on_disk(path)), output_format="dict", **options)
+    if (encoding := options.get("encoding", about.file_encoding)) in _GARBLED:
+        raise ValueError(f"pyreadstat garbles text in {encoding}. Save the file as UTF-8")
+    return values, about
 
 
 def _catalog(path: Path, files: Files) -> dict[str, Any]:
     """The labels of each SAS format, from the catalog of the same name, formats.sas7bcat or the only one."""
-    beside = {
-        other.stem.lower(): other for other in path.parent.iterdir() if other.suffix.lower() == ".sas7bcat"
-    }
+    with reaching(path.parent):
+        beside = {
+            file.stem.lower(): file for file in path.parent.iterdir() if file.suffix.lower() == _CATALOG
+        }
     only = next(iter(beside.values())) if len(beside) == 1 else None
     if (catalog := beside.get(path.stem.lower(), beside.get("formats", only))) is None:
         if beside:
             files.notes.warn(
                 f"Read {path.name} without value labels, as it lies beside the catalogs "
-                f"{listed(sorted(beside))}. Call the right one {path.stem}.sas7bcat."
+                f"{listed(sorted(beside))}. Call the right one {path.stem}{_CATALOG}."
             )
         return {}
     files.notes.tell(f"Took the value labels from {catalog}.")
@@ -83,14 +90,14 @@ def _cells(values: Any, stored_as: str, package: str, shown_as: str) -> Cells:
 
 
 def _file(path: Path, package: str, files: Files) -> LabelledFile:
-    advice = f"If its text is at fault, name the encoding with {option('encoding')}."
-    with reading(path, package, advice):
+    with reading(path, package):
         if (kind := _kind(path, package)) == "xport":
             _check_transport(on_disk(path))
+    with reading(path, package, f"If its text is at fault, name the encoding with {option('encoding')}."):
         values, about = _parsed(path, kind, files, disable_datetime_conversion=True)
         shown, stored = about.original_variable_types, about.readstat_variable_types
         columns = {
-            name: _cells(values[name][: about.number_rows], stored[name], package, shown[name] or "")
+            name: _cells(values[name], stored[name], package, shown[name] or "")
             for name in about.column_names
         }
         if not columns:

@@ -37,7 +37,7 @@ def with_value_labels(files: Sequence[LabelledFile], notes: Notes) -> list[Any]:
                 cells = _categories(table[name], sorted(codes), _distinct(known))
                 tables[place] = table.set_column(table.column_names.index(name), name, cells)
             continue
-        partly.append((name, *max(used)))
+        partly.append((name, *max(used, key=str)))
         if len(dict(used)) < len(used):
             at_odds.append(name)
     if partly:
