@@ -68,12 +68,12 @@ def test_several_labels_are_a_set():
     assert fs.partition(data, clients=1).sizes.tolist() == [3]
 
 
-@pytest.mark.parametrize("step", [0.25, 1000])
-def test_measurements_are_not_classes(step):
+@pytest.mark.parametrize(("step", "dtype", "strata"), [(0.25, float, 10), (1.0, np.int64, 100)])
+def test_only_whole_labels_are_classes(step, dtype, strata):
     y = np.arange(100) * step
     data = fs.read(put("t.svm", "".join(f"{value} 1:1\n" for value in y)))
-    assert data.y.tolist() == y.tolist()
-    assert len(fs.partition(data, clients=2).classes) == 10
+    assert (data.y.dtype, data.y.tolist()) == (dtype, y.tolist())
+    assert len(fs.partition(data, clients=2).classes) == strata
 
 
 @pytest.mark.parametrize(

@@ -50,10 +50,28 @@ def test_what_row_numbers_cannot_carry(digits):
             fs.export(fs.partition(Y, clients=2, **{name: value}), Y, name, "nvflare")
 
 
-def test_export_in_the_shell(shell):
+def test_the_shell_takes_a_folder_for_a_saved_split(shell):
     shell("split", "digits", "--clients", 3, "-o", "s.npz")
     shell("export", "s.npz", "digits", "--format", "nvflare", "-o", "out")
     assert fs.load("out", fs.read("digits")) == fs.load("s.npz")
+    assert "3 clients, 1,797 rows" in shell("show", "out").stdout
+    assert "10 classes" in shell("show", "out", "digits").stdout
+    for split in ("out", "s.npz"):
+        shell("export", split, "digits", "-o", f"from-{split}")
+    assert np.array_equal(fs.read("from-out").y, fs.read("from-s.npz").y)
+    assert "3 clients with 1,797 rows" in shell("diagnose", "digits", "--split", "out").stdout
+    assert "export of row numbers" in shell.error("diagnose", "out")
+
+
+def test_rows_that_the_sites_would_not_find():
+    from datasets import Dataset
+
+    shuffled = Dataset.from_dict({"y": Y}).shuffle(0)
+    with pytest.raises(fs.FedSkewError, match="shuffled or filtered"):
+        fs.export(fs.partition(shuffled, label="y", clients=2), shuffled, "out", "nvflare")
+    np.savez("d.npz", x_train=np.eye(120), y_train=Y, x_test=np.eye(120), y_test=Y)
+    with pytest.warns(fs.FedSkewWarning, match="test rows"):
+        fs.export(fs.partition(fs.read("d.npz:test"), clients=2), "d.npz:test", "out", "nvflare")
 
 
 def test_a_folder_is_read_with_or_without_labels():
@@ -76,7 +94,8 @@ def test_other_labels_than_the_summarys_are_noticed():
         ({}, None, "no site-1.npy"),
         ({0: [0], 1: [1]}, None, "numbered from 1"),
         ({1: [0], 3: [1]}, None, "lacks site-2.npy"),
-        ({1: [0], "2-test": [1]}, None, "lacks site-2.npy"),
+        ({"1-test": [1]}, None, "lacks site-1.npy"),
+        ({1: [0], 2: [1], "2-test": [2]}, None, "lacks site-1-test.npy"),
         ({1: [0], 2: [1]}, "Number of clients: 3 \n", "2 sites, but its summary.txt says 3"),
         ({1: [0, 1], 2: [1]}, None, "site-1 is client 0.*overlap"),
         ({1: [0], 2: [120]}, None, "out of range"),

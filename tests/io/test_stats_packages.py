@@ -83,11 +83,18 @@ def test_stata_as_pandas_writes_it():
     ("name", "shown_as", "stored", "wanted"),
     [
         ("t.dta", "%tdDD/NN/CCYY", 366, date(1961, 1, 1)),
-        ("t.dta", "%tm", 12, 12),
+        ("t.dta", "%td", 20_240_229, 20_240_229),
+        ("t.dta", "%tc", 1e300, 1e300),
+        ("t.dta", "%tm", -1, date(1959, 12, 1)),
+        ("t.dta", "%tq", 58, date(1974, 7, 1)),
+        ("t.dta", "%th", 101, date(2010, 7, 1)),
+        ("t.dta", "%tw", 12, 12),
         ("t.sav", "EDATE10", 86_400, date(1582, 10, 15)),
         ("t.sav", "DATETIME22.1", 12_219_379_200.5, datetime(1970, 1, 1, 0, 0, 0, 500_000)),
         ("t.sav", "TIME8", 100_000, 100_000),
         ("t.xpt", "DDMMYY8.", -1, date(1959, 12, 31)),
+        ("t.xpt", "YEAR4.", 23_011, date(2023, 1, 1)),
+        ("t.xpt", "DATE9.", 2_936_547, date(9999, 12, 31)),
         ("t.xpt", "DATETIME25.6", 1.5, datetime(1960, 1, 1, 0, 0, 1, 500_000)),
         ("t.xpt", "DTDATE9.", 86_400, datetime(1960, 1, 2)),
     ],
@@ -160,9 +167,29 @@ def test_a_transport_file_of_two_data_sets_is_refused():
         fs.read("t.xpt")
 
 
-def test_an_encoding_can_be_named():
-    pd.DataFrame({"v": ["Жук".encode("cp1251").decode("latin-1")]}).to_stata("t.dta", write_index=False)
-    assert columns("t.dta", encoding="cp1251")["v"] == ["Жук"]
+def stata_in(encoding, word):
+    pd.DataFrame({"v": [word.encode(encoding).decode("latin-1")]}).to_stata("t.dta", write_index=False)
+    return "t.dta"
+
+
+@pytest.mark.parametrize(("encoding", "word"), [("cp1251", "Жук"), ("euc_kr", "서울"), ("hebrew", "שלום")])
+def test_an_encoding_can_be_named(encoding, word):
+    assert columns(stata_in(encoding, word), encoding=encoding)["v"] == [word]
+
+
+def test_an_encoding_that_would_come_out_wrong_is_refused():
+    with pytest.raises(fs.FedSkewError, match="garbles text in cp1255"):
+        fs.read(stata_in("cp1255", "שלום"), encoding="windows-1255")
+
+
+def test_sites_may_store_a_column_in_different_types():
+    Path("d").mkdir()
+    pd.DataFrame({"v": np.int32([2**24 + 1])}).to_stata("d/a.dta", write_index=False)
+    pd.DataFrame({"v": np.float32([0.5])}).to_stata("d/b.dta", write_index=False)
+    assert columns("d")["v"] == [2**24 + 1, 0.5]
+    pd.DataFrame({"v": ["text"]}).to_stata("d/c.dta", write_index=False)
+    with pytest.raises(fs.FedSkewError, match="Stata files differ in their column types"):
+        fs.read("d")
 
 
 def test_the_missing_library_is_named(shell, monkeypatch):
