@@ -12,6 +12,7 @@ from fedskew.cli.spec import parse_strata
 from fedskew.cli.summary import as_dict, say, say_json, say_summary, scores_of
 from fedskew.core.errors import FedSkewError
 from fedskew.core.files import check_not_input, check_target
+from fedskew.core.locations import location
 from fedskew.data.data import Data
 from fedskew.diagnosis.diagnosis import Diagnosis
 from fedskew.diagnosis.records import is_diagnosis
@@ -138,7 +139,7 @@ def _open(split: Path, source: str | None, flags: SourceFlags) -> tuple[Partitio
             f"{split} is a pickle, which could run code, so fedskew never reads one. If you trust it, load "
             "it in Python, and pass its rows to fs.Partition.from_indices."
         )
-    path = Path(split_off_part(str(split))[0])
+    path = location(split_off_part(str(split))[0])
     if (path.is_dir() and not has_site_files(path)) or (path.suffix.lower() == ".json" and is_leaf(path)):
         own = flags.open(str(split))
         return own_clients(own, split), own

@@ -4,13 +4,13 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, fields
 from functools import cache, cached_property
-from os import PathLike
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fedskew.core.arrays import Array
 from fedskew.core.errors import FedSkewError, Notes, warn
+from fedskew.core.locations import is_path
 from fedskew.core.streams import stream
 from fedskew.core.text import either, html_card, option
 from fedskew.data.adapters.arrays import ArrayTable
@@ -46,7 +46,7 @@ def measurable(given: Any, label: str | None = None) -> Measurable:
         return Measurable(state_of(given), lambda: binding_of(given))
     if isinstance(given, Partition):
         return Measurable(state_of(given))
-    if isinstance(given, str | PathLike):
+    if is_path(given):
         raise FedSkewError(f"For a saved split, pass fs.load(path). For a folder, run: fedskew show {given}")
     if not isinstance(given, Mapping | list | tuple):
         return Measurable(state_from_counts(given))

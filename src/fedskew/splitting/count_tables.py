@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import singledispatch
-from os import PathLike
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ import numpy as np
 from fedskew.core.arrays import Array, Counts
 from fedskew.core.encode import encode
 from fedskew.core.errors import FedSkewError, warn
+from fedskew.core.locations import is_path
 from fedskew.core.text import either, listed
 from fedskew.data.arguments import unwrapped
 from fedskew.data.cells import is_a, is_sparse, to_arrow
@@ -44,7 +44,7 @@ def count_table(table: Any) -> CountTable:
     from scipy.sparse import coo_array
 
     names = classes = None
-    if table is None or isinstance(table, str | PathLike):
+    if table is None or is_path(table):
         raise FedSkewError(
             f"A partition, a diagnosis or a table of counts is needed, not {table!r}. Open a file with "
             "fs.load, fs.Diagnosis.load or fs.read."
