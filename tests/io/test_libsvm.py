@@ -4,13 +4,13 @@ import bz2
 import gzip
 from pathlib import Path
 
+import fsspec
 import numpy as np
 import pytest
 from sklearn.datasets import dump_svmlight_file
 from sklearn.svm import LinearSVC
 
 import fedskew as fs
-from fedskew.io.formats.registry import reader_named
 
 
 @pytest.fixture(autouse=True)
@@ -49,10 +49,12 @@ def test_files_share_their_width_and_first_index(shell):
 
 
 @pytest.mark.parametrize("names", [("d/train.svm", "d/test.svm"), ("d/train/a.svm", "d/test/a.svm")])
-def test_parts_share_their_width_and_first_index(names):
+def test_parts_share_their_width_and_first_index(names, tmp_path):
     put(names[0], "1 0:5 3:6\n")
     put(names[1], "2 1:7\n")
-    assert fs.read("d:test").x.toarray().tolist() == [[0, 7, 0, 0]]
+    fsspec.filesystem("memory").put("d", url := f"memory://{tmp_path.name}/d", recursive=True)
+    for folder in ("d", url):
+        assert fs.read(f"{folder}:test").x.toarray().tolist() == [[0, 7, 0, 0]]
 
 
 def test_a_query_is_a_column_but_no_feature():
@@ -102,7 +104,9 @@ def test_split_and_export_in_the_shell(shell, digits):
     assert np.array_equal(fs.read("out").x.toarray(), x[order])
 
 
-def test_a_format_is_found_by_its_name():
-    assert reader_named("LIBSVM").title == "LIBSVM"
+def test_the_format_of_a_file_without_an_ending_can_be_named(shell):
+    assert fs.read(put("a9a", "+1 1:1\n-1 2:1\n"), format="LIBSVM").y.tolist() == [1, -1]
+    shell("split", "a9a", "--source-format", "libsvm", "--clients", 2, "-o", "s.npz")
+    assert fs.load("s.npz").classes.tolist() == [-1, 1]
     with pytest.raises(fs.FedSkewError, match=r"Did you mean 'libsvm'.*'stata'"):
-        reader_named("libsmv")
+        fs.read("a9a", format="libsmv")

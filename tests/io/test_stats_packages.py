@@ -5,6 +5,7 @@ from datetime import date, datetime
 from pathlib import Path
 from types import SimpleNamespace
 
+import fsspec
 import numpy as np
 import pandas as pd
 import pyarrow.parquet as pq
@@ -143,8 +144,8 @@ def test_each_file_has_its_own_labels():
 
 def test_sas_takes_its_labels_from_the_catalog_beside_it(monkeypatch):
     def read_catalog(path, **options):
-        """No library writes a catalog."""
-        return {}, SimpleNamespace(value_labels={"SEX": {1.0: Path(path).stem}})
+        """No library writes a catalog. pyreadstat gives its formats' names with their dot."""
+        return {}, SimpleNamespace(value_labels={"SEX.": {1.0: Path(path).stem}}, file_encoding=None)
 
     monkeypatch.setattr(pyreadstat, "read_sas7bcat", read_catalog)
     pyreadstat.write_xport(pd.DataFrame({"v": [1.0]}), "t.xpt", variable_format={"v": "SEX6."})
@@ -190,6 +191,13 @@ def test_sites_may_store_a_column_in_different_types():
     pd.DataFrame({"v": ["text"]}).to_stata("d/c.dta", write_index=False)
     with pytest.raises(fs.FedSkewError, match="Stata files differ in their column types"):
         fs.read("d")
+
+
+@pytest.mark.parametrize("name", WRITERS)
+def test_a_file_is_read_from_a_url(table, tmp_path, name):
+    WRITERS[name](table.rename(columns=str.upper), name)
+    fsspec.filesystem("memory").put(name, url := f"memory://{tmp_path.name}/{name}")
+    assert columns(url) == columns(name)
 
 
 def test_the_missing_library_is_named(shell, monkeypatch):

@@ -25,11 +25,14 @@ def test_a_split_is_saved_replaced_and_loaded(url, name):
     assert fs.load(f"{url}/{name}", Y) == second
 
 
-def test_site_files_are_loaded(url, tmp_path):
+def test_site_files_are_loaded_once_their_export_is_complete(url, shell):
     part = fs.partition(Y, clients=3, test=0.2)
-    fs.export(part, Y, tmp_path / "sites", "nvflare")
-    fsspec.filesystem("memory").put(str(tmp_path / "sites"), f"{url}/sites", recursive=True)
+    fs.export(part, Y, f"{url}/sites", "nvflare")
     assert fs.load(f"{url}/sites", Y).test == part.test
+    assert "3 clients, 60 rows" in shell("show", f"{url}/sites").stdout
+    fsspec.filesystem("memory").rm(f"{url}/sites/manifest.json")
+    with pytest.raises(fs.FedSkewError, match="cut short"):
+        fs.load(f"{url}/sites")
 
 
 def test_a_missing_or_damaged_file_is_named_by_its_url(url):

@@ -12,7 +12,7 @@ import numpy as np
 
 from fedskew.core.arrays import Array
 from fedskew.core.errors import FedSkewError, Notes
-from fedskew.core.files import reading
+from fedskew.core.files import check_finished, reading
 from fedskew.core.locations import on_disk
 from fedskew.core.text import plural
 from fedskew.data.source import part_called
@@ -37,6 +37,7 @@ def has_site_files(folder: Path) -> bool:
 
 def state_from_site_files(folder: Path, labels: Any, label: str | None) -> State:
     """The split in a folder. Site 1 is client 0."""
+    check_finished(folder)
     files = _files_by_site(folder)
     summary = (folder / SUMMARY).read_bytes().decode(errors="replace") if (folder / SUMMARY).is_file() else ""
     _check_sites(folder, files, summary)

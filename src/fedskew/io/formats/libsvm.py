@@ -22,7 +22,7 @@ _QUERY = re.compile(rb"^[ \t]*(?:[^\s#]+[ \t]+)?qid:(-?[0-9]+)(?![^\s#])", re.MU
 
 @dataclass(frozen=True)
 class _Lines:
-    """One file. Column j of `x` is index j. `labels` has those of all rows, and `counts` how many each has."""
+    """One file. Column j of `x` is index j, and `counts` says how many of the `labels` each row has."""
 
     x: Any
     labels: Array

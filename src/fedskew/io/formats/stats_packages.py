@@ -75,7 +75,13 @@ def _catalog(path: Path, files: Files) -> dict[str, Any]:
         return {}
     files.notes.tell(f"Took the value labels from {catalog}.")
     with reading(catalog, "a SAS catalog"):
-        return dict(_parsed(catalog, "sas7bcat", files)[1].value_labels)
+        _, about = _parsed(catalog, "sas7bcat", files)
+    return {_format_name(name): labels for name, labels in about.value_labels.items()}
+
+
+def _format_name(shown_as: str | None) -> str:
+    """A SAS format without its width, as $SEX for $sex6."""
+    return (shown_as or "").rstrip("0123456789.").upper()
 
 
 def _cells(values: Any, stored_as: str, package: str, shown_as: str) -> Cells:
@@ -105,7 +111,7 @@ def _file(path: Path, package: str, files: Files) -> LabelledFile:
     labels = about.variable_value_labels
     if package == "SAS":
         catalog = _catalog(path, files)
-        formats = {name: (shown[name] or "").rstrip("0123456789.").upper() for name in columns}
+        formats = {name: _format_name(shown[name]) for name in columns}
         labels = {name: catalog[form] for name, form in formats.items() if form in catalog}
     return LabelledFile(pa.table(columns), labels)
 
