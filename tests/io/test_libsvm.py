@@ -4,13 +4,13 @@ import bz2
 import gzip
 from pathlib import Path
 
+import fsspec
 import numpy as np
 import pytest
 from sklearn.datasets import dump_svmlight_file
 from sklearn.svm import LinearSVC
 
 import fedskew as fs
-from fedskew.io.formats.registry import reader_named
 
 
 @pytest.fixture(autouse=True)
@@ -49,10 +49,12 @@ def test_files_share_their_width_and_first_index(shell):
 
 
 @pytest.mark.parametrize("names", [("d/train.svm", "d/test.svm"), ("d/train/a.svm", "d/test/a.svm")])
-def test_parts_share_their_width_and_first_index(names):
+def test_parts_share_their_width_and_first_index(names, tmp_path):
     put(names[0], "1 0:5 3:6\n")
     put(names[1], "2 1:7\n")
-    assert fs.read("d:test").x.toarray().tolist() == [[0, 7, 0, 0]]
+    fsspec.filesystem("memory").put("d", url := f"memory://{tmp_path.name}/d", recursive=True)
+    for folder in ("d", url):
+        assert fs.read(f"{folder}:test").x.toarray().tolist() == [[0, 7, 0, 0]]
 
 
 def test_a_query_is_a_column_but_no_feature():
@@ -68,12 +70,12 @@ def test_several_labels_are_a_set():
     assert fs.partition(data, clients=1).sizes.tolist() == [3]
 
 
-@pytest.mark.parametrize("step", [0.25, 1000])
-def test_measurements_are_not_classes(step):
+@pytest.mark.parametrize(("step", "dtype", "strata"), [(0.25, float, 10), (1.0, np.int64, 100)])
+def test_only_whole_labels_are_classes(step, dtype, strata):
     y = np.arange(100) * step
     data = fs.read(put("t.svm", "".join(f"{value} 1:1\n" for value in y)))
-    assert data.y.tolist() == y.tolist()
-    assert len(fs.partition(data, clients=2).classes) == 10
+    assert (data.y.dtype, data.y.tolist()) == (dtype, y.tolist())
+    assert len(fs.partition(data, clients=2).classes) == strata
 
 
 @pytest.mark.parametrize(
@@ -102,7 +104,9 @@ def test_split_and_export_in_the_shell(shell, digits):
     assert np.array_equal(fs.read("out").x.toarray(), x[order])
 
 
-def test_a_format_is_found_by_its_name():
-    assert reader_named("LIBSVM").title == "LIBSVM"
+def test_the_format_of_a_file_without_an_ending_can_be_named(shell):
+    assert fs.read(put("a9a", "+1 1:1\n-1 2:1\n"), format="LIBSVM").y.tolist() == [1, -1]
+    shell("split", "a9a", "--source-format", "libsvm", "--clients", 2, "-o", "s.npz")
+    assert fs.load("s.npz").classes.tolist() == [-1, 1]
     with pytest.raises(fs.FedSkewError, match=r"Did you mean 'libsvm'.*'stata'"):
-        reader_named("libsmv")
+        fs.read("a9a", format="libsmv")
