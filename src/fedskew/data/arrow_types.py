@@ -199,6 +199,16 @@ def one_array(cells: Cells) -> Cells:
     return cells.chunk(0) if cells.num_chunks == 1 else cells.combine_chunks()
 
 
+def as_lines(text: Cells) -> Any:
+    """A buffer with a line for each cell."""
+    cells = one_array(text.cast(pa.large_string()))
+    if not len(cells):
+        return pa.py_buffer(b"")
+    empty, newline = pa.array(["", "\n"], cells.type)
+    _, offsets, content = pc.binary_join_element_wise(cells, empty, newline).buffers()
+    return content[: np.frombuffer(offsets, np.int64)[len(cells)]]
+
+
 @contextmanager
 def carrying(name: str, kind: Any) -> Iterator[None]:
     """Refuse a column by its name if Arrow cannot take its rows or give them their type back."""

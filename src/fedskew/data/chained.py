@@ -41,6 +41,8 @@ def chained(sets: Sequence[Data], titles: Sequence[str], who: str, lead: int | N
             raise FedSkewError(f"In {title}: {error}") from None
         if len(columns[-1]) != len(features) or not (by_name or (first.lone_column and data.lone_column)):
             raise FedSkewError("One set is a table and another is not. Pass all in the same form.")
+    for data, own in zip(sets, columns, strict=True):
+        data.table.will_read([column.name for column in own if not column.is_array])
     table = _ChainedTable(sets, titles, {each[lead].name: each for each in zip(*columns, strict=True)}, lead)
     said = (first.known.by_name.get(column.name, Column(column.name)) for column in features)
     known = Schema(tuple(Column(c.name, "feature", c.kind, kind_stated=c.kind_stated) for c in said))

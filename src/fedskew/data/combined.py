@@ -48,6 +48,15 @@ class Joined(Table):
         table, own = self._homes[name]
         return table.column(own)
 
+    def witnesses(self, name: str) -> Cells:
+        table, own = self._homes[name]
+        return table.witnesses(own)
+
+    def will_read(self, names: Sequence[str]) -> None:
+        self._main.will_read(
+            [own for table, own in map(self._homes.__getitem__, names) if table is self._main]
+        )
+
     def declared(self, name: str) -> Column:
         table, own = self._homes[name]
         column = replace(table.declared(own), name=name)

@@ -3,8 +3,9 @@
 import re
 import unicodedata
 from collections import defaultdict
-from contextlib import suppress
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Literal
 
 import numpy as np
@@ -17,16 +18,24 @@ from fedskew.core.text import listed, option
 from fedskew.data.arrow_types import is_text, without_views
 
 MISSING_WORDS = ["na", "n/a", "n.a.", "#n/a", "nan", "null", "none", "?", "-", "--", ".", "missing", "\\n"]
+# `traits` must ask every question that is put to a column's values.
+_CODE = r"^(0\d+|\d{19,})$"
+_WHOLE = r"^[-+]?\d{1,18}$"
 _POINT = r"^[-+]?((\d+\.?\d*|\.\d+)([eE][-+]?\d+)?|[Ii]nf(inity)?)$"
 _COMMA = r"^[-+]?(\d+|[1-9]\d{0,2}(\.\d{3})+)(,\d+)?$"
 _GROUPED = r"^[-+]?(\d+|[1-9]\d{0,2}(,\d{3})+)(\.\d+)?$"
+# A mark that is not followed by three digits is no thousands mark.
+_DECIMAL_MARKS = [rf"\{mark}(\d\d?|\d{{4,}})$" for mark in ".,"]
+_LIKE_A_NUMBER = r"^\W{0,2}\d[\d.,'\s\x{a0}\x{202f}]*\W{0,2}$"
+_LIKE_A_DATE = r"^(\d{4}[-/]\d\d?[-/]\d|[\w]{1,9}[-/. ]\w{1,9},?[-/. ]\d{4})"
 _DAYS = ["%Y-%m-%d", "%Y/%m/%d", "%d.%m.%Y", "%d/%m/%Y", "%m/%d/%Y", "%d-%m-%Y", "%m-%d-%Y", "%d-%b-%Y"]
 _DAYS += ["%d %b %Y", "%b %d, %Y"]
-
+_DATE_PATTERNS = [day + time for day in _DAYS for time in ("", " %H:%M", " %H:%M:%S")]
+_ZONES = (None, "UTC")
 
 _INVISIBLE = re.compile("[\\u00ad\\u200b-\\u200f\\ufeff]")
 # A column with more values than this holds names or ids, where lookalikes are no mistake.
-_MOST_COMPARED = 1000
+MOST_COMPARED = 1000
 _NUMBER_FORMS = ("whole", "point", "comma", "either", "grouped")
 
 
@@ -67,14 +76,13 @@ class Reading:
         """The values that Arrow cells spell. Text loses its outer spaces, and other cells stay."""
         if not is_text(cells.type):
             return cells
-        text = _trimmed(cells)
         if self.form == "text":
-            return text
-        text = blank(text, _spells_missing(text))
+            return trimmed(cells)
+        text = present(cells)
         if self.form == "truth":
             return pc.match_substring_regex(text, "(?i)true|1")
         if self.by_shape:
-            shapes = _shapes(text)
+            shapes = date_shapes(text)
             each = (one.typed(blank(text, pc.not_equal(shapes, shape))) for shape, one in self.by_shape)
             return pc.coalesce(*(dates.cast(pa.timestamp("us")) for dates in each))
         if self.form == "date" and "%" in (self.pattern or ""):
@@ -98,8 +106,12 @@ class Reading:
 
 def read_text(cells: Cells, name: str, decimal_commas: bool = False) -> Reading:
     """Find how a column of text is to be read. Codes with leading zeros, and true text, stay text."""
-    counted = pc.value_counts(without_views(cells))
-    text, rows = _trimmed(counted.field("values")), counted.field("counts")
+    return read_counted(pc.value_counts(without_views(cells)), name, decimal_commas)
+
+
+def read_counted(counted: Cells, name: str, decimal_commas: bool) -> Reading:
+    """`read_text`, given a column's distinct values and their counts, or witnesses for them."""
+    text, rows = trimmed(counted.field("values")), counted.field("counts")
     missing = _spells_missing(text)
     distinct = pc.unique(blank(text, missing)).drop_null()
     if not len(distinct):
@@ -108,7 +120,7 @@ def read_text(cells: Cells, name: str, decimal_commas: bool = False) -> Reading:
     found = _numbers(plain, name, decimal_commas) or _truth(distinct) or _dates(distinct, name)
     if found is None:
         return Reading(remark=_doubt(text, rows, distinct, name))
-    if found.kind == "number" and len(distinct) <= _MOST_COMPARED:
+    if found.kind == "number" and len(distinct) <= MOST_COMPARED:
         numbers = np.asarray(found.typed(distinct))
         values, counts = np.unique(numbers, return_counts=True)
         twins = distinct.filter(numbers == values[counts.argmax()]).to_pylist()
@@ -120,7 +132,29 @@ def read_text(cells: Cells, name: str, decimal_commas: bool = False) -> Reading:
     return replace(found, remark=" ".join(filter(None, [found.remark, remark])))
 
 
-def _trimmed(cells: Cells) -> Cells:
+def traits(cells: Cells) -> list[Cells]:
+    """The answers on which the reading of a column depends, for each cell. Dates also have `date_tests`."""
+    text = trimmed(cells)
+    plain = pc.replace_substring(text, "\N{MINUS SIGN}", "-")
+    of_numbers = [_CODE, _WHOLE, _POINT, _COMMA, _GROUPED, *_DECIMAL_MARKS, r"\.", ","]
+    return [
+        text.is_null(),
+        _spells_missing(text),
+        pc.starts_with(cells, "+"),
+        pc.match_substring_regex(pc.replace_substring(plain, ",", "."), _POINT),
+        *(pc.match_substring_regex(plain, pattern) for pattern in of_numbers),
+        *(pc.match_substring_regex(text, pattern) for pattern in (_LIKE_A_NUMBER, _LIKE_A_DATE)),
+    ]
+
+
+def present(cells: Cells) -> Cells:
+    """The cells without their outer spaces, and without the words for a missing value."""
+    text = trimmed(cells)
+    return blank(text, _spells_missing(text))
+
+
+def trimmed(cells: Cells) -> Cells:
+    """The cells without their outer spaces. Those that have nothing else are missing."""
     text = pc.utf8_trim_whitespace(cells.cast(pa.string()))
     return blank(text, pc.equal(text, ""))
 
@@ -138,15 +172,19 @@ def _all(distinct: Cells, pattern: str) -> bool:
     return bool(pc.all(pc.match_substring_regex(distinct, pattern)).as_py())
 
 
+def _any(distinct: Cells, pattern: str) -> bool:
+    return bool(pc.any(pc.match_substring_regex(distinct, pattern)).as_py())
+
+
 def _truth(distinct: Cells) -> Reading | None:
     """Of the files of several sites, some may write 0 and 1."""
     return Reading("truth") if _all(distinct, r"(?i)^(true|false|0|1)$") else None
 
 
 def _numbers(distinct: Cells, name: str, decimal_commas: bool) -> Reading | None:
-    if pc.any(pc.match_substring_regex(distinct, r"^(0\d+|\d{19,})$")).as_py():
+    if _any(distinct, _CODE):
         return None
-    if _all(distinct, r"^[-+]?\d{1,18}$"):
+    if _all(distinct, _WHOLE):
         return Reading("whole")
     if decimal_commas and _all(distinct, _COMMA):
         remark = f"Column {name!r} was read as numbers with decimal commas."
@@ -166,25 +204,41 @@ def _numbers(distinct: Cells, name: str, decimal_commas: bool) -> Reading | None
         return Reading("comma", remark=f"Column {name!r} was read as numbers with decimal commas.")
     if grouped:
         return Reading("grouped", remark=f"Column {name!r} was read as numbers with thousands commas.")
-    # Files of several sites, read as one. A mark that is not followed by three digits is no thousands mark.
-    if _all(pc.replace_substring(distinct, ",", "."), _POINT) and all(
-        pc.any(pc.match_substring_regex(distinct, rf"\{mark}(\d\d?|\d{{4,}})$")).as_py() for mark in ".,"
-    ):
+    # Files of several sites, read as one.
+    pointed = pc.replace_substring(distinct, ",", ".")
+    if _all(pointed, _POINT) and all(_any(distinct, mark) for mark in _DECIMAL_MARKS):
         return Reading(
             "either", remark=f"Column {name!r} was read as numbers with decimal points and commas."
         )
     return None
 
 
+def _are_iso(text: Cells, zone: str | None) -> bool:
+    try:
+        text.cast(pa.timestamp("us", zone))
+    except pa.ArrowInvalid:
+        return False
+    return True
+
+
+def _follow(text: Cells, pattern: str) -> bool:
+    return not pc.strptime(text, pattern, "us", error_is_null=True).null_count
+
+
+def date_tests(text: Cells) -> list[Callable[[Cells], bool]]:
+    """A test for each way to write dates, which all values must pass. None if these are plainly no dates."""
+    tests: list[Callable[[Cells], bool]] = [partial(_are_iso, zone=zone) for zone in _ZONES]
+    tests += [partial(_follow, pattern=pattern) for pattern in _DATE_PATTERNS]
+    return tests if _dates(text[:1], "") and _all(text, _LIKE_A_DATE) else []
+
+
 def _dates(distinct: Cells, name: str) -> Reading | None:
-    if not _all(distinct, r"^(\d{4}[-/]\d\d?[-/]\d|[\w]{1,9}[-/. ]\w{1,9},?[-/. ]\d{4})"):
+    if not _all(distinct, _LIKE_A_DATE):
         return None
-    for zone in (None, "UTC"):
-        with suppress(pa.ArrowInvalid):
-            distinct.cast(pa.timestamp("us", zone))
+    for zone in _ZONES:
+        if _are_iso(distinct, zone):
             return Reading("date", zone)
-    forms = [day + time for day in _DAYS for time in ("", " %H:%M", " %H:%M:%S")]
-    fits = [f for f in forms if not pc.strptime(distinct, f, "us", error_is_null=True).null_count]
+    fits = [pattern for pattern in _DATE_PATTERNS if _follow(distinct, pattern)]
     if len(fits) > 1:
         return Reading(
             problem=f"Column {name!r} has dates such as {distinct[0].as_py()!r}, where the day or the "
@@ -193,7 +247,7 @@ def _dates(distinct: Cells, name: str) -> Reading | None:
     return Reading("date", fits[0]) if fits else _mixed_dates(distinct, name)
 
 
-def _shapes(text: Cells) -> Cells:
+def date_shapes(text: Cells) -> Cells:
     """How dates are written, whichever they are: 2024-05-06 is y-n-n, and 6.5.2024 is n.n.y."""
     for pattern, mark in ((r"\pL+", "a"), (r"\d{4,}", "y"), (r"\d+", "n")):
         text = pc.replace_substring_regex(text, pattern, mark)
@@ -201,7 +255,7 @@ def _shapes(text: Cells) -> Cells:
 
 
 def _mixed_dates(distinct: Cells, name: str) -> Reading | None:
-    shapes, readings = _shapes(distinct), {}
+    shapes, readings = date_shapes(distinct), {}
     if len(different := pc.unique(shapes).to_pylist()) == 1:
         return None
     for shape in different:
@@ -214,7 +268,7 @@ def _mixed_dates(distinct: Cells, name: str) -> Reading | None:
 
 def _doubt(text: Cells, rows: Cells, distinct: Cells, name: str) -> str | None:
     """Why a column that stays text may not be meant as one."""
-    numeric = pc.match_substring_regex(text, r"^\W{0,2}\d[\d.,'\s\x{a0}\x{202f}]*\W{0,2}$")
+    numeric = pc.match_substring_regex(text, _LIKE_A_NUMBER)
     if (pc.sum(rows.filter(numeric)).as_py() or 0) > pc.sum(rows.filter(text.is_valid())).as_py() / 2:
         odd = pc.unique(text.filter(pc.invert(numeric))).to_pylist()
         cause = (
@@ -232,7 +286,7 @@ def _doubt(text: Cells, rows: Cells, distinct: Cells, name: str) -> str | None:
 
 def lookalikes(distinct: Cells, name: str) -> str | None:
     """A remark on values that a reader would take for one, if a column of categories has any."""
-    if len(distinct) > _MOST_COMPARED:
+    if len(distinct) > MOST_COMPARED:
         return None
     alike = defaultdict(list)
     for value in distinct.drop_null().to_pylist():

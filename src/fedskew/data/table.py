@@ -121,8 +121,12 @@ class Table(ABC):
         """The table whose records an export writes."""
         return self
 
-    def originals(self) -> Cells | None:
-        """Each row as the JSON text that it was read from, if it was."""
+    def originals(self, names: Sequence[str]) -> Records | None:
+        """Records of some columns, and last each row as the JSON text that it was read from, if it was."""
+        return None
+
+    def will_read(self, names: Sequence[str]) -> None:
+        """Say that these whole columns will be asked for, so that one pass over a file can fetch them all."""
         return None
 
     def stored_labels(self) -> Cells | None:
@@ -133,12 +137,20 @@ class Table(ABC):
     def _readings(self) -> dict[str, "Reading"]:
         return {}
 
+    def witnesses(self, name: str) -> Cells:
+        """A text column's distinct `values` and their `counts`, or enough of them to tell how it is read."""
+        import pyarrow.compute as pc
+
+        from fedskew.data.arrow_types import without_views
+
+        return pc.value_counts(without_views(to_arrow(self.column(name))))
+
     def reading(self, name: str) -> "Reading":
         """How a column of text spells its values."""
-        from fedskew.data.spelling import read_text
+        from fedskew.data.spelling import read_counted
 
         if name not in self._readings:
-            self._readings[name] = read_text(to_arrow(self.column(name)), name, self.decimal_commas)
+            self._readings[name] = read_counted(self.witnesses(name), name, self.decimal_commas)
         return self._readings[name]
 
     @cached_property

@@ -1,6 +1,6 @@
 """The rows of any container in the one form that writers get: Arrow tables of one schema."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,17 +9,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fedskew.core.arrays import Cells, Rows
-from fedskew.core.errors import FedSkewError
 from fedskew.core.files import reading
-from fedskew.data.adapters.arrow import ArrowTable
 from fedskew.data.arrow_types import mapped_type, without_views
 from fedskew.data.cells import to_arrow
 from fedskew.data.columns import decoded
 from fedskew.data.data import Data
 from fedskew.data.images import AS_IMAGE_FOLDER, IMAGE_TYPE, encode_images, image_files, is_deep, open_image
 from fedskew.data.schema import Column
+from fedskew.data.spelling import Reading
 from fedskew.data.table import Records, Table
-from fedskew.io.formats.base import ORIGINAL, ExportPlan, Writer
+from fedskew.io.formats.base import ExportPlan, Writer
 from fedskew.splitting.reader import Reader
 from fedskew.splitting.state import State
 
@@ -48,21 +47,17 @@ def open_records(
     table, label = data.table, data.known.label
     reader = Reader.of(state, data, lambda: table.column(str(label)))
     if table.untyped and not writer.is_text:
-        touched = {name for names in reader.shifter.touched.values() for name in names}
-        columns = {
-            name: reader.columns[name].typed(table.column(name)) if name in touched else _faithful(data, name)
-            for name in table.names
-        }
-        table = ArrowTable(pa.table(columns))
+        readings = _readings(data, reader)
+        records = _typed(table.records(), readings)
         # A shifted label is spelled as in the typed column.
-        reader = Reader.of(state, data, lambda: table.column(str(label)))
+        reader = Reader.of(
+            state, data, lambda: _typed_cells(table.column(str(label)), readings.get(str(label)))
+        )
+    else:
+        # Beside their own text, records need only the columns that a shift looks at.
+        needed = [name for name in table.names if name in (label, *reader.columns) and reader.shifter.shifts]
+        records = (table.originals(needed) if writer.originals else None) or table.records()
     reader = replace(reader, stacks=writer.decodes)
-    if writer.originals and (originals := table.originals()) is not None:
-        if len(originals) != len(table):
-            raise FedSkewError("To come back as they came, the source's records must each have one line.")
-        columns = {name: table.column(name) for name in table.names}
-        table = ArrowTable(pa.table({**columns, ORIGINAL: originals}))
-    records = table.records()
     features = {column.name: column for column in data.schema.features} if writer.decodes else {}
     plan = ExportPlan(
         schema=reader.nullable(_writable(records.schema)),
@@ -79,15 +74,45 @@ def open_records(
     return Exportable(records, reader, writer.prepare(state, data, plan) if writer.prepare else plan)
 
 
-def _faithful(data: Data, name: str) -> Cells:
-    """A text table's column as numbers or truth values if that loses nothing, or else as its text."""
-    text = to_arrow(data.table.column(name))
-    if (reading := data.reading(name)) is None:
-        return text
-    if reading.remark or reading.kind in (None, "date") or pc.any(pc.starts_with(text, "+")).as_py():
-        return text
-    typed = reading.typed(text)
-    return text if typed.null_count > text.null_count else typed
+def _readings(data: Data, reader: Reader) -> dict[str, Reading | None]:
+    """How to type each column of a text table. Those that no shift touches must lose nothing by it."""
+    touched = {name for names in reader.shifter.touched.values() for name in names}
+    return {
+        name: reader.columns[name].reading if name in touched else _faithful(data, name)
+        for name in data.table.names
+    }
+
+
+def _faithful(data: Data, name: str) -> Reading | None:
+    """A column's reading as numbers or truth values, if that loses nothing."""
+    if (reading := data.reading(name)) is None or reading.remark or reading.kind in (None, "date"):
+        return None
+    text = data.table.witnesses(name).field("values")
+    loses = pc.any(pc.starts_with(text, "+")).as_py() or reading.typed(text).null_count > text.null_count
+    return None if loses else reading
+
+
+def _typed_cells(cells: Cells, reading: Reading | None) -> Cells:
+    return cells if reading is None else reading.typed(to_arrow(cells))
+
+
+@dataclass(frozen=True)
+class _TypedStretch:
+    """Tables of text that get their types as they are read."""
+
+    tables: Iterable[Any]
+    readings: Mapping[str, Reading | None]
+
+    def __iter__(self) -> Iterator[Any]:
+        for table in self.tables:
+            yield pa.table({name: _typed_cells(table[name], each) for name, each in self.readings.items()})
+
+
+def _typed(records: Records, readings: Mapping[str, Reading | None]) -> Records:
+    empty = pa.table({entry.name: pa.nulls(0, entry.type) for entry in records.schema})
+    [schema] = (table.schema for table in _TypedStretch([empty], readings))
+    stretches = ((rows, _TypedStretch(tables, readings)) for rows, tables in records.stretches)
+    return replace(records, schema=schema, stretches=stretches)
 
 
 def _writable(schema: Any) -> Any:

@@ -17,7 +17,7 @@ import pyarrow.json
 from fedskew.core.arrays import Array, Cells, Codes, Rows, chunks, group
 from fedskew.core.errors import FedSkewError
 from fedskew.core.text import either, joined, listed, option
-from fedskew.data.arrow_types import is_number, plain_values
+from fedskew.data.arrow_types import as_lines, is_number, plain_values
 from fedskew.data.cells import is_a, is_arrow, is_sparse, to_arrow
 from fedskew.data.columns import encode_with_missing, flat_column
 from fedskew.data.schema import Column
@@ -35,8 +35,6 @@ _NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
 # A comma before exactly three digits may mark thousands, and is not read.
 _DECIMAL_COMMA = r"^([-+]?\d+),(\d\d?|\d{4,})$"
 _ENTRY = re.compile(r"(.*?)(0|[1-9]\d*)")
-# Arrow parses JSON in blocks, each of which must hold a whole record.
-_JSON_BLOCK = 1 << 26
 
 
 class CodedSite:
@@ -253,17 +251,21 @@ def _check_types(table: Table, names: Sequence[str]) -> None:
             series = table.frame(np.arange(len(table)), [name], {}).iloc[:, 0]
             if series.dtype == object:
                 _check_objects(series.to_numpy(), what)
-    if (records := table.originals()) is not None:
+    if (records := table.originals([])) is not None:
         schema = pa.schema({name: to_arrow(cells).type for name, cells in table.head(names).items()})
-        lines = pa.BufferReader("\n".join(records.to_pylist()).encode())
-        try:
-            pyarrow.json.read_json(
-                lines,
-                pyarrow.json.ReadOptions(block_size=_JSON_BLOCK),
-                pyarrow.json.ParseOptions(schema, unexpected_field_behavior="ignore"),
-            )
-        except pa.ArrowInvalid as error:
-            raise _mixed("The values of a key", str(error)) from None
+        for lines in (lines for _, tables in records.stretches for lines in tables):
+            _check_lines(as_lines(lines[0]), schema)
+
+
+def _check_lines(content: Any, schema: Any) -> None:
+    try:
+        pyarrow.json.read_json(
+            pa.BufferReader(content),
+            pyarrow.json.ReadOptions(block_size=len(content) + 1),
+            pyarrow.json.ParseOptions(schema, unexpected_field_behavior="ignore"),
+        )
+    except pa.ArrowInvalid as error:
+        raise _mixed("The values of a key", str(error)) from None
 
 
 def _check_objects(cells: Cells, what: str) -> None:

@@ -1,104 +1,20 @@
-"""JSON Lines: one object a line."""
+"""JSON Lines: one object a line. `json_blocks.py` reads them."""
 
 import json
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
-from dataclasses import replace
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.json
 
 from fedskew.core.arrays import Cells
-from fedskew.core.files import reading
-from fedskew.data.adapters.arrow import ArrowTable
-from fedskew.data.arrow_types import holds, is_bytes, mapped_type
-from fedskew.io.formats.base import (
-    ORIGINAL,
-    Content,
-    ExportPlan,
-    Files,
-    Format,
-    Writer,
-    cannot_hold,
-    prepare_values,
-    stacked,
-)
+from fedskew.data.arrow_types import as_lines, holds, is_bytes
+from fedskew.io.formats.base import ORIGINAL, ExportPlan, Format, Writer, cannot_hold, prepare_values
+from fedskew.io.formats.json_blocks import read_lines
 
 _TITLE = "JSON Lines"
-
-
-class _Records(ArrowTable):
-    """A table loses a record's own keys, their order and its numbers' spelling. The text has them."""
-
-    def __init__(self, table: Any, texts: Callable[[], Iterable[Cells]]) -> None:
-        super().__init__(table)
-        self._texts = texts
-
-    def originals(self) -> Cells:
-        return pa.chunked_array(self._texts(), pa.large_string())
-
-
-def as_records(tables: list[Any], texts: Callable[[], Iterable[Cells]], title: str) -> Content:
-    """The files' tables as one. `texts` gives each file's records as JSON, when an export asks for them."""
-    content = stacked(tables, title)
-    assert isinstance(content.table, ArrowTable)
-    return replace(content, table=_Records(content.table.arrow, texts))
-
-
-def _with_text_for_dates(kind: Any) -> Any:
-    return pa.string() if pa.types.is_temporal(kind) else kind
-
-
-def _typed(content: bytes) -> Any:
-    blocks = pyarrow.json.ReadOptions(block_size=1 << 26)
-    table = pyarrow.json.read_json(pa.BufferReader(content), blocks)
-    # Arrow turns text that looks like a date into one, and it should stay as it is written.
-    plain = pa.schema({entry.name: mapped_type(entry.type, _with_text_for_dates) for entry in table.schema})
-    if plain == table.schema:
-        return table
-    return pyarrow.json.read_json(pa.BufferReader(content), blocks, pyarrow.json.ParseOptions(plain))
-
-
-def records_table(records: list[dict[str, Any]]) -> Any:
-    """A column for each key. Nested values of mixed types, such as chats with tool calls, become JSON."""
-
-    def column(values: list[Any]) -> Cells:
-        try:
-            return pa.array(values)
-        except (pa.ArrowInvalid, pa.ArrowTypeError):
-            if not {list, dict} & set(map(type, values)):
-                raise
-        return pa.array([None if each is None else json.dumps(each, ensure_ascii=False) for each in values])
-
-    keys = dict.fromkeys(key for record in records for key in record)
-    return pa.table({key: column([record.get(key) for record in records]) for key in keys})
-
-
-def parse_lines(content: bytes, path: Path) -> Any:
-    """An Arrow table of JSON objects that follow one another."""
-    with reading(path, "JSON Lines, with one object a line and one type a key"):
-        try:
-            return _typed(content)
-        except pa.ArrowInvalid:
-            with suppress(ValueError, TypeError, AttributeError):
-                if content.strip():
-                    return records_table(list(map(json.loads, lines_of(content).to_pylist())))
-            raise
-
-
-def lines_of(content: bytes) -> Cells:
-    """The lines that are not empty."""
-    lines = pc.ascii_trim_whitespace(pc.split_pattern(pa.array([content], pa.large_string()), "\n").values)
-    return lines.filter(pc.not_equal(lines, ""))
-
-
-def _read(files: Files) -> Content:
-    tables = [parse_lines(files.text(path), path) for path in files.paths]
-    return as_records(tables, lambda: [lines_of(files.text(path)) for path in files.paths], _TITLE)
 
 
 def python_values(cells: Cells, name: str, title: str) -> list[Any]:
@@ -183,18 +99,20 @@ def _with_changes(line: str, cells: dict[str, Any]) -> str:
     return _line(record | changed) if changed else line
 
 
-def _lines(table: Any, plan: ExportPlan) -> Iterable[str]:
+def _content(table: Any, plan: ExportPlan) -> Any:
     if ORIGINAL not in table.column_names:
-        return map(_line, _records(table, table.column_names))
-    lines: list[str] = table[ORIGINAL].to_pylist()
-    return map(_with_changes, lines, _records(table, plan.shifted)) if plan.shifted else lines
+        lines = map(_line, _records(table, table.column_names))
+    elif plan.shifted:
+        lines = map(_with_changes, table[ORIGINAL].to_pylist(), _records(table, plan.shifted))
+    else:
+        return as_lines(table[ORIGINAL])
+    return "".join(f"{line}\n" for line in lines).encode(errors="backslashreplace")
 
 
 def _write(path: Path, client: str, tables: Iterable[Any], plan: ExportPlan) -> None:
-    with path.open("w", encoding="utf-8", errors="backslashreplace", newline="\n") as file:
-        for table in tables:
-            file.writelines(f"{line}\n" for line in _lines(table, plan))
+    with path.open("wb") as file:
+        file.writelines(_content(table, plan) for table in tables)
 
 
 _WRITER = Writer(_write, "{client}/{part}.jsonl", decodes=False, originals=True, prepare=prepare_values)
-FORMAT = Format("jsonl", _TITLE, r"\.(jsonl|ndjson)(\.gz)?", 1, _read, _WRITER, options=("encoding",))
+FORMAT = Format("jsonl", _TITLE, r"\.(jsonl|ndjson)(\.gz)?", 1, read_lines, _WRITER, options=("encoding",))

@@ -1,7 +1,7 @@
 """A JSON array of records, or JSON Lines in a file named .json."""
 
 import json
-import re
+from collections.abc import Sequence
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -10,9 +10,20 @@ import pyarrow as pa
 
 from fedskew.core.errors import FedSkewError
 from fedskew.core.files import reading
-from fedskew.io.formats.base import Content, Files, Format
-from fedskew.io.formats.json_lines import as_records, lines_of, parse_lines, records_table
+from fedskew.data.adapters.arrow import ArrowTable
+from fedskew.data.table import Records
+from fedskew.io.formats.base import ORIGINAL, Content, Files, Format, stacked
+from fedskew.io.formats.json_blocks import (
+    are_lines,
+    check_one_line_each,
+    lines_of,
+    parse_lines,
+    read_lines,
+    records_table,
+    with_plain_text,
+)
 from fedskew.io.formats.parts import Steps
+from fedskew.io.formats.text_blocks import TextFile
 
 # What Hugging Face's save_to_disk and the like put beside the data.
 _SETTINGS = ("dataset_info.json", "dataset_infos.json", "dataset_dict.json", "state.json", "config.json")
@@ -22,14 +33,10 @@ def _select(folder: Path, files: list[Steps]) -> list[Steps]:
     return [steps for steps in files if steps[-1] not in _SETTINGS] or files
 
 
-def _is_lines(content: bytes) -> bool:
-    return bool(re.match(rb"\s*\{[^\n]*\}\s*\n\s*\{", content))
-
-
 def _table(path: Path, content: bytes) -> Any:
-    if _is_lines(content):
-        return parse_lines(content, path)
-    with reading(path, "a JSON array of records, with one type a key"):
+    with reading(path, "JSON records, with one type a key"):
+        if are_lines(content):
+            return parse_lines(content)
         records = json.loads(content)
         if not isinstance(records, list) or set(map(type, records)) != {dict}:
             raise FedSkewError(
@@ -45,14 +52,31 @@ def _table(path: Path, content: bytes) -> Any:
 
 
 def _texts(content: bytes) -> Any:
-    if _is_lines(content):
+    if are_lines(content):
         return lines_of(content)
     return pa.array([json.dumps(each, ensure_ascii=False) for each in json.loads(content)], pa.large_string())
 
 
+class _InMemory(ArrowTable):
+    """An array is parsed whole. Its records' text is made when it is asked for."""
+
+    def __init__(self, table: Any, files: Files) -> None:
+        super().__init__(table)
+        self._files = files
+
+    def originals(self, names: Sequence[str]) -> Records:
+        texts = pa.chunked_array([_texts(self._files.text(path)) for path in self._files.paths])
+        check_one_line_each(texts, len(self))
+        return ArrowTable(self.arrow.select(names).append_column(ORIGINAL, texts)).records()
+
+
 def _read(files: Files) -> Content:
-    tables = [_table(path, files.text(path)) for path in files.paths]
-    return as_records(tables, lambda: [_texts(files.text(path)) for path in files.paths], "JSON")
+    if all(are_lines(TextFile(path, files.options.encoding).opening()[1]) for path in files.paths):
+        return read_lines(files)
+    tables = (_table(path, files.text(path)) for path in files.paths)
+    content = stacked([table.cast(with_plain_text(table.schema)) for table in tables], "JSON")
+    assert isinstance(content.table, ArrowTable)
+    return Content(_InMemory(content.table.arrow, files), content.lengths)
 
 
 FORMAT = Format("json", "JSON records", r"\.json(\.gz)?", 6, _read, select=_select, options=("encoding",))

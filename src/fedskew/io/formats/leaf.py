@@ -2,7 +2,6 @@
 
 import json
 import math
-import mmap
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -26,19 +25,27 @@ from fedskew.io.formats.base import (
     cannot_hold,
     prepare_x,
 )
+from fedskew.io.formats.json_blocks import are_lines
 from fedskew.io.formats.json_lines import python_values
 from fedskew.io.formats.parts import Steps, part_named
+from fedskew.io.formats.text_blocks import BLOCK_BYTES
 
 # LEAF's scripts leave each stage's copy of the rows beside train and test.
 _WORK_FOLDERS = {"raw_data", "intermediate", "all_data", "sampled_data", "rem_user_data"}
+_LEAF_KEY = b'"user_data"'
 
 
 def is_leaf(path: Path) -> bool:
     """Whether a JSON file is in LEAF's layout. It is not parsed for the question."""
-    if not path.is_file() or not path.stat().st_size:
+    if not path.is_file():
         return False
-    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
-        return not content[:100].lstrip().startswith(b"[") and content.find(b'"user_data"') >= 0
+    with path.open("rb") as file:
+        seen = file.read(BLOCK_BYTES)
+        if seen[:100].lstrip().startswith(b"[") or are_lines(seen):
+            return False
+        while _LEAF_KEY not in seen and (more := file.read(BLOCK_BYTES)):
+            seen = seen[-len(_LEAF_KEY) :] + more
+    return _LEAF_KEY in seen
 
 
 def _select(folder: Path, files: list[Steps]) -> list[Steps]:

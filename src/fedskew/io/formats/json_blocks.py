@@ -1,0 +1,233 @@
+"""Read JSON Lines a block at a time, with the types that the whole file has."""
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.json
+
+from fedskew.core.arrays import Cells
+from fedskew.core.errors import FedSkewError
+from fedskew.core.files import reading
+from fedskew.data.arrow_types import common_schema, mapped_type
+from fedskew.data.data import Origin
+from fedskew.data.table import Records
+from fedskew.io.formats.base import ORIGINAL, Content, Files
+from fedskew.io.formats.scanned import Holder, ScannedTable, on_threads
+from fedskew.io.formats.text_blocks import Block, TextFile, TextPiece
+
+_WHAT = "JSON Lines, with one object a line and one type a key"
+# Arrow gives no key this type. So it marks those whose values are too mixed for any, and stay JSON.
+_AS_JSON = pa.large_string()
+# No object has this inside, not even one that takes several lines.
+_LAST_END = re.compile(rb"(?s).*\}\s*\n(?=\s*\{)")
+
+
+def are_lines(start: bytes) -> bool:
+    """Whether a file that starts so has an object in each line."""
+    return bool(re.match(rb"\s*\{[^\n]*\}\s*\n\s*\{", start))
+
+
+def _last_end(content: bytes) -> int:
+    return found.end() if (found := _LAST_END.match(content)) else 0
+
+
+def lines_of(content: bytes) -> Cells:
+    """The lines that are not empty."""
+    ends = np.flatnonzero(np.frombuffer(content, np.uint8) == ord("\n"))
+    offsets = np.concatenate([[0], ends, [len(content)]])
+    lines = pa.LargeStringArray.from_buffers(len(ends) + 1, pa.py_buffer(offsets), pa.py_buffer(content))
+    lines = pc.ascii_trim_whitespace(lines[:-1] if content.endswith(b"\n") else lines)
+    filled = pc.not_equal(lines, "")
+    return lines.filter(filled) if filled.false_count else lines
+
+
+def check_one_line_each(lines: Cells, rows: int) -> None:
+    """Fail unless these can be the lines of so many records."""
+    if len(lines) != rows:
+        raise FedSkewError("The source's records must each have one line, to be used as they came.")
+
+
+def _by_arrow(content: bytes, schema: Any = None, other_keys: str = "infer") -> Any:
+    return pyarrow.json.read_json(
+        pa.BufferReader(content),
+        pyarrow.json.ReadOptions(use_threads=False, block_size=min(len(content) + 1, 1 << 30)),
+        pyarrow.json.ParseOptions(schema, unexpected_field_behavior=other_keys),
+    )
+
+
+def _with_text_for_dates(kind: Any) -> Any:
+    return pa.string() if pa.types.is_temporal(kind) else kind
+
+
+def _inferred(content: bytes, known: Any = None) -> Any:
+    table = _by_arrow(content, known)
+    # Arrow turns text that looks like a date into one, and it should stay as it is written.
+    plain = pa.schema({entry.name: mapped_type(entry.type, _with_text_for_dates) for entry in table.schema})
+    return table if plain == table.schema else _by_arrow(content, plain)
+
+
+def _column(values: list[Any], kind: Any = None) -> Cells:
+    """Nested values of mixed types, such as chats with tool calls, become JSON."""
+    if kind != _AS_JSON:
+        try:
+            return pa.array(values, kind)
+        except (pa.ArrowInvalid, pa.ArrowTypeError):
+            if not {list, dict} & set(map(type, values)):
+                raise
+    return pa.array([None if v is None else json.dumps(v, ensure_ascii=False) for v in values], _AS_JSON)
+
+
+def records_table(records: list[dict[str, Any]], schema: Any = None) -> Any:
+    """A column for each key, or for each of a schema."""
+    kinds = dict.fromkeys(chain.from_iterable(records)) if schema is None else _types(schema)
+    return pa.table({key: _column([each.get(key) for each in records], kind) for key, kind in kinds.items()})
+
+
+def _by_python(content: bytes, schema: Any = None) -> Any:
+    return records_table(list(map(json.loads, lines_of(content).to_pylist())), schema)
+
+
+def parse_lines(content: bytes, expected: Any = None) -> Any:
+    """A table of JSON objects that follow one another. It is faster if they fit the `expected` schema."""
+    if expected and _AS_JSON not in expected.types:
+        with suppress(pa.ArrowInvalid):
+            return _inferred(content, expected)
+    try:
+        return _inferred(content)
+    except pa.ArrowInvalid:
+        with suppress(ValueError, TypeError, AttributeError):
+            if content.strip():
+                return _by_python(content)
+        raise
+
+
+def _types(schema: Any) -> dict[str, Any]:
+    return dict(zip(schema.names, schema.types, strict=True))
+
+
+def with_plain_text(schema: Any) -> Any:
+    """The schema as users get it, in which what stayed JSON is text like any other."""
+    return pa.schema({key: pa.string() if kind == _AS_JSON else kind for key, kind in _types(schema).items()})
+
+
+def _common_type(key: str, before: Any, now: Any) -> Any:
+    if before == now:
+        return now
+    with suppress(pa.ArrowInvalid, pa.ArrowTypeError):
+        if _AS_JSON not in (before, now):
+            both = [pa.schema({key: before}), pa.schema({key: now})]
+            return pa.unify_schemas(both, promote_options="permissive").types[0]
+    if any(kind == _AS_JSON or pa.types.is_nested(kind) for kind in (before, now)):
+        return _AS_JSON
+    raise ValueError(f"Column(/{key}) changed from {before} to {now} in row 0 or soon after")
+
+
+def _widened(before: Any, now: Any) -> Any:
+    """The schema of a file that had one so far, and goes on with another."""
+    known = _types(before)
+    return pa.schema(
+        known | {k: _common_type(k, known.get(k, kind), kind) for k, kind in _types(now).items()}
+    )
+
+
+@dataclass(frozen=True)
+class _JsonPiece(TextPiece):
+    """`own` is the schema of this file alone."""
+
+    own: Any
+
+    def parsed(self, content: bytes, block: Block, names: Sequence[str]) -> Any:
+        keys = [name for name in names if name != ORIGINAL]
+        table = self._values(content, keys) if keys else pa.table({"": pa.nulls(block.rows)})
+        if ORIGINAL not in names:
+            return table
+        check_one_line_each(lines := lines_of(content), len(table))
+        return table.append_column(ORIGINAL, lines)
+
+    def _values(self, content: bytes, keys: Sequence[str]) -> Any:
+        schema = pa.schema(map(self.own.field, keys))
+        with reading(self.path, _WHAT):
+            with suppress(pa.ArrowInvalid):
+                if _AS_JSON not in schema.types:
+                    return _by_arrow(content, schema, "ignore")
+            return _by_python(content, schema)
+
+
+class _JsonTable(ScannedTable):
+    """A table loses a record's own keys, their order and its numbers' spelling. The text has them."""
+
+    def originals(self, names: Sequence[str]) -> Records:
+        return self._records(pa.schema(map(self.groups[0].piece.schema.field, [*names, ORIGINAL])))
+
+
+def _scan(file: TextFile, holder: Holder) -> tuple[_JsonPiece, Sequence[Mapping[str, Cells]]]:
+    origin, schema = Origin.of([file.path]), pa.schema([])
+    blocks: list[Block] = []
+    held = []
+
+    def parse(task: tuple[int, bytes, Any]) -> tuple[Block, Any]:
+        start, content, expected = task
+        table = parse_lines(content, expected)
+        return Block(start, start + len(content), len(table)), table
+
+    start, first, rest = file.opening()
+    # Each block is expected to have the schema that is known by the time it is cut.
+    tasks = ((*pair, schema) for pair in file.cut(start, chain([first], rest), _last_end))
+    with reading(file.path, _WHAT):
+        try:
+            for block, table in on_threads(parse, tasks):
+                schema = _widened(schema, table.schema)
+                blocks.append(block)
+                held.append(holder.hold(table))
+        except FedSkewError:
+            raise
+        except ValueError as error:
+            raise ValueError(_counted_from(sum(block.rows for block in blocks), str(error))) from None
+    piece = _JsonPiece(file.path.absolute(), blocks, schema, {}, origin, file.encoding, schema)
+    _retype(piece, held, [key for key in schema.names if key not in holder.dropped])
+    return piece, held
+
+
+def _counted_from(rows_before: int, message: str) -> str:
+    """Arrow's message about a block, with the row's number in the file."""
+    return re.sub(r"(?<= in row )\d+", lambda row: str(rows_before + int(row[0])), message)
+
+
+def _retype(piece: _JsonPiece, held: Sequence[dict[str, Cells]], keys: Sequence[str]) -> None:
+    """Give the held columns the types that later blocks have shown. Blocks with values are parsed again."""
+    stale = []
+    for block, columns in zip(piece.parts, held, strict=True):
+        for key in keys:
+            if key not in columns or columns[key].type == pa.null():
+                columns[key] = pa.nulls(block.rows, piece.own.field(key).type)
+        if any(columns[key].type != piece.own.field(key).type for key in keys):
+            stale.append((block, columns))
+    tables = replace(piece, parts=[block for block, _ in stale]).stored(keys) if stale else ()
+    for (_, columns), table in zip(stale, tables, strict=True):
+        columns.update(zip(table.column_names, table.columns, strict=True))
+
+
+def read_lines(files: Files) -> Content:
+    """Files of JSON Lines as one table."""
+    holder = Holder()
+    scans = [_scan(TextFile(path, files.options.encoding), holder) for path in files.paths]
+    try:
+        schema = common_schema([with_plain_text(piece.own) for piece, _ in scans])
+    except pa.ArrowException as error:
+        raise FedSkewError(f"The JSON Lines files differ in their column types: {error}") from None
+    with_lines = schema.append(pa.field(ORIGINAL, pa.large_string()))
+
+    def in_table(piece: _JsonPiece) -> _JsonPiece:
+        absent = set(schema.names) - set(piece.own.names)
+        return replace(piece, schema=with_lines, constants=dict.fromkeys(absent))
+
+    table = _JsonTable(schema, [(in_table(piece), held) for piece, held in scans])
+    return Content(table, table.lengths)

@@ -1,0 +1,232 @@
+"""Files as one table that is read a piece at a time: Parquet, JSON Lines and CSV."""
+
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import groupby
+from pathlib import Path
+from typing import Any, NamedTuple, Self, TypeVar
+
+import numpy as np
+import pyarrow as pa
+
+from fedskew.core.arrays import Cells, Rows, runs_within
+from fedskew.core.errors import FedSkewError
+from fedskew.core.files import reading
+from fedskew.data.adapters.arrow import typed_like
+from fedskew.data.arrow_types import as_type, without_views
+from fedskew.data.cells import take
+from fedskew.data.data import Origin
+from fedskew.data.metadata import declared_columns
+from fedskew.data.schema import Column
+from fedskew.data.table import BATCH_BYTES, HEAD_ROWS, Records, Table
+from fedskew.data.witnesses import together, witnesses_of
+
+Item = TypeVar("Item")
+Done = TypeVar("Done")
+
+# Groups that are read again and again, as for clustering, are kept in this much memory.
+_KEPT_BYTES = 1 << 30
+# The witnesses of so many tables are put together at once.
+_WAITING_WITNESSES = 16
+
+
+@dataclass(frozen=True)
+class Piece(ABC):
+    """Consecutive `parts` of one file, which any process can read.
+
+    `schema` has the types that all files share. `constants` are the columns that the file does not store.
+    """
+
+    path: Path
+    parts: Sequence[Any]
+    schema: Any
+    constants: Mapping[str, Any]
+    origin: Origin
+
+    @abstractmethod
+    def stored(self, names: Sequence[str]) -> Iterator[Any]:
+        """Small tables with these of the file's own columns."""
+
+    def read(self, names: Sequence[str]) -> Iterator[Any]:
+        """Small tables of these columns. Views come as plain strings."""
+        self.origin.check_unchanged()
+        for table in self.stored([name for name in names if name not in self.constants]):
+            found = dict(zip(table.column_names, table.columns, strict=True))
+            cells = (self.conformed(name, found.get(name), len(table)) for name in names)
+            yield pa.table(list(cells), names=names)
+
+    def conformed(self, name: str, cells: Cells | None, rows: int) -> Cells:
+        """A column's stored cells, or else its constant, in the type that all files share."""
+        kind, constant = self.schema.field(name).type, self.constants.get(name)
+        if cells is None:
+            cells = pa.nulls(rows, kind) if constant is None else pa.repeat(constant, rows)
+        with reading(self.path, f"one table with the other files, where {name!r} is of the type {kind}"):
+            return without_views(as_type(cells, kind))
+
+    def joined(self, later: Sequence[Self]) -> Self:
+        """This piece and the next ones of its file as one, for an export's task."""
+        return replace(self, parts=[part for piece in (self, *later) for part in piece.parts])
+
+
+class Group(NamedTuple):
+    """The least that can be read alone, with its rows and about how much memory they take."""
+
+    piece: Piece
+    rows: int
+    size: int
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """What one task of an export reads."""
+
+    pieces: Sequence[Piece]
+    names: Sequence[str]
+
+    def __iter__(self) -> Iterator[Any]:
+        return (table for piece in self.pieces for table in piece.read(self.names))
+
+
+def runs_of(groups: Sequence[Group], most_bytes: float) -> list[Sequence[Group]]:
+    """Consecutive groups of about this much memory."""
+    return [groups[run] for run in runs_within(np.array([group.size for group in groups]), most_bytes)]
+
+
+def records_of(runs: Sequence[Sequence[Group]], schema: Any) -> Records:
+    """These columns, with a stretch for each run of groups."""
+    stretches = []
+    for run in runs:
+        files = (list(each) for _, each in groupby((g.piece for g in run), lambda piece: piece.path))
+        pieces = [first.joined(later) for first, *later in files]
+        stretches.append((sum(group.rows for group in run), Stretch(pieces, schema.names)))
+    size = sum(group.size for run in runs for group in run)
+    return Records(schema, size / sum(rows for rows, _ in stretches), stretches)
+
+
+class StreamedTable(Table):
+    """The rows of these groups, which stay in their files."""
+
+    def __init__(self, schema: Any, groups: Iterable[Group]) -> None:
+        self.schema, self.names = schema, schema.names
+        self.groups = [group for group in groups if group.rows]
+        self._starts = np.cumsum([0, *(group.rows for group in self.groups)])
+        self._witnesses: dict[str, Cells] = {}
+        self._rows_read = Counter[tuple[int, tuple[str, ...]]]()
+        self._kept: dict[tuple[int, tuple[str, ...]], list[Any]] = {}
+
+    def __len__(self) -> int:
+        return int(self._starts[-1])
+
+    @cached_property
+    def _declared(self) -> dict[str, Column]:
+        return declared_columns(self.schema)
+
+    def declared(self, name: str) -> Column:
+        return self._declared[name]
+
+    def _each(self, work: Callable[[Item], Done], items: Sequence[Item]) -> Iterator[Done]:
+        """The outcome of work on each of some groups, in order."""
+        return map(work, items)
+
+    def tables(self, names: Sequence[str]) -> Iterator[Any]:
+        """All rows of some columns, a few at a time."""
+        return (table for group in self.groups for table in group.piece.read(names))
+
+    def _cells(self, tables: Iterable[Any], names: Sequence[str]) -> dict[str, Cells]:
+        empty = [without_views(pa.nulls(0, self.schema.field(name).type)) for name in names]
+        whole = pa.concat_tables([pa.table(empty, names=names), *tables])
+        return dict(zip(names, whole.columns, strict=True))
+
+    def _columns(self, names: Sequence[str]) -> dict[str, Cells]:
+        each = self._each(lambda group: list(group.piece.read(names)), self.groups)
+        return self._cells((table for tables in each for table in tables), names)
+
+    def column(self, name: str) -> Cells:
+        cells = self._columns([name])[name]
+        if len(cells) != len(self):
+            raise FedSkewError(
+                f"Column {name!r} is damaged: it has {len(cells):,} of the {len(self):,} rows."
+            )
+        return cells
+
+    def witnesses(self, name: str) -> Cells:
+        self.find_witnesses([name])
+        return self._witnesses[name]
+
+    def find_witnesses(self, names: Sequence[str]) -> None:
+        """Find the witnesses of these columns of text in one pass."""
+        if not (names := [name for name in names if name not in self._witnesses]):
+            return
+
+        def of_group(group: Group) -> list[Cells]:
+            return _gathered(list(map(witnesses_of, table.columns)) for table in group.piece.read(names))
+
+        found = _gathered(self._each(of_group, self.groups)) or [witnesses_of(pa.nulls(0))] * len(names)
+        self._witnesses |= dict(zip(names, found, strict=True))
+
+    def head(self, names: Sequence[str]) -> dict[str, Cells]:
+        if not names:
+            return {}
+        tables: list[Any] = []
+        for table in self.tables(names):
+            tables.append(table)
+            if (
+                sum(map(len, tables)) >= HEAD_ROWS
+                or sum(t.get_total_buffer_size() for t in tables) >= BATCH_BYTES
+            ):
+                break
+        return {name: cells[:HEAD_ROWS] for name, cells in self._cells(tables, names).items()}
+
+    def take(self, rows: Rows, names: Sequence[str]) -> dict[str, Cells]:
+        if not names:
+            return {}
+        each = np.split(rows, np.searchsorted(rows, self._starts[1:-1]))
+        asked = [(number, some - self._starts[number]) for number, some in enumerate(each) if len(some)]
+        found = self._each(lambda pair: list(self._take(*pair, names)), asked)
+        return self._cells((table for tables in found for table in tables), names)
+
+    def _take(self, number: int, rows: Rows, names: Sequence[str]) -> Iterator[Any]:
+        """Some rows of a group. It is kept once it has been read twice, or as much of it."""
+        group, key = self.groups[number], (number, tuple(names))
+        if (
+            key not in self._kept
+            and self._rows_read[key] >= group.rows
+            and (kept := self._keep(group, names))
+        ):
+            self._kept[key] = kept
+        start = 0
+        for table in self._kept.get(key) or group.piece.read(names):
+            self._rows_read[key] += len(table)
+            low, high = np.searchsorted(rows, [start, start + len(table)])
+            if high > low:
+                yield pa.table([take(cells, rows[low:high] - start) for cells in table.columns], names=names)
+            if (start := start + len(table)) > rows[-1]:
+                return
+
+    def _keep(self, group: Group, names: Sequence[str]) -> list[Any] | None:
+        """A group's tables, if there is room for them. The oldest make it."""
+        if group.size > _KEPT_BYTES:
+            return None
+        while sum(self.groups[number].size for number, _ in self._kept) + group.size > _KEPT_BYTES:
+            del self._kept[next(iter(self._kept))]
+        return list(group.piece.read(names))
+
+    def frame(self, rows: Rows, names: Sequence[str], changed: Mapping[str, Cells]) -> Any:
+        return typed_like(super().frame(rows, names, changed), self.schema)
+
+
+def _gathered(parts: Iterable[list[Cells]]) -> list[Cells]:
+    """Some columns' witnesses, from those that each part has for them."""
+    waiting: list[list[Cells]] = []
+    for part in parts:
+        waiting.append(part)
+        if len(waiting) > _WAITING_WITNESSES:
+            waiting = [_gathered_at_once(waiting)]
+    return _gathered_at_once(waiting)
+
+
+def _gathered_at_once(parts: Sequence[list[Cells]]) -> list[Cells]:
+    return parts[0] if len(parts) == 1 else [together(column) for column in zip(*parts, strict=True)]
