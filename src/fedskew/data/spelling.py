@@ -271,11 +271,8 @@ def _doubt(text: Cells, rows: Cells, distinct: Cells, name: str) -> str | None:
     numeric = pc.match_substring_regex(text, _LIKE_A_NUMBER)
     if (pc.sum(rows.filter(numeric)).as_py() or 0) > pc.sum(rows.filter(text.is_valid())).as_py() / 2:
         odd = pc.unique(text.filter(pc.invert(numeric))).to_pylist()
-        cause = (
-            f"it also holds {listed(odd, 3)}"
-            if odd
-            else f"of values such as {listed(distinct[:3].to_pylist())}"
-        )
+        others = listed(odd, 3) if len(odd) <= MOST_COMPARED else f"{listed(odd[:3])} and many more"
+        cause = f"it also holds {others}" if odd else f"of values such as {listed(distinct[:3].to_pylist())}"
         return (
             f"Column {name!r} looks like numbers but is read as categories, because {cause}. If it is a "
             f"measurement, write plain numbers and leave missing ones empty. If not, say so with "

@@ -11,15 +11,38 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fedskew.core.arrays import Array, Cells, Codes, Rows, group, places_within
+from fedskew.core.arrays import Array, Cells, Codes, Mask, Rows, group, places_within
 from fedskew.data.arrow_types import one_array
 from fedskew.data.spelling import MOST_COMPARED, date_shapes, date_tests, present, traits
+
+# Of plain numbers, no message names any but the first few.
+_NUMERAL = r"^-?\d+([.,]\d+)?$"
 
 
 def witnesses_of(cells: Cells) -> Cells:
     """Witnesses for some cells: `values` in the order in which they come, and the `counts` they stand for."""
-    counted = pc.value_counts(cells.cast(pa.string()).drop_null())
-    return _condensed(counted.field("values"), np.asarray(counted.field("counts")))
+    values = one_array(cells.cast(pa.string()).drop_null())
+    counted = _fewer_numerals(values) or pc.value_counts(values)
+    return together([counted]) if len(counted) > 4 * MOST_COMPARED else counted
+
+
+def _fewer_numerals(values: Cells) -> Cells | None:
+    """A short cut for measurements, whose first rows already have too many values to be compared."""
+    head = MOST_COMPARED * 3 // 2
+    if (distinct := len(pc.unique(values[:head]))) <= MOST_COMPARED:
+        return None
+    outlines, firsts = _outlines(values)
+    kept = ~np.asarray(pc.match_substring_regex(values.take(firsts), _NUMERAL))[outlines]
+    if distinct - kept[:head].sum() <= MOST_COMPARED:
+        return None
+    kept[:head] = kept[firsts] = True
+    return _only(kept, values, np.ones(len(values), np.int64), outlines, firsts)
+
+
+def _only(kept: Mask, values: Cells, counts: Array, codes: Codes, firsts: Rows) -> Cells:
+    """The kept values. The first of each code also counts for those that are left out."""
+    counts[firsts] += np.bincount(codes, counts * ~kept).astype(np.int64)
+    return pa.StructArray.from_arrays([values.filter(kept), counts[kept]], ["values", "counts"])
 
 
 def together(parts: Sequence[Cells]) -> Cells:
@@ -27,24 +50,17 @@ def together(parts: Sequence[Cells]) -> Cells:
     counted = pa.concat_arrays(parts)
     coded = counted.field("values").dictionary_encode()
     counts = np.bincount(coded.indices, counted.field("counts"), len(coded.dictionary))
-    return _condensed(coded.dictionary, counts.astype(np.int64))
-
-
-def _condensed(values: Cells, counts: Array) -> Cells:
-    """Of distinct values, the first of each sort. The very first also counts for those that are left out."""
-    if len(values) > MOST_COMPARED:
-        outlines, firsts = _outlines(values)
-        examples = values.take(firsts)
-        sorts = _sorts(examples)[outlines]
-        order, sizes = group(sorts), np.bincount(sorts)
-        kept = np.zeros(len(values), bool)
-        kept[order[places_within(sizes) <= MOST_COMPARED]] = True
-        kept[list(_odd_dates(values, examples, outlines))] = True
-        counts = counts.copy()
-        left_out = np.bincount(sorts, counts * ~kept).astype(np.int64)
-        counts[order[np.cumsum(sizes) - sizes]] += left_out
-        values, counts = values.filter(kept), counts[kept]
-    return pa.StructArray.from_arrays([values, counts], ["values", "counts"])
+    values, counts = coded.dictionary, counts.astype(np.int64)
+    if len(values) <= MOST_COMPARED:
+        return pa.StructArray.from_arrays([values, counts], ["values", "counts"])
+    outlines, firsts = _outlines(values)
+    examples = values.take(firsts)
+    sorts = _sorts(examples)[outlines]
+    order, sizes = group(sorts), np.bincount(sorts)
+    kept = np.zeros(len(values), bool)
+    kept[order[places_within(sizes) <= MOST_COMPARED]] = True
+    kept[list(_odd_dates(values, examples, outlines))] = True
+    return _only(kept, values, counts, sorts, order[np.cumsum(sizes) - sizes])
 
 
 def _outlines(values: Cells) -> tuple[Codes, Rows]:
@@ -52,7 +68,7 @@ def _outlines(values: Cells) -> tuple[Codes, Rows]:
 
     A leading zero is told from other digits. This spares asking millions of numbers the same questions.
     """
-    _, offsets, content = one_array(values).buffers()
+    _, offsets, content = values.buffers()
     starts = np.frombuffer(offsets, np.int32)[values.offset :][: len(values) + 1]
     letters = np.frombuffer(content, np.uint8)[: starts[-1]]
     digit = letters - ord("0") < 10

@@ -12,10 +12,11 @@ from typing import Any
 
 import pyarrow as pa
 
-from fedskew.core.arrays import Cells, Rows
+from fedskew.core.arrays import Cells, Rows, chunks
 from fedskew.data.adapters.arrow import ArrowTable
 from fedskew.data.cells import concat, take
-from fedskew.data.table import BATCH_BYTES, HEAD_ROWS, Records, Table
+from fedskew.data.table import BATCH_BYTES, HEAD_ROWS, Records
+from fedskew.data.witnesses import together, witnesses_of
 from fedskew.io.formats.streamed import Done, Group, Item, StreamedTable, records_of, runs_of
 from fedskew.io.formats.text_blocks import TextPiece
 from fedskew.io.workers import local_workers
@@ -97,7 +98,11 @@ class ScannedTable(StreamedTable):
         return self.held[name]
 
     def witnesses(self, name: str) -> Cells:
-        return Table.witnesses(self, name) if name in self.held else super().witnesses(name)
+        if name in self.held and name not in self._witnesses:
+            cells = self.held[name]
+            parts = [witnesses_of(cells[rows]) for rows in chunks(len(cells))]
+            self._witnesses[name] = together(parts) if parts else witnesses_of(cells)
+        return super().witnesses(name)
 
     def head(self, names: Sequence[str]) -> dict[str, Cells]:
         return {name: (self.held if name in self.held else self._head)[name][:HEAD_ROWS] for name in names}
