@@ -116,13 +116,16 @@ def _ordered(entry: Any, cells: Cells, order: Rows, task: Scatter, found: Scatte
             # A dataset's later items may have another shape than its first.
             cells = as_type(cells, without_dictionaries(pa.nulls(0, entry.type)).type)
         cells = one_array(without_dictionaries(cells)).take(order)
-    if (
-        task.find_formulas
-        and is_text(cells.type)
-        and pc.any(pc.match_substring_regex(cells, _FORMULA)).as_py()
-    ):
+    if task.find_formulas and is_text(cells.type) and _has_formula(cells):
         found.formulas.add(name)
     return cells
+
+
+def _has_formula(text: Cells) -> bool:
+    """Most columns have none of a formula's signs at all, which is far quicker to see."""
+    content = bytes(text.buffers()[2] or b"")
+    has_signs = any(sign in content for sign in b"=@(|!")
+    return has_signs and bool(pc.any(pc.match_substring_regex(text, _FORMULA)).as_py())
 
 
 @dataclass(frozen=True)
