@@ -30,6 +30,7 @@ bench: .venv/.dev .venv-peers/.peers
 	$(BIN)/python benchmarks/splits.py $(PEERS)/python
 	$(BIN)/python benchmarks/features.py
 	$(BIN)/python benchmarks/large.py
+	$(BIN)/python benchmarks/streaming.py
 	$(BIN)/python benchmarks/cross_device.py
 	$(BIN)/python benchmarks/diagnosis_cost.py
 	$(BIN)/python benchmarks/survey_scale.py

@@ -27,10 +27,10 @@ import json, os, sys
 source, out, _ = sys.argv[1:]
 os.mkdir(out)
 files = {}
-for line in open(source, "rb"):
+for line in open(source, encoding="utf-8"):
     user = json.loads(line)["user"]
     if user not in files:
-        files[user] = open(f"{out}/{user}.jsonl", "wb")
+        files[user] = open(f"{out}/{user}.jsonl", "w", encoding="utf-8")
     files[user].write(line)
 for file in files.values():
     file.close()
@@ -77,6 +77,7 @@ def write(path, draw, size):
         batches = (batch for _ in range(parts) for batch in draw(rng).to_batches())
         rows = pa.RecordBatchReader.from_batches(draw(rng).schema, batches)
         with duckdb.connect() as database:
+            database.sql("SET enable_progress_bar = false")
             database.register("rows", rows)
             database.sql(f"COPY rows TO '{path}'")
         return parts * PART_ROWS
@@ -94,7 +95,11 @@ def measured(script, source):
 
 def commands(source):
     """The command line opens the source twice."""
-    split, out, run = source.with_name("split.npz"), source.with_name("out"), (sys.executable, "-m", "fedskew")
+    split, out, run = (
+        source.with_name("split.npz"),
+        source.with_name("out"),
+        (sys.executable, "-m", "fedskew"),
+    )
     scheme = "--label", "label", "--scheme", "natural:by=user"
     first = run_measured(*run, "split", source, *scheme, "-o", split, "--force")
     second = run_measured(*run, "export", split, source, "--format", source.suffix[1:], "-o", out)
@@ -133,5 +138,7 @@ if __name__ == "__main__":
     lines = []
     for ending, arguments in CASES.items():
         with tempfile.TemporaryDirectory() as scratch:
-            lines += case(Path(scratch, f"data.{ending}"), *arguments, int(sys.argv[1]) if sys.argv[1:] else 1)
+            lines += case(
+                Path(scratch, f"data.{ending}"), *arguments, int(sys.argv[1]) if sys.argv[1:] else 1
+            )
     table(f"Split by user and exported to {CLIENTS} clients", ["case", "cost", "target"], lines)

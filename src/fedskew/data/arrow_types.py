@@ -199,6 +199,11 @@ def one_array(cells: Cells) -> Cells:
     return cells.chunk(0) if cells.num_chunks == 1 else cells.combine_chunks()
 
 
+def columns_of(table: Any) -> dict[str, Cells]:
+    """A table's columns by their names."""
+    return dict(zip(table.column_names, table.columns, strict=True))
+
+
 def as_lines(text: Cells) -> Any:
     """A buffer with a line for each cell."""
     cells = one_array(text.cast(pa.large_string()))

@@ -16,6 +16,7 @@ from fedskew.core.arrays import Cells, Rows
 from fedskew.core.errors import FedSkewError, Notes
 from fedskew.core.files import reading
 from fedskew.core.text import option, plural
+from fedskew.data.arrow_types import columns_of
 from fedskew.data.data import Origin
 from fedskew.io.formats.base import Content, Files, folder_keys
 from fedskew.io.formats.dialect import Dialect, head_of, parse
@@ -181,7 +182,7 @@ class _Scanned:
 def _scanned(start: int, content: bytes, cells: Any, header: Header, at_top: bool) -> _Scanned:
     skipped, repeats = header.skipped(cells, at_top)
     cells = without_rows(header.named(cells), skipped)
-    columns = zip(header.names, cells.columns, strict=True) if b"N" in content else ()
+    columns = columns_of(cells).items() if b"N" in content else ()
     marks = {name: pc.sum(pc.equal(column, "NA")).as_py() or 0 for name, column in columns}
     return _Scanned(_CsvBlock(start, start + len(content), len(cells), skipped), cells, repeats, marks)
 

@@ -16,7 +16,7 @@ import pyarrow.json
 from fedskew.core.arrays import Cells
 from fedskew.core.errors import FedSkewError
 from fedskew.core.files import reading
-from fedskew.data.arrow_types import common_schema, mapped_type
+from fedskew.data.arrow_types import columns_of, common_schema, mapped_type
 from fedskew.data.data import Origin
 from fedskew.data.table import Records
 from fedskew.io.formats.base import ORIGINAL, Content, Files
@@ -145,20 +145,18 @@ class _JsonPiece(TextPiece):
     own: Any
 
     def parsed(self, content: bytes, block: Block, names: Sequence[str]) -> Any:
-        keys = [name for name in names if name != ORIGINAL]
-        table = self._values(content, keys) if keys else pa.table({"": pa.nulls(block.rows)})
-        if ORIGINAL not in names:
-            return table
-        check_one_line_each(lines := lines_of(content), len(table))
-        return table.append_column(ORIGINAL, lines)
-
-    def _values(self, content: bytes, keys: Sequence[str]) -> Any:
-        schema = pa.schema(map(self.own.field, keys))
+        fields = [self.own.field(name) for name in names if name != ORIGINAL]
+        columns: dict[str, Cells] = {}
         with reading(self.path, _WHAT):
             with suppress(pa.ArrowInvalid):
-                if _AS_JSON not in schema.types:
-                    return _by_arrow(content, schema, "ignore")
-            return _by_python(content, schema)
+                if typed := [entry for entry in fields if entry.type != _AS_JSON]:
+                    columns |= columns_of(_by_arrow(content, pa.schema(typed), "ignore"))
+            if others := [entry for entry in fields if entry.name not in columns]:
+                columns |= columns_of(_by_python(content, pa.schema(others)))
+        if ORIGINAL in names:
+            columns[ORIGINAL] = lines_of(content)
+            check_one_line_each(columns[ORIGINAL], block.rows)
+        return pa.table(columns)
 
 
 class _JsonTable(ScannedTable):
@@ -212,7 +210,7 @@ def _retype(piece: _JsonPiece, held: Sequence[dict[str, Cells]], keys: Sequence[
             stale.append((block, columns))
     tables = replace(piece, parts=[block for block, _ in stale]).stored(keys) if stale else ()
     for (_, columns), table in zip(stale, tables, strict=True):
-        columns.update(zip(table.column_names, table.columns, strict=True))
+        columns |= columns_of(table)
 
 
 def read_lines(files: Files) -> Content:

@@ -14,6 +14,7 @@ import pyarrow as pa
 
 from fedskew.core.arrays import Cells, Rows, chunks
 from fedskew.data.adapters.arrow import ArrowTable
+from fedskew.data.arrow_types import columns_of
 from fedskew.data.cells import concat, take
 from fedskew.data.table import BATCH_BYTES, HEAD_ROWS, Records
 from fedskew.data.witnesses import together, witnesses_of
@@ -34,7 +35,9 @@ def on_threads(work: Callable[[Item], Done], items: Iterable[Item]) -> Iterator[
         yield from map(work, first)
         return
     with local_workers() as workers:
-        yield from (done for _, done in workers.run(work, chain((first.pop(0) for _ in range(2)), items)))
+        yield from (done for _, done in workers.run(work, chain(first, items)))
+    # Arrow would keep the threads' memory beside that of the next ones.
+    pa.default_memory_pool().release_unused()
 
 
 class Holder:
@@ -47,8 +50,7 @@ class Holder:
 
     def hold(self, table: Any) -> dict[str, Cells]:
         """A block's columns, of which some may be gone later."""
-        pairs = zip(table.column_names, table.columns, strict=True)
-        held = {name: cells for name, cells in pairs if name not in self.dropped}
+        held = {name: cells for name, cells in columns_of(table).items() if name not in self.dropped}
         self._blocks.append(held)
         self._sizes.update({name: cells.get_total_buffer_size() for name, cells in held.items()})
         excess = self._sizes.total() - HELD_BYTES

@@ -16,7 +16,7 @@ from fedskew.core.arrays import Cells, Rows, runs_within
 from fedskew.core.errors import FedSkewError
 from fedskew.core.files import reading
 from fedskew.data.adapters.arrow import typed_like
-from fedskew.data.arrow_types import as_type, without_views
+from fedskew.data.arrow_types import as_type, columns_of, without_views
 from fedskew.data.cells import take
 from fedskew.data.data import Origin
 from fedskew.data.metadata import declared_columns
@@ -54,7 +54,7 @@ class Piece(ABC):
         """Small tables of these columns. Views come as plain strings."""
         self.origin.check_unchanged()
         for table in self.stored([name for name in names if name not in self.constants]):
-            found = dict(zip(table.column_names, table.columns, strict=True))
+            found = columns_of(table)
             cells = (self.conformed(name, found.get(name), len(table)) for name in names)
             yield pa.table(list(cells), names=names)
 
@@ -137,8 +137,7 @@ class StreamedTable(Table):
 
     def _cells(self, tables: Iterable[Any], names: Sequence[str]) -> dict[str, Cells]:
         empty = [without_views(pa.nulls(0, self.schema.field(name).type)) for name in names]
-        whole = pa.concat_tables([pa.table(empty, names=names), *tables])
-        return dict(zip(names, whole.columns, strict=True))
+        return columns_of(pa.concat_tables([pa.table(empty, names=names), *tables]))
 
     def _columns(self, names: Sequence[str]) -> dict[str, Cells]:
         each = self._each(lambda group: list(group.piece.read(names)), self.groups)
