@@ -78,6 +78,7 @@ nav:
       - Catalogue of protocols: catalogue.md
       - Command line: command-line.md
       - Export: export.md
+      - Object stores and large data: storage.md
       - LIBSVM, Stata, SPSS and SAS: more-formats.md
       - PFLlib, FL-bench and NVFlare: suites.md
       - Coming from another tool: migrating.md

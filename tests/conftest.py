@@ -1,5 +1,6 @@
 import gzip
 import os
+import socket
 
 import numpy as np
 import pandas as pd
@@ -128,7 +129,23 @@ def shell(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def s3(monkeypatch):
+def only_loopback(monkeypatch):
+    """Fails a test that asks for any other host, before that is reached."""
+    real, asked = socket.getaddrinfo, []
+
+    def guarded(host, *more, **named):
+        if host not in ("127.0.0.1", "localhost"):
+            asked.append(host)
+            raise socket.gaierror(f"{host} is not this machine")
+        return real(host, *more, **named)
+
+    monkeypatch.setattr(socket, "getaddrinfo", guarded)
+    yield
+    assert not asked
+
+
+@pytest.fixture
+def s3(monkeypatch, only_loopback):
     """An S3 server with the empty bucket `s3.url`, for this process and those that it starts."""
     import s3fs
 

@@ -110,3 +110,13 @@ def test_the_format_of_a_file_without_an_ending_can_be_named(shell):
     assert fs.load("s.npz").classes.tolist() == [-1, 1]
     with pytest.raises(fs.FedSkewError, match=r"Did you mean 'libsvm'.*'stata'"):
         fs.read("a9a", format="libsmv")
+
+
+@pytest.mark.parametrize("name", ["a9a", "a9a.txt", "a9a.gz"])
+def test_a_file_that_is_not_named_so_is_never_taken_for_a_table(shell, name):
+    lines = b"+1 1:0.5 3:1\n-1 2:1 3:2\n" * 10
+    Path("data").mkdir()
+    Path("data", name).write_bytes(gzip.compress(lines) if name.endswith(".gz") else lines)
+    for source in ("data", f"data/{name}"):
+        assert "--source-format libsvm" in shell.error("split", source, "--clients", 2, "-o", "s.npz")
+        assert fs.read(source, format="libsvm").x.shape == (20, 3)

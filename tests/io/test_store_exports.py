@@ -9,6 +9,8 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from distributed import Client, LocalCluster
 from PIL import Image
@@ -18,16 +20,21 @@ import fedskew as fs
 CLAIM = "_fedskew_export.json"
 
 
+def content(name, stored):
+    """Row groups depend on how the work was divided."""
+    return pq.read_table(pa.BufferReader(stored)) if name.endswith(".parquet") else stored
+
+
 def on_disk(folder):
     files = (path for path in Path(folder).rglob("*") if path.is_file())
-    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in files}
+    return {path.relative_to(folder).as_posix(): content(path.name, path.read_bytes()) for path in files}
 
 
 def in_store(s3, folder="out"):
     """All files but the claim."""
     start = f"{s3.url}/{folder}/".removeprefix("s3://")
     names = [name.removeprefix(start) for name in s3.files.find(start)]
-    return {name: s3.files.cat_file(start + name) for name in names if name != CLAIM}
+    return {name: content(name, s3.files.cat_file(start + name)) for name in names if name != CLAIM}
 
 
 @pytest.fixture
@@ -215,7 +222,7 @@ def test_a_listing_that_breaks_off_is_an_error_and_not_fewer_rows(s3, shell, eve
 
 
 def test_an_export_without_its_manifest_is_refused_also_once_it_is_downloaded(s3, shell, table):
-    part = fs.partition(table, label="y", clients=2)
+    part = fs.partition(table, label="y", clients=2, test=0.25)
     for form in ("parquet", "leaf", "flbench", "nvflare"):
         fs.export(part, table, out := f"{s3.url}/{form}", form)
         shell("show", out)

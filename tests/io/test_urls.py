@@ -21,6 +21,8 @@ import fedskew as fs
 
 from support.stores import SECRET, hub, serving
 
+pytestmark = pytest.mark.usefixtures("only_loopback")
+
 
 class Buckets(MemoryFileSystem):
     """In place of Google's driver, which would ask Google who is calling."""
@@ -100,6 +102,7 @@ def test_every_source_gives_at_a_url_what_it_gives_on_disk(url, table):
 def test_the_hubs_driver_reads_a_data_set(shell, table, monkeypatch):
     write_sources(table)
     with serving(hub("org/set", Path("here").absolute())) as address:
+        monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", False)
         monkeypatch.setitem(fsspec.config.conf, "hf", {"endpoint": address, "token": False})
         for n, name in enumerate(["t.parquet", "t.jsonl", "sites", "hive/*/*.parquet", "photos"]):
             assert exported(f"hf://datasets/org/set/{name}", f"far{n}") == exported(
@@ -131,7 +134,7 @@ def test_every_command_reads_and_writes_urls(url, shell, clinics):
     shell("diagnose", f"{url}/out", "--out", f"{url}/d.json", "--html", f"{url}/d.html")
     shell("show", f"{url}/d.json")
     shell("twin", f"{url}/d.json", "-o", f"{url}/twin")
-    shell("split", data, *label, "--scheme", f"mimic:real={url}/s.npz", "-o", "like.npz")
+    shell("split", data, *label, "--scheme", f"mimic:real={url}/s.npz", "--clients", 4, "-o", "like.npz")
     shell("survey", f"{url}/study", *label)
     for site, rows in clinics.groupby("site"):
         rows.drop(columns="site").to_csv(f"{site}.csv", index=False)

@@ -51,10 +51,7 @@ class S3:
         from moto.moto_server.werkzeug_app import create_backend_app
 
         self.page, self.refuses, self.requests = page, lambda request: False, Counter()
-        self._moto, self._one_at_a_time = (
-            create_backend_app("s3"),
-            threading.Lock(),
-        )
+        self._moto, self._one_at_a_time = create_backend_app("s3"), threading.Lock()
 
     def __call__(self, environ, start):
         request = Request(environ)

@@ -15,7 +15,7 @@ from fedskew.cli.spec import parse_clients
 from fedskew.core.arrays import group, pieces
 from fedskew.core.encode import encode
 from fedskew.core.errors import FedSkewError, Note
-from fedskew.core.locations import location
+from fedskew.core.locations import is_remote, location, reaching
 from fedskew.data.arguments import open_data
 from fedskew.data.data import Data
 from fedskew.data.source import PARTS
@@ -163,9 +163,9 @@ def with_urls(command: Callable[..., None]) -> Callable[..., None]:
 
     @wraps(command)
     def run(**arguments: Any) -> None:
-        command(
-            **arguments | {name: location(arguments[name]) for name in paths if arguments[name] is not None}
-        )
+        found = {name: location(arguments[name]) for name in paths if arguments[name] is not None}
+        with reaching(next(filter(is_remote, found.values()), None)):
+            command(**arguments | found)
 
     return _taking(parameters, run)
 

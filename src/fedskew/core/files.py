@@ -10,7 +10,7 @@ from typing import Any, cast
 
 from fedskew.core.errors import FedSkewError
 from fedskew.core.locations import PathLike as PathLike
-from fedskew.core.locations import cause_of, files_below, in_store, is_remote, location, send, stamp
+from fedskew.core.locations import cause_of, files_below, in_store, is_remote, location, reaching, send, stamp
 from fedskew.core.text import force
 
 # An export is complete once it has a manifest. In a store, which cannot rename a folder, the claim comes
@@ -24,7 +24,7 @@ def check_target(path: PathLike, overwrite: bool) -> Path:
     target = location(path)
     if target.is_dir():
         raise FedSkewError(f"{target} is a folder. Give the name of a file.")
-    if target.exists() and not overwrite:
+    if stamp(target) is not None and not overwrite:
         raise FedSkewError(f"{target} already exists. Choose another name, or replace it with {force()}.")
     return target
 
@@ -95,7 +95,8 @@ def atomic(path: PathLike, overwrite: bool) -> Iterator[Path]:
 def reading(path: PathLike, what: str, advice: str = "") -> Iterator[None]:
     """Turn whatever a library raises on a damaged file into one message."""
     try:
-        yield
+        with reaching(path):
+            yield
     except (FedSkewError, ImportError, Warning, FileNotFoundError, PermissionError):
         raise
     except Exception as error:

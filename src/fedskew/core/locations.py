@@ -17,6 +17,7 @@ from contextlib import contextmanager, suppress
 from functools import cache, partial
 from itertools import takewhile
 from pathlib import Path
+from traceback import walk_tb
 from typing import Any, TypeAlias, TypeVar, cast
 
 from fedskew.core.errors import FedSkewError
@@ -99,13 +100,15 @@ def cause_of(error: BaseException) -> str:
 
 @contextmanager
 def reaching(path: object) -> Iterator[None]:
-    """Turn whatever a store's driver raises into one message. A disk's errors stay as they are."""
+    """Turn whatever the driver of a URL's store raises into one message. Other errors stay as they are."""
     try:
         yield
     except (FedSkewError, ImportError, Warning, MemoryError):
         raise
     except Exception as error:
-        if not is_url(path):
+        # The first frame is this one. All calls to a driver go through this module or one of those.
+        modules = [frame.f_globals.get("__name__", "") for frame, _ in walk_tb(error.__traceback__)][1:]
+        if not is_url(path) or not any(name.startswith(("fsspec", "upath", __name__)) for name in modules):
             raise
         cause = f"{type(error).__name__}: {cause_of(error)}"
         raise FedSkewError(f"The store of {path} failed or refused. {cause}.") from None

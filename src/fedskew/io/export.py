@@ -6,7 +6,7 @@ from typing import Any
 from fedskew.core.checks import check_choice, check_whole
 from fedskew.core.errors import FedSkewError
 from fedskew.core.files import PathLike, check_not_input
-from fedskew.core.locations import is_path, location
+from fedskew.core.locations import is_path, location, reaching
 from fedskew.core.text import option
 from fedskew.io.read import read
 from fedskew.splitting.matching import matched
@@ -122,6 +122,6 @@ def export(
     data = read(data) if is_path(data) else data
     data = binding_of(data).data if isinstance(data, Federation) else data
     opened = matched(state, *data if isinstance(data, tuple) and len(data) == 2 else [data], strict=True)
-    check_not_input(target, opened.origin.stamps)
-    with progress_bar("Exporting", progress) as advance:
+    with reaching(target), progress_bar("Exporting", progress) as advance:
+        check_not_input(target, opened.origin.stamps)
         run_export(state, opened, form, shape, target, overwrite, scheduler, advance)

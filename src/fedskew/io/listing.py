@@ -8,7 +8,7 @@ from pathlib import Path
 from fedskew.core.errors import FedSkewError, Notes
 from fedskew.core.files import MANIFEST
 from fedskew.core.locations import Stamp, files_below, for_each, is_remote, read_range
-from fedskew.core.text import joined, listed, plural
+from fedskew.core.text import either, joined, listed, plural
 from fedskew.io.formats.base import Format
 from fedskew.io.formats.parts import Steps
 from fedskew.io.formats.registry import FORMATS, format_of
@@ -62,7 +62,7 @@ def choose_format(
             raise FedSkewError(f"{folder} holds no {stated.title} files. Name them with a quoted pattern.")
         return stated, chosen
     if not by_format:
-        raise FedSkewError(f"{folder} holds no data that fedskew reads: {known_formats()}.")
+        raise FedSkewError(f"{folder} holds no data that fedskew reads: {known_formats()}. {how_to_state()}")
     # A figure beside some tables is no more the data than a table of captions beside many images.
     images = len(by_format.get("images", ()))
     ranked = sorted((FORMATS[name] for name in by_format if name != "images"), key=lambda form: form.rank)
@@ -121,6 +121,12 @@ def _same_bytes(one: Path, other: Path, size: int) -> bool:
 def known_formats() -> str:
     """The formats, for a message."""
     return joined([form.title for form in FORMATS.values()], len(FORMATS))
+
+
+def how_to_state() -> str:
+    """The way out for files whose names do not tell their format."""
+    example = either('format="libsvm"', "--source-format libsvm")
+    return f"To name the format, say {example} or the like."
 
 
 def named(files: Iterable[Steps]) -> str:

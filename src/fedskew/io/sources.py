@@ -1,6 +1,7 @@
 """From a source's name to its data."""
 
 import os
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import fields, replace
@@ -13,8 +14,8 @@ import numpy as np
 
 from fedskew.core.errors import FedSkewError, Notes
 from fedskew.core.files import CLAIM, PathLike, check_finished
-from fedskew.core.locations import before_wildcards, common_folder, is_remote, location, matching
-from fedskew.core.text import either, listed, option
+from fedskew.core.locations import before_wildcards, common_folder, is_remote, location, matching, reaching
+from fedskew.core.text import listed, option
 from fedskew.data.adapters.arrays import ArrayTable, labelled
 from fedskew.data.arguments import with_label
 from fedskew.data.data import Data, Origin
@@ -26,7 +27,15 @@ from fedskew.io.export_reading import read_export
 from fedskew.io.formats.base import Files, Format, Options
 from fedskew.io.formats.parts import BY_PATH, Steps, files_by_part, split_off_part, wanted_parts
 from fedskew.io.formats.registry import FORMATS, format_of, reader_named
-from fedskew.io.listing import OVERRULE, choose_format, known_formats, list_folder, named, warn_of_copies
+from fedskew.io.listing import (
+    OVERRULE,
+    choose_format,
+    how_to_state,
+    known_formats,
+    list_folder,
+    named,
+    warn_of_copies,
+)
 from fedskew.io.manifest import read_manifest
 
 
@@ -34,7 +43,11 @@ def open_source(
     source: PathLike, options: Options, part: str | None = None, format: str | None = None
 ) -> Data:
     """Open a file, a folder, a glob or a named data set. `part` is used unless the name ends in one."""
-    stated = None if format is None else reader_named(format)
+    with reaching(source):
+        return _opened(source, options, part, None if format is None else reader_named(format))
+
+
+def _opened(source: PathLike, options: Options, part: str | None, stated: Format | None) -> Data:
     name, asked = (str(source), None) if is_remote(source) else split_off_part(os.fspath(source))
     path, part, notes = location(source if is_remote(source) else name), asked or part, Notes()
     if path.is_dir():
@@ -78,8 +91,8 @@ def open_source(
     if len(forms) > 1 or (only := forms.pop()) is None:
         raise FedSkewError(
             f"fedskew cannot tell the format of {listed(map(str, paths), 3)} by the name. It reads one "
-            f"format at a time, out of {known_formats()}. Name the format with "
-            f"{either('format=', '--source-format')}, or the columns of a text table with {option('names')}."
+            f"format at a time, out of {known_formats()}. {how_to_state()} To read a text table with "
+            f"another ending, name its columns with {option('names')}."
         )
     return _chosen(name, root or folder, folder, only, files, part, options, notes)
 
@@ -90,10 +103,15 @@ def _check_exports_around(root: Path, files: Sequence[Steps]) -> None:
     for steps in inside | {steps[:-1] for steps in files if steps[-1] == CLAIM}:
         check_finished(root.joinpath(*steps))
     for folder in root.absolute().parents[:3]:
-        # The user may have no right to look above what they have named.
-        with suppress(OSError):
-            if (folder / CLAIM).exists():
-                check_finished(folder)
+        if _is_claimed(folder):
+            check_finished(folder)
+
+
+def _is_claimed(folder: Path) -> bool:
+    """Above what the user has named, they may have no rights, and a store may have no files at all."""
+    with suppress(Exception):
+        return (folder / CLAIM).exists()
+    return False
 
 
 def _chosen(
@@ -151,7 +169,7 @@ def _clients(files: Sequence[Steps]) -> list[str]:
     levels = (set(names) for names in zip(*(steps[:-1] for steps in files), strict=False))
     start = len(list(takewhile(lambda names: len(names) == 1 and "=" in min(names), levels)))
     return [
-        steps[start] if len(steps) > start + 1 else Path(steps[-1].removesuffix(".gz")).stem
+        steps[start] if len(steps) > start + 1 else Path(re.sub(r"\.(gz|bz2)$", "", steps[-1])).stem
         for steps in files
     ]
 

@@ -2,6 +2,8 @@
 
 import io
 import re
+import zlib
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
@@ -13,11 +15,21 @@ import pyarrow as pa
 from fedskew.core.arrays import Array, Cells
 from fedskew.core.errors import FedSkewError
 from fedskew.core.files import reading
-from fedskew.core.locations import files_below
+from fedskew.core.locations import files_below, read_range
 from fedskew.data.adapters.arrays import ArrayTable
 from fedskew.io.formats.base import Content, Files, Format
 
 _QUERY = re.compile(rb"^[ \t]*(?:[^\s#]+[ \t]+)?qid:(-?[0-9]+)(?![^\s#])", re.MULTILINE)
+_FIRST_LINE = re.compile(rb"(?:#.*\n)*[-+.,\de]+[ \t]+(?:qid:-?\d+[ \t]+)?\d+:[-+.\de]+\s")
+
+
+def is_something_else(path: Path) -> bool:
+    """Whether a file does not start like one of these. They often have no ending, or `.txt`."""
+    start = read_range(path, 0, 4096) if path.is_file() else b""
+    if path.suffix.lower() == ".gz":
+        with suppress(zlib.error):
+            start = zlib.decompressobj(wbits=31).decompress(start, 4096)
+    return _FIRST_LINE.match(start) is None
 
 
 @dataclass(frozen=True)
