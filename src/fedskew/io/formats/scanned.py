@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache, cached_property
+from functools import cached_property
 from itertools import chain, islice
 from typing import Any
 
@@ -18,7 +18,7 @@ from fedskew.data.arrow_types import columns_of
 from fedskew.data.cells import concat, take
 from fedskew.data.table import BATCH_BYTES, HEAD_ROWS, Records
 from fedskew.data.witnesses import together, witnesses_of
-from fedskew.io.formats.streamed import Done, Group, Item, StreamedTable, records_of, runs_of
+from fedskew.io.formats.streamed import Done, Group, GroupColumns, Item, StreamedTable, records_of, runs_of
 from fedskew.io.formats.text_blocks import TextPiece
 from fedskew.io.workers import local_workers
 
@@ -70,8 +70,11 @@ class ScannedTable(StreamedTable):
     A column that is asked for whole is held from then on, since reading it means parsing all the others.
     """
 
+    _kept_bytes = 2 * BATCH_BYTES
+
     def __init__(self, schema: Any, files: Sequence[tuple[TextPiece, Sequence[Mapping[str, Cells]]]]) -> None:
         super().__init__(schema, (group for piece, _ in files for group in _groups(piece)))
+        self._on_disk: dict[GroupColumns, list[Any] | None] = {}
         self.lengths = [sum(block.rows for block in piece.parts) for piece, _ in files]
         blocks = [(piece, *pair) for piece, held in files for pair in zip(piece.parts, held, strict=True)]
         self.held = {
@@ -117,23 +120,12 @@ class ScannedTable(StreamedTable):
         read = super().take(rows, self.unheld(names))
         return {name: read[name] if name in read else take(self.held[name], rows) for name in names}
 
-    def _keep(self, group: Group, names: Sequence[str]) -> list[Any] | None:
-        """Parsing is slow, so the tables are kept in a temporary file, if the disk has room."""
-        handle, path = tempfile.mkstemp(dir=_spill_folder().name)
-        os.close(handle)
-        schema = pa.schema({name: self.schema.field(name).type for name in names})
-        try:
-            with pa.OSFile(path, "wb") as sink, pa.ipc.new_stream(sink, schema) as writer:
-                for table in group.piece.read(names):
-                    writer.write_table(table)
-            with pa.memory_map(path) as source:
-                return [pa.table(batch) for batch in pa.ipc.open_stream(source)]
-        except OSError:
-            return None
-        finally:
-            # The mapped pages outlast the name, except on Windows.
-            with suppress(OSError):
-                os.remove(path)
+    def _tables_of(self, wanted: GroupColumns) -> Iterable[Any]:
+        """Parsing is slow. So a group that must be parsed a third time goes to a temporary file."""
+        read_twice = self._rows_read[wanted] >= 2 * self.groups[wanted.group].rows
+        if read_twice and wanted not in self._kept and wanted not in self._on_disk:
+            self._on_disk[wanted] = _spilled(self._read(wanted))
+        return self._on_disk.get(wanted) or super()._tables_of(wanted)
 
     def records(self) -> Records:
         if self.unheld(self.names):
@@ -152,6 +144,18 @@ def _groups(piece: TextPiece) -> Iterator[Group]:
         yield Group(replace(piece, parts=parts), sum(block.rows for block in parts), size)
 
 
-@cache
-def _spill_folder() -> tempfile.TemporaryDirectory[str]:
-    return tempfile.TemporaryDirectory(prefix="fedskew-", ignore_cleanup_errors=True)
+def _spilled(tables: Iterator[Any]) -> list[Any] | None:
+    """The tables, mapped from a temporary file. None if the disk has no room."""
+    first = next(tables)
+    # The mapped pages outlast the file's name.
+    with (
+        suppress(OSError),
+        tempfile.TemporaryDirectory(prefix="fedskew-", ignore_cleanup_errors=True) as folder,
+    ):
+        path = os.path.join(folder, "rows.arrows")
+        with pa.OSFile(path, "wb") as sink, pa.ipc.new_stream(sink, first.schema) as writer:
+            for table in chain([first], tables):
+                writer.write_table(table)
+        with pa.memory_map(path) as source:
+            return [pa.table(batch) for batch in pa.ipc.open_stream(source)]
+    return None

@@ -27,8 +27,6 @@ from fedskew.data.witnesses import together, witnesses_of
 Item = TypeVar("Item")
 Done = TypeVar("Done")
 
-# Groups that are read again and again, as for clustering, are kept in this much memory.
-_KEPT_BYTES = 1 << 30
 # The witnesses of so many tables are put together at once.
 _WAITING_WITNESSES = 16
 
@@ -79,6 +77,13 @@ class Group(NamedTuple):
     size: int
 
 
+class GroupColumns(NamedTuple):
+    """Some columns of the group with this number."""
+
+    group: int
+    names: tuple[str, ...]
+
+
 @dataclass(frozen=True)
 class Stretch:
     """What one task of an export reads."""
@@ -109,13 +114,16 @@ def records_of(runs: Sequence[Sequence[Group]], schema: Any) -> Records:
 class StreamedTable(Table):
     """The rows of these groups, which stay in their files."""
 
+    # Groups that are read again and again, as for clustering, are kept in this much memory.
+    _kept_bytes = 1 << 30
+
     def __init__(self, schema: Any, groups: Iterable[Group]) -> None:
         self.schema, self.names = schema, schema.names
         self.groups = [group for group in groups if group.rows]
         self._starts = np.cumsum([0, *(group.rows for group in self.groups)])
         self._witnesses: dict[str, Cells] = {}
-        self._rows_read = Counter[tuple[int, tuple[str, ...]]]()
-        self._kept: dict[tuple[int, tuple[str, ...]], list[Any]] = {}
+        self._rows_read = Counter[GroupColumns]()
+        self._kept: dict[GroupColumns, list[Any]] = {}
 
     def __len__(self) -> int:
         return int(self._starts[-1])
@@ -188,30 +196,31 @@ class StreamedTable(Table):
         return self._cells((table for tables in found for table in tables), names)
 
     def _take(self, number: int, rows: Rows, names: Sequence[str]) -> Iterator[Any]:
-        """Some rows of a group. It is kept once it has been read twice, or as much of it."""
-        group, key = self.groups[number], (number, tuple(names))
-        if (
-            key not in self._kept
-            and self._rows_read[key] >= group.rows
-            and (kept := self._keep(group, names))
-        ):
-            self._kept[key] = kept
         start = 0
-        for table in self._kept.get(key) or group.piece.read(names):
-            self._rows_read[key] += len(table)
+        for table in self._tables_of(GroupColumns(number, tuple(names))):
             low, high = np.searchsorted(rows, [start, start + len(table)])
             if high > low:
                 yield pa.table([take(cells, rows[low:high] - start) for cells in table.columns], names=names)
             if (start := start + len(table)) > rows[-1]:
                 return
 
-    def _keep(self, group: Group, names: Sequence[str]) -> list[Any] | None:
-        """A group's tables, if there is room for them. The oldest make it."""
-        if group.size > _KEPT_BYTES:
-            return None
-        while sum(self.groups[number].size for number, _ in self._kept) + group.size > _KEPT_BYTES:
-            del self._kept[next(iter(self._kept))]
-        return list(group.piece.read(names))
+    def _tables_of(self, wanted: GroupColumns) -> Iterable[Any]:
+        """A group that is read a second time is kept, in place of the oldest."""
+        if (kept := self._kept.get(wanted)) is not None:
+            return kept
+        size = self.groups[wanted.group].size
+        if not self._rows_read[wanted] or size > self._kept_bytes:
+            return self._read(wanted)
+        others = list(self._kept)
+        while size + sum(self.groups[other.group].size for other in others) > self._kept_bytes:
+            self._kept.pop(others.pop(0), None)
+        kept = self._kept[wanted] = list(self._read(wanted))
+        return kept
+
+    def _read(self, wanted: GroupColumns) -> Iterator[Any]:
+        for table in self.groups[wanted.group].piece.read(list(wanted.names)):
+            self._rows_read[wanted] += len(table)
+            yield table
 
     def frame(self, rows: Rows, names: Sequence[str], changed: Mapping[str, Cells]) -> Any:
         return typed_like(super().frame(rows, names, changed), self.schema)
