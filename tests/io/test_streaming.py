@@ -8,10 +8,12 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
 import fedskew as fs
+from fedskew.data.arrow_types import mapped_type
 
 from support.text_files import random_source
 
@@ -28,9 +30,18 @@ def in_blocks(size=1500, held=0):
         yield
 
 
+def content(table):
+    """A table's types and values. Old versions of Arrow sort the keys of some objects."""
+
+    def sort(kind):
+        return pa.struct(sorted(kind, key=str)) if pa.types.is_struct(kind) else kind
+
+    return [(entry.name, mapped_type(entry.type, sort)) for entry in table.schema], table.to_pylist()
+
+
 def exported(folder):
     files = sorted(Path(folder).glob("client_*/*"))
-    return [pq.read_table(file) if file.suffix == ".parquet" else file.read_bytes() for file in files]
+    return [content(pq.read_table(file)) if file.suffix == ".parquet" else file.read_bytes() for file in files]
 
 
 def outcome(seed, form, options, out):
@@ -43,7 +54,8 @@ def outcome(seed, form, options, out):
     for each in (form, "parquet"):
         fs.export(part, data, out / each, each)
     manifest = json.loads((out / form / "manifest.json").read_text())
-    return data.x, data.schema, data.notes, part, manifest, exported(out / form), exported(out / "parquet")
+    exports = manifest, exported(out / form), exported(out / "parquet")
+    return content(data.x), data.schema, data.notes, part, exports
 
 
 @pytest.mark.filterwarnings("ignore::fedskew.FedSkewWarning")
@@ -71,6 +83,8 @@ def lines(*values):
         (None, "a", [None, "a"]),
         ("2024-05-06", "soon", ["2024-05-06", "soon"]),
         ({"a": 1}, {"b": "x"}, [{"a": 1, "b": None}, {"a": None, "b": "x"}]),
+        ([None, 1], [None, 0.5], [[None, 1], [None, 0.5]]),
+        ([None], [2], [[None], [2]]),
         ("a", [1], ['"a"', "[1]"]),
     ],
 )
@@ -84,7 +98,7 @@ ROWS = "".join(f"{n},{n % 2}\n" for n in range(900))
 
 
 @pytest.mark.parametrize(
-    ("name", "content", "words"),
+    ("name", "text", "words"),
     [
         ("t.jsonl", lines(*[1] * 900, "a"), "changed from number to string in row 900"),
         ("t.jsonl", lines(*[1] * 900) + '{"v": 1', "cannot be read as JSON Lines"),
@@ -101,8 +115,8 @@ ROWS = "".join(f"{n},{n % 2}\n" for n in range(900))
     ],
     ids=range(8),
 )
-def test_what_contradicts_the_first_block_is_named(name, content, words):
-    Path(name).write_bytes(content.encode("latin-1"))
+def test_what_contradicts_the_first_block_is_named(name, text, words):
+    Path(name).write_bytes(text.encode("latin-1"))
     with in_blocks(), pytest.raises(fs.FedSkewError, match=words):
         fs.read(name)
 

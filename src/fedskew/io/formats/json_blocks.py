@@ -56,11 +56,14 @@ def check_one_line_each(lines: Cells, rows: int) -> None:
 
 
 def _by_arrow(content: bytes, schema: Any = None, other_keys: str = "infer") -> Any:
-    return pyarrow.json.read_json(
+    table = pyarrow.json.read_json(
         pa.BufferReader(content),
         pyarrow.json.ReadOptions(use_threads=False, block_size=min(len(content) + 1, 1 << 30)),
         pyarrow.json.ParseOptions(schema, unexpected_field_behavior=other_keys),
     )
+    # Some versions lose the nulls at the start of a list whose type they do not know yet.
+    table.validate()
+    return table
 
 
 def _with_text_for_dates(kind: Any) -> Any:
