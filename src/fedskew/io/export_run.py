@@ -33,10 +33,10 @@ from fedskew.io.workers import Workers, cluster_workers, local_workers
 from fedskew.splitting.state import State
 
 # A task that writes clients holds about this much of their rows, and writes at most this many files.
-BUCKET_BYTES = 64 << 20
+BUCKET_BYTES = 32 << 20
 _BUCKET_FILES = 200
 # Every bucket is asked of every scratch file. A store charges by the request, so both are larger there.
-_STORE_FACTOR = 4
+_STORE_FACTOR = 8
 
 
 def run_export(
