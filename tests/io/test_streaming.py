@@ -72,7 +72,7 @@ def test_small_blocks_give_what_one_block_gives(seed, form, monkeypatch):
 
 
 def lines(*values):
-    return "".join(json.dumps({"v": value}) + "\n" for value in values)
+    return "".join(json.dumps({"v": value, "w": "a"}) + "\n" for value in values)
 
 
 @pytest.mark.parametrize("held", [0, 1 << 20])

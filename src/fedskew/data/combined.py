@@ -52,10 +52,14 @@ class Joined(Table):
         table, own = self._homes[name]
         return table.witnesses(own)
 
+    def _of_main(self, names: Sequence[str]) -> list[str]:
+        return [own for table, own in map(self._homes.__getitem__, names) if table is self._main]
+
+    def find_witnesses(self, names: Sequence[str]) -> None:
+        self._main.find_witnesses(self._of_main(names))
+
     def will_read(self, names: Sequence[str]) -> None:
-        self._main.will_read(
-            [own for table, own in map(self._homes.__getitem__, names) if table is self._main]
-        )
+        self._main.will_read(self._of_main(names))
 
     def declared(self, name: str) -> Column:
         table, own = self._homes[name]

@@ -107,6 +107,7 @@ class Data:
         """The label column."""
         if (name := self.known.label) is None:
             return None
+        self.table.will_read([name])
         reading = self.reading(name) if self.table.untyped else None
         said, declared = self.known.by_name[name], self.table.declared(name)
         names = declared.class_names or said.class_names
@@ -139,6 +140,7 @@ class Data:
         if (clients := self._own_clients(by)) is not None:
             return clients
         name = self._find(by, who)
+        self.table.will_read([name])
         if self.table.untyped and (reading := self.reading(name)) is not None and reading.merged:
             self.notes.warn(
                 f"Column {name!r} has {listed(reading.merged)}, which count as one number. If they are "

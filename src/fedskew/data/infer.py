@@ -32,6 +32,8 @@ def settle(table: Table, known: Schema, notes: Notes) -> Schema:
     columns = {name: _with_role(table.declared(name), known.by_name.get(name)) for name in table.names}
     candidates = [name for name, column in columns.items() if column.role in (None, "feature")]
     head = table.head([name for name in candidates if columns[name].kind is None])
+    if table.untyped:
+        table.find_witnesses(list(head))
     for name in candidates:
         column = (
             _looked_at(columns[name], head[name], table, len(candidates) == 1)

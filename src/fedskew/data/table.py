@@ -137,6 +137,10 @@ class Table(ABC):
     def _readings(self) -> dict[str, "Reading"]:
         return {}
 
+    def find_witnesses(self, names: Sequence[str]) -> None:
+        """Say that these columns' `witnesses` will be asked for, so that one pass can find them all."""
+        return None
+
     def witnesses(self, name: str) -> Cells:
         """A text column's distinct `values` and their `counts`, or enough of them to tell how it is read."""
         import pyarrow.compute as pc

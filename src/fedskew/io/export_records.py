@@ -76,6 +76,7 @@ def open_records(
 
 def _readings(data: Data, reader: Reader) -> dict[str, Reading | None]:
     """How to type each column of a text table. Those that no shift touches must lose nothing by it."""
+    data.table.find_witnesses(data.table.names)
     touched = {name for names in reader.shifter.touched.values() for name in names}
     return {
         name: reader.columns[name].reading if name in touched else _faithful(data, name)

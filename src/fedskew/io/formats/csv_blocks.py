@@ -64,12 +64,6 @@ class _CsvTable(HeadedTable, ScannedTable):
         self.first = first
         self.decimal_commas = any(piece.dialect.decimal_commas for piece, _ in scans)
 
-    def witnesses(self, name: str) -> Cells:
-        """Whoever asks how one column is read soon asks about the others, so one pass serves all."""
-        if name not in self.held:
-            self.find_witnesses(self.unheld(self.names))
-        return super().witnesses(name)
-
 
 def _text_schema(names: Iterable[str]) -> Any:
     return pa.schema(dict.fromkeys(names, pa.string()))
@@ -237,6 +231,7 @@ def _warn_of_bare_na(marks: Mapping[str, int], table: _CsvTable, piece: _CsvPiec
         return
     if not any(map(piece.dialect.has_bare_marks, piece.file.read(piece.parts))):
         return
+    table.find_witnesses(names)
     for name in names:
         if table.reading(name).kind is None:
             notes.warn(

@@ -102,12 +102,12 @@ class ScannedTable(StreamedTable):
         self.will_read([name])
         return self.held[name]
 
-    def witnesses(self, name: str) -> Cells:
-        if name in self.held and name not in self._witnesses:
+    def find_witnesses(self, names: Sequence[str]) -> None:
+        for name in set(names) & set(self.held) - set(self._witnesses):
             cells = self.held[name]
             parts = [witnesses_of(cells[rows]) for rows in chunks(len(cells))]
             self._witnesses[name] = together(parts) if parts else witnesses_of(cells)
-        return super().witnesses(name)
+        super().find_witnesses(names)
 
     def head(self, names: Sequence[str]) -> dict[str, Cells]:
         return {name: (self.held if name in self.held else self._head)[name][:HEAD_ROWS] for name in names}
@@ -133,7 +133,8 @@ class ScannedTable(StreamedTable):
         return ArrowTable(pa.table({name: self.held[name] for name in self.names})).records()
 
     def _records(self, schema: Any) -> Records:
-        return records_of(runs_of(self.groups, _BATCHES_A_TASK * BATCH_BYTES), schema)
+        """An export cuts every table into its buckets, so blocks would make too many small parts."""
+        return records_of(runs_of(self.groups, _BATCHES_A_TASK * BATCH_BYTES), schema, BATCH_BYTES * 5 // 8)
 
 
 def _groups(piece: TextPiece) -> Iterator[Group]:

@@ -86,13 +86,21 @@ class GroupColumns(NamedTuple):
 
 @dataclass(frozen=True)
 class Stretch:
-    """What one task of an export reads."""
+    """What one task of an export reads. Tables are put together until they have `least_bytes`."""
 
     pieces: Sequence[Piece]
     names: Sequence[str]
+    least_bytes: int
 
     def __iter__(self) -> Iterator[Any]:
-        return (table for piece in self.pieces for table in piece.read(self.names))
+        waiting, size = [], 0
+        for table in (table for piece in self.pieces for table in piece.read(self.names)):
+            waiting.append(table)
+            if (size := size + table.get_total_buffer_size()) >= self.least_bytes:
+                yield pa.concat_tables(waiting)
+                waiting, size = [], 0
+        if waiting:
+            yield pa.concat_tables(waiting)
 
 
 def runs_of(groups: Sequence[Group], most_bytes: float) -> list[Sequence[Group]]:
@@ -100,13 +108,13 @@ def runs_of(groups: Sequence[Group], most_bytes: float) -> list[Sequence[Group]]
     return [groups[run] for run in runs_within(np.array([group.size for group in groups]), most_bytes)]
 
 
-def records_of(runs: Sequence[Sequence[Group]], schema: Any) -> Records:
+def records_of(runs: Sequence[Sequence[Group]], schema: Any, least_bytes: int = 0) -> Records:
     """These columns, with a stretch for each run of groups."""
     stretches = []
     for run in runs:
         files = (list(each) for _, each in groupby((g.piece for g in run), lambda piece: piece.path))
         pieces = [first.joined(later) for first, *later in files]
-        stretches.append((sum(group.rows for group in run), Stretch(pieces, schema.names)))
+        stretches.append((sum(group.rows for group in run), Stretch(pieces, schema.names, least_bytes)))
     size = sum(group.size for run in runs for group in run)
     return Records(schema, size / sum(rows for rows, _ in stretches), stretches)
 
@@ -164,7 +172,6 @@ class StreamedTable(Table):
         return self._witnesses[name]
 
     def find_witnesses(self, names: Sequence[str]) -> None:
-        """Find the witnesses of these columns of text in one pass."""
         if not (names := [name for name in names if name not in self._witnesses]):
             return
 
