@@ -1,6 +1,7 @@
 """Split and export a gigabyte of JSON Lines, CSV and Parquet, beside the plain ways to do the same.
 
-`streaming.py 10` also takes ten times the data, and then needs 45 GB in the temporary folder.
+Ten times the data needs 45 GB in the temporary folder, and is left out if that has less. Name some of the
+endings jsonl, csv and parquet to run only those.
 """
 
 import shutil
@@ -15,6 +16,7 @@ import pyarrow.compute as pc
 from common import run_measured, table, verdict
 
 CLIENTS, PART_ROWS = 500, 100_000
+ROOM_FOR_TEN = 45e9
 
 FEDSKEW = """
 import sys, fedskew as fs
@@ -107,24 +109,25 @@ def commands(source):
     return first[0] + second[0], max(first[1], second[1])
 
 
-def case(source, draw, rival, script, most, times):
+def case(source, draw, rival, script, most):
     rows = write(source, draw, 1e9)
     runs = [(measured(script, source), measured(FEDSKEW, source), commands(source)) for _ in range(3)]
     (plain, plain_peak), (seconds, peak), (shell, shell_peak) = np.median(runs, axis=0)
     name, limit = source.suffix[1:], plain_peak / 2 if script is COPY else 0.8e9
+    beside = f"{rival} ({plain:.1f} s, {plain_peak / 1e9:.2f} GB)"
     lines = [
         [
             f"{name}, {rows / 1e6:.1f}M rows, {how}",
-            f"{taken / plain:.2f} x {rival} ({plain:.1f} s, {plain_peak / 1e9:.2f} GB), in {used / 1e9:.2f} GB",
+            f"{taken / plain:.2f} x {beside}, in {used / 1e9:.2f} GB",
             f"{most}: {verdict(taken <= most * plain)}; {limit / 1e9:.2f} GB: {verdict(used < limit)}",
         ]
         for how, taken, used in (("in Python", seconds, peak), ("as two commands", shell, shell_peak))
     ]
-    if times > 1:
-        more = write(source, draw, times * 1e9)
+    if shutil.disk_usage(source.parent).free > ROOM_FOR_TEN:
+        more = write(source, draw, 10e9)
         longer, larger = measured(FEDSKEW, source)
         added = f"{larger / 1e9:.2f} GB, or {(larger - peak) / (more - rows):.0f} bytes for each added row"
-        lines.append([f"{name}, {times} times the data", f"{longer / seconds:.1f} x as long, in {added}", ""])
+        lines.append([f"{name}, ten times the data", f"{longer / seconds:.1f} x as long, in {added}", ""])
     return lines
 
 
@@ -136,9 +139,7 @@ CASES = {
 
 if __name__ == "__main__":
     lines = []
-    for ending, arguments in CASES.items():
+    for ending in sys.argv[1:] or CASES:
         with tempfile.TemporaryDirectory() as scratch:
-            lines += case(
-                Path(scratch, f"data.{ending}"), *arguments, int(sys.argv[1]) if sys.argv[1:] else 1
-            )
+            lines += case(Path(scratch, f"data.{ending}"), *CASES[ending])
     table(f"Split by user and exported to {CLIENTS} clients", ["case", "cost", "target"], lines)

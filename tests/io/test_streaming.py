@@ -6,6 +6,7 @@ import pickle
 from contextlib import contextmanager
 from pathlib import Path
 
+import fsspec
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -41,7 +42,9 @@ def content(table):
 
 def exported(folder):
     files = sorted(Path(folder).glob("client_*/*"))
-    return [content(pq.read_table(file)) if file.suffix == ".parquet" else file.read_bytes() for file in files]
+    return [
+        content(pq.read_table(file)) if file.suffix == ".parquet" else file.read_bytes() for file in files
+    ]
 
 
 def outcome(seed, form, options, out):
@@ -124,7 +127,7 @@ def test_what_contradicts_the_first_block_is_named(name, text, words):
 def test_an_open_quote_does_not_bring_the_whole_file_into_memory(monkeypatch):
     monkeypatch.setattr("fedskew.io.formats.text_blocks._LONGEST_RECORD", 5000)
     Path("t.csv").write_text(f'v,y\n{ROWS}1,"open\n{ROWS * 9}')
-    with in_blocks(), pytest.raises(fs.FedSkewError, match="starts with '1,\"open.*is longer than"):
+    with in_blocks(), pytest.raises(fs.FedSkewError, match=r"starts with .1,.open.*is longer than"):
         fs.read("t.csv")
 
 
@@ -201,8 +204,6 @@ def test_a_diagnosis_and_a_summary_are_those_of_the_file_in_memory(saved, shell)
 
 
 def test_files_in_a_store_are_streamed(saved, tmp_path):
-    import fsspec
-
     url = f"memory://{tmp_path.name}/{saved}"
     fsspec.filesystem("memory").pipe(url, Path(saved).read_bytes())
     part, form = fs.partition(whole := fs.read(saved, "grade"), clients=3), "jsonl"
@@ -211,3 +212,18 @@ def test_files_in_a_store_are_streamed(saved, tmp_path):
         fs.export(part, data := fs.read(url, "grade"), "blocks", form)
         assert data.x == whole.x
     assert exported("blocks") == exported("whole")
+
+
+def test_a_store_is_asked_only_for_the_parquet_columns_that_a_split_needs(s3):
+    rng = np.random.default_rng(0)
+    table = pa.table({"user": np.arange(40_000) % 3} | {f"v{j}": rng.random(40_000) for j in range(20)})
+    pq.write_table(table, "t.parquet", row_group_size=10_000)
+    s3.files.put_file("t.parquet", f"{s3.url}/t.parquet")
+    ranges = []
+    s3.refuses = lambda request: request.range and ranges.extend(request.range.ranges)
+    data = fs.read(f"{s3.url}/t.parquet")
+    assert len(fs.partition(data, fs.Natural("user"))) == 3
+    assert 0 < sum(stop - start for start, stop in ranges) < Path("t.parquet").stat().st_size / 20
+    ranges.clear()
+    assert data.x == table
+    assert len(ranges) == 4

@@ -30,8 +30,8 @@ def part_called(word: str) -> str | None:
 class Source:
     """Data that `read` has opened. You can pass it wherever fedskew takes a table.
 
-    `len(source)` is its number of rows. The rows of a Parquet source are read only when they are needed, so
-    such a source may be larger than memory.
+    `len(source)` is its number of rows. Parquet, CSV and JSON Lines files are streamed, so such a source
+    may be larger than memory. They must stay as they are while it is in use.
 
     Examples
     --------

@@ -1,7 +1,6 @@
 """What a format is: how its files are known, read and written."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,8 +9,7 @@ from urllib.parse import unquote
 from fedskew.core.arrays import Cells
 from fedskew.core.checks import check_whole
 from fedskew.core.errors import FedSkewError, Notes
-from fedskew.core.files import reading
-from fedskew.core.locations import common_folder, on_disk
+from fedskew.core.locations import common_folder
 from fedskew.core.text import listed, option
 from fedskew.data.columns import decoded
 from fedskew.data.data import Data
@@ -65,18 +63,10 @@ class Files:
 
     def text(self, path: Path) -> bytes:
         """A text file's content, unpacked, as UTF-8."""
-        import pyarrow as pa
+        from fedskew.io.formats.text_blocks import TextFile
 
-        encoding = self.options.encoding or "UTF-8"
-        with reading(path, "text"), pa.input_stream(on_disk(path), compression="detect") as stream:
-            content: bytes = stream.read()
-        with suppress(UnicodeError):
-            if "\0" not in (text := content.decode(encoding)):
-                return text.removeprefix("\ufeff").encode()
-        raise FedSkewError(
-            f"{path} is not {encoding} text. If it is text, name its encoding with {option('encoding')}, "
-            "such as latin-1, cp1252, gbk or utf-16."
-        )
+        _, first, rest = TextFile(path, self.options.encoding).opening()
+        return b"".join([first, *rest])
 
 
 @dataclass(frozen=True)
