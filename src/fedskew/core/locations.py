@@ -33,7 +33,7 @@ _SECRET = re.compile(r"(?<=://)[^/@\s]*:[^@\s]*@|\?[\w-]+=\S*")
 # What fsspec's drivers call a value that changes with a file's content, the most exact first.
 _VERSION_KEYS = ("ETag", "etag", "generation", "blob_id", "mtime", "LastModified", "created")
 # A store takes long to answer, and answers many at once.
-_REQUESTS_AT_ONCE = 16
+REQUESTS_AT_ONCE = 16
 
 
 def is_remote(path: object) -> bool:
@@ -124,7 +124,7 @@ def for_each(work: Callable[[Item], Done], items: Sequence[Item], near: Path | N
     """The work's outcome for each item. If it asks the store of `near`, several requests run at once."""
     if not is_remote(near) or len(items) < 2:
         return list(map(work, items))
-    with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as threads:
+    with ThreadPoolExecutor(REQUESTS_AT_ONCE) as threads:
         return list(threads.map(work, items))
 
 

@@ -35,8 +35,8 @@ from fedskew.splitting.state import State
 # A task that writes clients holds about this much of their rows, and writes at most this many files.
 BUCKET_BYTES = 32 << 20
 _BUCKET_FILES = 200
-# Every bucket is asked of every scratch file. A store charges by the request, so both are larger there.
-_STORE_FACTOR = 8
+# Every bucket is asked of every scratch file, so both may be this many times as large.
+_MOST_GROWTH = 8
 
 
 def run_export(
@@ -94,13 +94,12 @@ def _write_rows(
             zip(slots, listed_files(manifest), strict=True)
         )
     ]
-    in_store = is_remote(draft.folder)
-    bucket_bytes = BUCKET_BYTES * (_STORE_FACTOR if in_store else 1)
+    bucket_bytes = _bucket_bytes(data.rows, draft)
     # Buckets are planned on the mean row. Those that turn out heavier are written in several tasks.
     buckets = runs_within(sizes * records.row_bytes, bucket_bytes, _BUCKET_FILES)
     starts = np.array([*(bucket.start for bucket in buckets), len(sizes)])
     seen = Scattered(np.zeros(len(sizes)))
-    scatters = _scatters(state, records, starts, draft, bucket_bytes if in_store else 0, writer)
+    scatters = _scatters(state, records, starts, draft, bucket_bytes, writer)
     try:
         for task, found in workers.run(scatter, scatters):
             _add_up(seen, found, data.notes)
@@ -118,7 +117,7 @@ def _write_rows(
         Gather(
             outputs[bucket][run],
             spans_of(number, seen.sections),
-            bucket_bytes if in_store else 0,
+            bucket_bytes,
             seen.categories,
             readers,
             int(state.target.unlabelled),
@@ -138,6 +137,12 @@ def _write_rows(
         files += done.files
         advance(len(asked.outputs) / len(outputs) / 2)
     return files
+
+
+def _bucket_bytes(rows: int, draft: Draft) -> int:
+    """A store charges by the request. On a disk, buckets grow only as the split's own memory does."""
+    most = _MOST_GROWTH * BUCKET_BYTES
+    return most if is_remote(draft.folder) else min(max(2 * rows, BUCKET_BYTES), most)
 
 
 def _add_up(seen: Scattered, found: Scattered, notes: Notes) -> None:

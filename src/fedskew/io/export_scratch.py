@@ -75,12 +75,13 @@ def spans_of(bucket: int, sections: Sequence[Section]) -> list[Span]:
     return [span for span in spans if span.stop > span.start]
 
 
-def read_spans(folder: Path, spans: Sequence[Span], most_bytes: float) -> Iterator[Any]:
-    """The spans' batches in order. About `most_bytes` are fetched at a time."""
+def read_spans(folder: Path, spans: Sequence[Span], most_bytes: float) -> Iterator[list[Any]]:
+    """The spans' batches in order, about `most_bytes` of them at a time."""
 
     def fetch(span: Span) -> bytes:
         return read_range(folder / span.section, span.start, span.stop)
 
     for run in runs_within(np.array([span.stop - span.start for span in spans]), most_bytes):
-        for content in for_each(fetch, spans[run], folder):
-            yield from pa.ipc.open_stream(content)
+        yield [
+            batch for content in for_each(fetch, spans[run], folder) for batch in pa.ipc.open_stream(content)
+        ]

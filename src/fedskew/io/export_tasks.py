@@ -216,18 +216,25 @@ def _restored(entry: Any, cells: Cells, categories: Mapping[str, Cells]) -> Cell
 
 
 def _read(task: Gather) -> Iterator[Any]:
-    """The outputs' rows, batch by batch."""
-    for batch in read_spans(task.draft.folder, task.spans, task.bytes_at_once):
-        low, high = np.searchsorted(batch["slot"], [task.outputs[0].slot, task.outputs[-1].slot + 1])
+    """The outputs' rows, in tables of up to a bucket's size."""
+    bounds = [task.outputs[0].slot, task.outputs[-1].slot + 1]
+
+    def own(batch: Any) -> Any:
+        low, high = np.searchsorted(batch["slot"], bounds)
         # A slice would keep the whole batch in memory.
-        if high > low:
-            yield pa.table(batch if high - low == len(batch) else batch.take(np.arange(low, high)))
+        return batch if high - low == len(batch) else batch.take(np.arange(low, high))
+
+    for batches in read_spans(task.draft.folder, task.spans, task.bytes_at_once):
+        table = pa.Table.from_batches(list(map(own, batches)))
+        batches.clear()
+        if len(table):
+            yield table
 
 
 def _by_slot(task: Gather) -> Iterator[Iterable[Any]]:
     """Each output's rows, in the source's order. A slot that fills a task alone is streamed."""
     if len(task.outputs) == 1:
-        yield _read(task)
+        yield (table.combine_chunks() for table in _read(task))
         return
     if not (tables := list(_read(task))):
         yield from ([] for _ in task.outputs)

@@ -8,8 +8,11 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import CancelledError, Executor, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, TypeVar
+
+import pyarrow as pa
 
 from fedskew.core.errors import FedSkewError, missing_extra
 from fedskew.core.locations import Stamp, cause_of, stamp
@@ -62,14 +65,28 @@ def _worded_for(in_shell: bool, work: Callable[[Task], Done], task: Task) -> Don
 
 
 @contextmanager
-def local_workers() -> Iterator[Workers]:
-    """A few threads. More would need more memory than they save time."""
-    threads = min(os.cpu_count() or 1, 3)
+def local_workers(threads: int | None = None) -> Iterator[Workers]:
+    """By default a few threads. More would need more memory than they save time."""
+    threads = threads or min(os.cpu_count() or 1, 3)
     executor = ThreadPoolExecutor(threads)
     try:
         yield Workers(executor, threads + 1)
     finally:
         executor.shutdown(cancel_futures=True)
+
+
+def on_threads(
+    work: Callable[[Task], Done], tasks: Iterable[Task], threads: int | None = None
+) -> Iterator[Done]:
+    """Each task's outcome, in order. Only a few are under way at a time."""
+    tasks = iter(tasks)
+    if len(first := list(islice(tasks, 2))) < 2:
+        yield from map(work, first)
+        return
+    with local_workers(threads) as workers:
+        yield from (done for _, done in workers.run(work, chain(first, tasks)))
+    # Arrow would keep the threads' memory beside that of the next ones.
+    pa.default_memory_pool().release_unused()
 
 
 @contextmanager

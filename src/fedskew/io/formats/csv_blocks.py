@@ -20,7 +20,7 @@ from fedskew.data.arrow_types import columns_of
 from fedskew.data.data import Origin
 from fedskew.io.formats.base import Content, Files, folder_keys
 from fedskew.io.formats.dialect import Dialect, head_of, parse
-from fedskew.io.formats.scanned import Holder, ScannedTable, on_threads
+from fedskew.io.formats.scanned import Holder, ScannedTable
 from fedskew.io.formats.text_blocks import Block, TextFile, TextPiece
 from fedskew.io.formats.text_table import (
     HeadedTable,
@@ -34,6 +34,7 @@ from fedskew.io.formats.text_table import (
     warn_of_total,
     without_rows,
 )
+from fedskew.io.workers import on_threads
 
 
 @dataclass(frozen=True)

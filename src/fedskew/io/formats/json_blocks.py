@@ -20,8 +20,9 @@ from fedskew.data.arrow_types import columns_of, common_schema, mapped_type
 from fedskew.data.data import Origin
 from fedskew.data.table import Records
 from fedskew.io.formats.base import ORIGINAL, Content, Files
-from fedskew.io.formats.scanned import Holder, ScannedTable, on_threads
+from fedskew.io.formats.scanned import Holder, ScannedTable
 from fedskew.io.formats.text_blocks import Block, TextFile, TextPiece
+from fedskew.io.workers import on_threads
 
 _WHAT = "JSON Lines, with one object a line and one type a key"
 # Arrow gives no key this type. So it marks those whose values are too mixed for any, and stay JSON.

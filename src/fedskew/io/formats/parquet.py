@@ -143,6 +143,8 @@ _PAGE_ROWS = 1024
 class ParquetTable(StreamedTable):
     """Opening reads only the files' footers. Folders named key=value become columns."""
 
+    _by_column = True
+
     def __init__(self, paths: Sequence[Path], root: Path | None) -> None:
         origins, footers, schemas = zip(*for_each(_footer, paths, paths[0]), strict=True)
         check_same_schemas(paths, schemas)

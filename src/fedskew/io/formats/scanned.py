@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
-from itertools import chain, islice
+from itertools import chain
 from typing import Any
 
 import pyarrow as pa
@@ -20,24 +20,12 @@ from fedskew.data.table import BATCH_BYTES, HEAD_ROWS, Records
 from fedskew.data.witnesses import together, witnesses_of
 from fedskew.io.formats.streamed import Done, Group, GroupColumns, Item, StreamedTable, records_of, runs_of
 from fedskew.io.formats.text_blocks import TextPiece
-from fedskew.io.workers import local_workers
+from fedskew.io.workers import on_threads
 
 # The columns that are held from the start take at most this much memory.
 HELD_BYTES = 128 << 20
 # An export's task reads text of about this many batches.
 _BATCHES_A_TASK = 2
-
-
-def on_threads(work: Callable[[Item], Done], items: Iterable[Item]) -> Iterator[Done]:
-    """The work's outcome for each item, in order. Only a few are under way at a time."""
-    items = iter(items)
-    if len(first := list(islice(items, 2))) < 2:
-        yield from map(work, first)
-        return
-    with local_workers() as workers:
-        yield from (done for _, done in workers.run(work, chain(first, items)))
-    # Arrow would keep the threads' memory beside that of the next ones.
-    pa.default_memory_pool().release_unused()
 
 
 class Holder:

@@ -15,6 +15,7 @@ import pyarrow as pa
 from fedskew.core.arrays import Cells, Rows, runs_within
 from fedskew.core.errors import FedSkewError
 from fedskew.core.files import reading
+from fedskew.core.locations import REQUESTS_AT_ONCE, is_remote
 from fedskew.data.adapters.arrow import typed_like
 from fedskew.data.arrow_types import as_type, columns_of, without_views
 from fedskew.data.cells import take
@@ -23,6 +24,7 @@ from fedskew.data.metadata import declared_columns
 from fedskew.data.schema import Column
 from fedskew.data.table import BATCH_BYTES, HEAD_ROWS, Records, Table
 from fedskew.data.witnesses import together, witnesses_of
+from fedskew.io.workers import on_threads
 
 Item = TypeVar("Item")
 Done = TypeVar("Done")
@@ -124,6 +126,8 @@ class StreamedTable(Table):
 
     # Groups that are read again and again, as for clustering, are kept in this much memory.
     _kept_bytes = 1 << 30
+    # Whether a column is read without the others, so that waiting for a store takes most of the time.
+    _by_column = False
 
     def __init__(self, schema: Any, groups: Iterable[Group]) -> None:
         self.schema, self.names = schema, schema.names
@@ -147,6 +151,11 @@ class StreamedTable(Table):
         """The outcome of work on each of some groups, in order."""
         return map(work, items)
 
+    def _each_group(self, work: Callable[[Group], Done]) -> Iterator[Done]:
+        """The outcome of work on a few columns of every group, in order."""
+        in_store = any(is_remote(group.piece.path) for group in self.groups[:1])
+        return on_threads(work, self.groups, REQUESTS_AT_ONCE if in_store and self._by_column else None)
+
     def tables(self, names: Sequence[str]) -> Iterator[Any]:
         """All rows of some columns, a few at a time."""
         return (table for group in self.groups for table in group.piece.read(names))
@@ -156,7 +165,7 @@ class StreamedTable(Table):
         return columns_of(pa.concat_tables([pa.table(empty, names=names), *tables]))
 
     def _columns(self, names: Sequence[str]) -> dict[str, Cells]:
-        each = self._each(lambda group: list(group.piece.read(names)), self.groups)
+        each = self._each_group(lambda group: list(group.piece.read(names)))
         return self._cells((table for tables in each for table in tables), names)
 
     def column(self, name: str) -> Cells:
@@ -178,7 +187,7 @@ class StreamedTable(Table):
         def of_group(group: Group) -> list[Cells]:
             return _gathered(list(map(witnesses_of, table.columns)) for table in group.piece.read(names))
 
-        found = _gathered(self._each(of_group, self.groups)) or [witnesses_of(pa.nulls(0))] * len(names)
+        found = _gathered(self._each_group(of_group)) or [witnesses_of(pa.nulls(0))] * len(names)
         self._witnesses |= dict(zip(names, found, strict=True))
 
     def head(self, names: Sequence[str]) -> dict[str, Cells]:
