@@ -120,3 +120,20 @@ def test_a_file_that_is_not_named_so_is_never_taken_for_a_table(shell, name):
     for source in ("data", f"data/{name}"):
         assert "--source-format libsvm" in shell.error("split", source, "--clients", 2, "-o", "s.npz")
         assert fs.read(source, format="libsvm").x.shape == (20, 3)
+
+
+def test_a_stated_format_takes_all_of_a_folders_files_whose_names_do_not_tell(shell):
+    Path("data").mkdir()
+    for name, first in (("a.txt", "1 1:2"), ("b", "-1"), ("c.t", "1 2:1"), ("README", "About")):
+        Path("data", name).write_text(f"{first}\n1 1:1 2:3\n")
+    assert fs.read("data", format="libsvm").x.shape == (6, 2)
+    Path("data/d.csv").write_text("a,b\n1,2\n")
+    with pytest.warns(fs.FedSkewWarning, match="Left out 'd.csv'"):
+        fs.read("data", format="libsvm")
+
+
+def test_a_table_with_times_of_day_is_still_a_table(shell):
+    Path("data").mkdir()
+    Path("data/a.txt").write_text("1\tnone\n0\t09:00\n")
+    Path("data/b.txt").write_text("1\t08:30\n0\t10:00\n")
+    assert fs.read("data", "y", names=["y", "time"]).y.tolist() == [1, 0, 1, 0]

@@ -60,7 +60,7 @@ def test_the_shell_takes_a_folder_for_a_saved_split(shell):
         shell("export", split, "digits", "-o", f"from-{split}")
     assert np.array_equal(fs.read("from-out").y, fs.read("from-s.npz").y)
     assert "3 clients with 1,797 rows" in shell("diagnose", "digits", "--split", "out").stdout
-    assert "export of row numbers" in shell.error("diagnose", "out")
+    assert "row numbers, which fedskew never reads" in shell.error("diagnose", "out")
 
 
 def test_rows_that_the_sites_would_not_find():
@@ -111,3 +111,11 @@ def test_other_labels_than_the_summarys_are_noticed():
 def test_a_bad_folder_is_refused(files, summary, words):
     with pytest.raises(fs.FedSkewError, match=words):
         fs.load(sites(files, summary), Y)
+
+
+def test_an_export_that_has_lost_all_test_files_is_refused(shell, table):
+    fs.export(fs.partition(table, label="y", clients=2, test=0.25), table, "sites", "nvflare")
+    for path in Path("sites").glob("*-test.npy"):
+        path.unlink()
+    with pytest.raises(fs.FedSkewError, match="which its manifest lists"):
+        fs.load("sites")

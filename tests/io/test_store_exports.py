@@ -202,7 +202,17 @@ def test_a_store_that_fails_at_any_request_leaves_nothing_that_passes_for_comple
         seen.add("whole" if whole else "part" if left else "none")
         assert opens(out) == whole
         if not whole:
-            assert not any(map(opens, (f"{out}/*/*.parquet", f"{out}/client_0", f"{s3.url}/{allowed}")))
+            assert not any(
+                map(
+                    opens,
+                    (
+                        f"{out}/*/*.parquet",
+                        f"{out}/client_0",
+                        f"{out}/client_0/train.parquet",
+                        f"{s3.url}/{allowed}",
+                    ),
+                )
+            )
         if left and not whole:
             with pytest.raises(fs.FedSkewError, match="not finished"):
                 fs.export(new, table, out)
@@ -250,6 +260,9 @@ def test_other_files_in_a_store_are_never_replaced(s3, shell, table):
             overwrite=True,
         )
     fs.export(part, table, f"{s3.url}/out", "csv", overwrite=True)
+    s3.files.pipe_file(f"{s3.url}/out/client_0/train.parquet", b"mine")
+    with pytest.raises(fs.FedSkewError, match=r"train\.parquet, which is not part"):
+        fs.export(part, table, f"{s3.url}/out", overwrite=True)
     assert in_store(s3, "outer") == {"notes.txt": b"mine"}
 
 

@@ -168,7 +168,12 @@ def test_credentials_reach_no_file_and_no_message(s3, shell, table):
     with pytest.raises(fs.FedSkewError, match="failed or refused") as refusal:
         fs.read(bucket / "t.csv")
     assert SECRET not in str(refusal.value)
-    for given in (f"s3://me:{SECRET}@bucket/t.csv", f"{s3.url}/t.csv?signature={SECRET}"):
+    for given in (
+        f"s3://me:{SECRET}@bucket/t.csv",
+        f"{s3.url}/t.csv?a.b={SECRET}",
+        f"https://{SECRET}@127.0.0.1:1/t.csv",
+        f"http://127.0.0.1:1/t.csv?{SECRET}",
+    ):
         assert SECRET not in shell.error("split", given, "-o", "s.npz")
         assert SECRET not in shell.error("split", "digits", "-o", given)
 

@@ -11,7 +11,8 @@ from fedskew.cli import source as options
 from fedskew.cli.source import SourceFlags, open_split, viewed
 from fedskew.cli.summary import say, say_json
 from fedskew.core.errors import LOG, FedSkewError
-from fedskew.core.files import PathLike, check_not_input, check_target
+from fedskew.core.files import check_not_input, check_target
+from fedskew.core.locations import PathLike
 from fedskew.data.arguments import with_label
 from fedskew.diagnosis import diagnose as entry
 from fedskew.diagnosis.diagnosis import Diagnosis, account_of

@@ -10,8 +10,9 @@ from fedskew.cli.diagnose import say_diagnosis
 from fedskew.cli.source import SourceFlags, open_split, over_columns, own_clients, survey_holds, viewed
 from fedskew.cli.spec import parse_strata
 from fedskew.cli.summary import as_dict, say, say_json, say_summary, scores_of
+from fedskew.core.completeness import check_complete
 from fedskew.core.errors import FedSkewError
-from fedskew.core.files import check_finished, check_not_input, check_target
+from fedskew.core.files import check_not_input, check_target
 from fedskew.core.locations import location
 from fedskew.data.data import Data
 from fedskew.diagnosis.diagnosis import Diagnosis
@@ -129,7 +130,7 @@ def _open(split: Path, source: str | None, flags: SourceFlags) -> tuple[Partitio
     from fedskew.io.formats.leaf import is_leaf
     from fedskew.io.formats.parts import split_off_part
 
-    check_finished(split)
+    check_complete(split)
     if (found := read_label_counts(split)) is not None:
         if source is not None:
             raise FedSkewError(f"{found[1]} lists only label counts, which cannot be joined with {source}.")

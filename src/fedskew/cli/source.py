@@ -164,7 +164,7 @@ def with_urls(command: Callable[..., None]) -> Callable[..., None]:
     @wraps(command)
     def run(**arguments: Any) -> None:
         found = {name: location(arguments[name]) for name in paths if arguments[name] is not None}
-        with reaching(next(filter(is_remote, found.values()), None)):
+        with reaching(" or ".join(str(path) for path in found.values() if is_remote(path))):
             command(**arguments | found)
 
     return _taking(parameters, run)

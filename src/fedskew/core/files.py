@@ -9,14 +9,18 @@ from pathlib import Path
 from typing import Any, cast
 
 from fedskew.core.errors import FedSkewError
-from fedskew.core.locations import PathLike as PathLike
-from fedskew.core.locations import cause_of, files_below, in_store, is_remote, location, reaching, send, stamp
+from fedskew.core.locations import (
+    PathLike,
+    cause_of,
+    files_below,
+    in_store,
+    is_remote,
+    location,
+    reaching,
+    send,
+    stamp,
+)
 from fedskew.core.text import force
-
-# An export is complete once it has a manifest. In a store, which cannot rename a folder, the claim comes
-# before all other files, and tells an export without a manifest from any other folder.
-MANIFEST = "manifest.json"
-CLAIM = "_fedskew_export.json"
 
 
 def check_target(path: PathLike, overwrite: bool) -> Path:
@@ -52,15 +56,6 @@ def _identity(path: PathLike) -> object:
         return None
     status = os.stat(path)
     return status.st_dev, status.st_ino
-
-
-def check_finished(folder: Path) -> None:
-    """Fail if an export to this folder was begun, and has no manifest."""
-    if stamp(folder / CLAIM) is not None and stamp(folder / MANIFEST) is None:
-        raise FedSkewError(
-            f"{folder} is an export without its {MANIFEST}, so it is still being written or was cut short. "
-            f"Wait for it, or export it again with {force()}."
-        )
 
 
 def sibling(target: Path, ending: str) -> Path:

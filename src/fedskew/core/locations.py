@@ -29,7 +29,9 @@ Done = TypeVar("Done")
 
 _URL = re.compile(r"(\w+::)*[A-Za-z][\w+.-]+://")
 # A password before the host, or a query such as a signature. A lone question mark is a wildcard.
-_SECRET = re.compile(r"(?<=://)[^/@\s]*:[^@\s]*@|\?[\w-]+=\S*")
+_SECRET = re.compile(r"(?<=://)[^/@\s]*:[^@\s]*@|\?[^/=\s]+=\S*")
+# On the web there are no wildcards, and a user's name may be a token.
+_WEB_SECRET = re.compile(r"(?i)(https?://)(?:[^/@\s]*@|([^?\s]*)\?\S*)")
 # What fsspec's drivers call a value that changes with a file's content, the most exact first.
 _VERSION_KEYS = ("ETag", "etag", "generation", "blob_id", "mtime", "LastModified", "created")
 # A store takes long to answer, and answers many at once.
@@ -56,7 +58,7 @@ def location(given: PathLike) -> Path:
     """The path that a user means. A URL's store must answer, and what was known of it is forgotten."""
     if not is_url(given):
         return Path(given)
-    if _SECRET.search(str(given)):
+    if _without_secrets(str(given)) != str(given):
         raise FedSkewError(
             "A URL may not hold a password or a query, since messages would show it. Give credentials "
             "where the store's own library looks for them, or in fsspec's configuration."
@@ -92,10 +94,14 @@ def _with_driver(url: PathLike) -> Any:
         return url if is_remote(url) else UPath(url)
 
 
+def _without_secrets(text: str) -> str:
+    return _WEB_SECRET.sub(r"\1\2", _SECRET.sub("", text))
+
+
 def cause_of(error: BaseException) -> str:
     """The first line of a library's error, without the secrets that a URL in it may have."""
     line = (str(error).strip().splitlines() or [type(error).__name__])[0]
-    return _SECRET.sub("", line)[:300].rstrip(".")
+    return _without_secrets(line)[:300].rstrip(".")
 
 
 @contextmanager
@@ -106,12 +112,19 @@ def reaching(path: object) -> Iterator[None]:
     except (FedSkewError, ImportError, Warning, MemoryError):
         raise
     except Exception as error:
-        # The first frame is this one. All calls to a driver go through this module or one of those.
-        modules = [frame.f_globals.get("__name__", "") for frame, _ in walk_tb(error.__traceback__)][1:]
-        if not is_url(path) or not any(name.startswith(("fsspec", "upath", __name__)) for name in modules):
+        if not is_url(path) or not _came_from_a_driver(error):
             raise
         cause = f"{type(error).__name__}: {cause_of(error)}"
         raise FedSkewError(f"The store of {path} failed or refused. {cause}.") from None
+
+
+def _came_from_a_driver(error: Exception) -> bool:
+    """A remote path's methods are called all over, but they and this module's functions lead to a driver."""
+    frames = (frame for frame, _ in walk_tb(error.__traceback__))
+    callers = (frame for frame in frames if frame.f_code.co_name not in ("reaching", "for_each"))
+    return any(
+        frame.f_globals.get("__name__", "").startswith(("fsspec", "upath", __name__)) for frame in callers
+    )
 
 
 def in_store(path: Path) -> tuple[Any, str]:

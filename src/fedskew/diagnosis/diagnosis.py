@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fedskew.core.files import PathLike
+from fedskew.core.locations import PathLike
 from fedskew.core.text import html_card, printable
 from fedskew.diagnosis import records
 from fedskew.diagnosis.account import SHIFT_WORDS, Account, ShownTable, give_account

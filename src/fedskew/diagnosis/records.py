@@ -20,8 +20,8 @@ from uuid import UUID
 import numpy as np
 
 from fedskew.core.errors import FedSkewError
-from fedskew.core.files import PathLike, atomic, reading
-from fedskew.core.locations import location, on_disk
+from fedskew.core.files import atomic, reading
+from fedskew.core.locations import PathLike, location, on_disk
 from fedskew.core.version import __version__
 from fedskew.diagnosis.account import Account, ShownTable
 from fedskew.diagnosis.result import Answer, Cause, Details, Training

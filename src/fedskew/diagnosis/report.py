@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from fedskew.core.files import PathLike, atomic
+from fedskew.core.files import atomic
+from fedskew.core.locations import PathLike
 from fedskew.core.text import printable, short
 from fedskew.core.version import __version__
 from fedskew.diagnosis.account import CAUSES, bias_name, with_interval

@@ -8,7 +8,7 @@ from typing import Any, TypedDict, Unpack
 from numpy.typing import ArrayLike
 
 from fedskew.core.errors import FedSkewError, missing_extra
-from fedskew.core.files import PathLike
+from fedskew.core.locations import PathLike
 from fedskew.splitting.matching import SHUFFLED, matched
 from fedskew.splitting.partition import load, partition
 from fedskew.splitting.recipe import Recipe

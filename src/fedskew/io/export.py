@@ -5,8 +5,8 @@ from typing import Any
 
 from fedskew.core.checks import check_choice, check_whole
 from fedskew.core.errors import FedSkewError
-from fedskew.core.files import PathLike, check_not_input
-from fedskew.core.locations import is_path, location, reaching
+from fedskew.core.files import check_not_input
+from fedskew.core.locations import PathLike, is_path, location, reaching
 from fedskew.core.text import option
 from fedskew.io.read import read
 from fedskew.splitting.matching import matched

@@ -13,7 +13,7 @@ from fedskew.core.locations import files_below, for_each, is_remote, send
 
 SCRATCH = "scratch"
 # A store has no empty folders, and a loader numbers the classes by their folders.
-_KEEP = ".keep"
+KEEP = ".keep"
 
 
 @dataclass(frozen=True)
@@ -58,5 +58,5 @@ class Draft:
 def _files_inside(folder: Path, keep_empty: bool) -> list[tuple[str, ...]]:
     for parent, folders, files in os.walk(folder) if keep_empty else ():
         if not folders and not files:
-            Path(parent, _KEEP).touch()
+            Path(parent, KEEP).touch()
     return files_below(folder)

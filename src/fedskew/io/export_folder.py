@@ -1,17 +1,15 @@
-"""The output folder: built under a hidden name, and put in place only if nothing is lost by that."""
+"""Whether an export may take the place of a folder, so that nothing is lost."""
 
-import shutil
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from fedskew.core.completeness import CLAIM, MANIFEST
 from fedskew.core.errors import FedSkewError
-from fedskew.core.files import CLAIM, MANIFEST, read_json, reading, sibling
+from fedskew.core.files import read_json, reading
 from fedskew.core.locations import files_below, is_remote, stamp
 from fedskew.core.text import force
-from fedskew.io.export_draft import SCRATCH, Draft
+from fedskew.io.export_draft import KEEP
 from fedskew.io.formats.class_folders import LABELS_FILE, OWN_FILE
 from fedskew.io.manifest import listed_files, read_manifest
 
@@ -37,8 +35,11 @@ def check_folder(folder: Path, overwrite: bool, name: Path | None = None) -> Non
         raise FedSkewError(
             f"{name or folder} {state}. Choose another name, or replace the export with {force()}."
         )
-    ours, found = {MANIFEST, ".DS_Store", *claimed}, files_of(folder)
-    if manifest is not None:
+    ours, found = {MANIFEST, CLAIM, ".DS_Store"}, files_of(folder)
+    if manifest is None:
+        ours |= set(claimed)
+    else:
+        ours |= {file for file in claimed if file.endswith(f"/{KEEP}")}
         ours |= {*listed_files(manifest), *manifest.get("other_files", ())}
         ours |= {f"{part}/{LABELS_FILE}" for part in listed_files(manifest)}
         _check_no_images_added(found, manifest, name or folder)
@@ -84,20 +85,6 @@ def _part_of_image(name: str) -> str | None:
     return part if OWN_FILE.fullmatch(file) else None
 
 
-@contextmanager
-def staged(folder: Path, overwrite: bool) -> Iterator[tuple[Draft, list[str]]]:
-    """A draft to fill, and a list for its files' names. It becomes `folder` only if the block succeeds."""
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    draft, before = sibling(folder, "partial"), identity(folder)
-    (draft / SCRATCH).mkdir(parents=True)
-    try:
-        yield Draft(draft), []
-        shutil.rmtree(draft / SCRATCH)
-        _put_in_place(draft, folder, overwrite, before)
-    finally:
-        _discard(draft)
-
-
 def identity(folder: Path) -> object:
     """What tells one export in a folder from the next. None if there is none."""
     stamps = [stamp(folder / name) for name in (MANIFEST, CLAIM)]
@@ -107,34 +94,3 @@ def identity(folder: Path) -> object:
 def written_meanwhile(folder: Path) -> FedSkewError:
     """The error for a folder that is no longer what it was when the export began."""
     return FedSkewError(f"{folder} was written by something else during the export, and is left as it is.")
-
-
-def _put_in_place(draft: Path, folder: Path, overwrite: bool, before: object) -> None:
-    """The folder is checked again once it has been moved aside, where nobody else can add to it."""
-    old = sibling(folder, "old")
-    check_folder(folder, overwrite)
-    try:
-        if before is not None and folder.exists():
-            folder.rename(old)
-            check_folder(old, overwrite, folder)
-        elif folder.is_dir():
-            # This fails unless the folder is empty.
-            with suppress(OSError):
-                folder.rmdir()
-        if folder.exists() or (old.exists() and identity(old) != before):
-            raise written_meanwhile(folder)
-        draft.rename(folder)
-    except BaseException:
-        if old.exists() and not folder.exists():
-            old.rename(folder)
-        raise
-    _discard(old)
-
-
-def _discard(folder: Path) -> None:
-    """Remove a folder of ours. It is renamed first, so that tasks on a cluster cannot write to it."""
-    if folder.exists():
-        gone = sibling(folder, "gone")
-        with suppress(OSError):
-            folder = folder.rename(gone)
-        shutil.rmtree(folder, ignore_errors=True)

@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from fedskew.core.arrays import Array
+from fedskew.core.completeness import MANIFEST
 from fedskew.core.errors import FedSkewError, Notes
-from fedskew.core.files import MANIFEST, reading
+from fedskew.core.files import reading
 from fedskew.core.locations import for_each, on_disk
 from fedskew.core.text import listed, option, plural
 from fedskew.data.arguments import open_data, with_label, with_role
@@ -45,9 +46,8 @@ def read_export(
 ) -> Data:
     """An export's manifest lists its files. All parts count unless one is asked for."""
     if (form := WRITERS[manifest["format"]].read_as) == "":
-        held = "row numbers" if manifest["format"] == "nvflare" else "pickles"
         raise FedSkewError(
-            f"{folder} is an export of {held}, which fedskew never reads as data. Use its source."
+            f"{folder} is an export of pickles or row numbers, which fedskew never reads as data. Use its source."
         )
     entries = _entries(folder, manifest)
     if part not in (None, "all", BY_PATH):
@@ -102,7 +102,7 @@ def _check_rows(folder: Path, entries: Sequence[_Entry], lengths: Sequence[int])
             raise FedSkewError(
                 f"{folder / entry.file} has {plural(int(length), 'row')}, but the manifest lists "
                 f"{entry.rows:,}. If it was cut short, export it again. To read files that you have changed, "
-                f"give a quoted pattern for them, or remove {MANIFEST}."
+                f"give a quoted pattern for them."
             )
 
 

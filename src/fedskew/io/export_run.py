@@ -11,8 +11,8 @@ from fedskew.core.errors import FedSkewError, Notes
 from fedskew.core.locations import is_remote
 from fedskew.data.data import Data
 from fedskew.data.table import Records
+from fedskew.io.export_disk import staged_on_disk
 from fedskew.io.export_draft import Draft
-from fedskew.io.export_folder import staged
 from fedskew.io.export_records import Exportable, for_writer, open_records
 from fedskew.io.export_scratch import spans_of
 from fedskew.io.export_sharing import check_shared, within_reach
@@ -63,7 +63,7 @@ def run_export(
     stage = (
         staged_in_store(folder, overwrite, scheduler is not None)
         if on_store
-        else staged(folder.resolve(), overwrite)
+        else staged_on_disk(folder.resolve(), overwrite)
     )
     with stage as (draft, files):
         if rows is not None:

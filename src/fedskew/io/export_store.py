@@ -12,8 +12,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from fedskew.core.completeness import CLAIM, MANIFEST
 from fedskew.core.errors import FedSkewError
-from fedskew.core.files import CLAIM, MANIFEST, atomic
+from fedskew.core.files import atomic
 from fedskew.core.locations import files_below, for_each, remove, send, stamp
 from fedskew.io.export_draft import SCRATCH, Draft
 from fedskew.io.export_folder import DRAFT_PREFIX, check_folder, files_of, identity, written_meanwhile

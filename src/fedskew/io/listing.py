@@ -3,13 +3,15 @@
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain
 from pathlib import Path
 
+from fedskew.core.completeness import MANIFEST
 from fedskew.core.errors import FedSkewError, Notes
-from fedskew.core.files import MANIFEST
 from fedskew.core.locations import Stamp, files_below, for_each, is_remote, read_range
 from fedskew.core.text import either, joined, listed, plural
 from fedskew.io.formats.base import Format
+from fedskew.io.formats.delimited import DESCRIPTIONS
 from fedskew.io.formats.parts import Steps
 from fedskew.io.formats.registry import FORMATS, format_of
 
@@ -58,8 +60,11 @@ def choose_format(
             by_format[name].append(steps)
     unknown = by_format.pop("", [])
     if stated is not None:
-        if not (chosen := by_format.get(stated.name) or unknown):
+        unnamed = sorted(s for s in (*unknown, *by_format.pop("text", ())) if not DESCRIPTIONS.match(s[-1]))
+        if not (chosen := by_format.get(stated.name) or unnamed):
             raise FedSkewError(f"{folder} holds no {stated.title} files. Name them with a quoted pattern.")
+        if left := sorted({*unnamed, *chain(*by_format.values())} - set(chosen)):
+            notes.warn(f"Left out {named(left)} in {folder}, by their endings. {OVERRULE}")
         return stated, chosen
     if not by_format:
         raise FedSkewError(f"{folder} holds no data that fedskew reads: {known_formats()}. {how_to_state()}")

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from fedskew.core.arrays import group
+from fedskew.core.completeness import MANIFEST
 from fedskew.core.errors import FedSkewError
-from fedskew.core.files import MANIFEST, read_json, reading
+from fedskew.core.files import read_json, reading
 from fedskew.core.locations import is_url, stamp
 from fedskew.core.version import __version__
 from fedskew.data.data import INVENTED, Data

@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import fields, replace
 from functools import partial
 from itertools import takewhile
@@ -12,9 +11,17 @@ from typing import Any
 
 import numpy as np
 
+from fedskew.core.completeness import check_complete
 from fedskew.core.errors import FedSkewError, Notes
-from fedskew.core.files import CLAIM, PathLike, check_finished
-from fedskew.core.locations import before_wildcards, common_folder, is_remote, location, matching, reaching
+from fedskew.core.locations import (
+    PathLike,
+    before_wildcards,
+    common_folder,
+    is_remote,
+    location,
+    matching,
+    reaching,
+)
 from fedskew.core.text import listed, option
 from fedskew.data.adapters.arrays import ArrayTable, labelled
 from fedskew.data.arguments import with_label
@@ -25,6 +32,7 @@ from fedskew.io import synthetic
 from fedskew.io.downloads import REMOTES, fetch
 from fedskew.io.export_reading import read_export
 from fedskew.io.formats.base import Files, Format, Options
+from fedskew.io.formats.libsvm import refuse_as_table
 from fedskew.io.formats.parts import BY_PATH, Steps, files_by_part, split_off_part, wanted_parts
 from fedskew.io.formats.registry import FORMATS, format_of, reader_named
 from fedskew.io.listing import (
@@ -53,12 +61,12 @@ def _opened(source: PathLike, options: Options, part: str | None, stated: Format
     if path.is_dir():
         if (manifest := read_manifest(path)) is not None:
             return read_export(path, manifest, part, options, notes, _read)
-        check_finished(path)
-        _check_exports_around(path, files := list_folder(path))
+        check_complete(path, files := list_folder(path))
         form, files = choose_format(path, files, stated, notes)
         return _chosen(name, path, path, form, files, part, options, notes)
     root = None
     if path.exists():
+        check_complete(path)
         paths = [path]
     elif name.lower() == "digits":
         from sklearn.datasets import load_digits
@@ -77,7 +85,7 @@ def _opened(source: PathLike, options: Options, part: str | None, stated: Format
         paths = fetch(name.lower())
     elif paths := matching(path):
         root = before_wildcards(path)
-        _check_exports_around(root, [file.parts[len(root.parts) :] for file in paths])
+        check_complete(root, [file.parts[len(root.parts) :] for file in paths])
     else:
         raise FedSkewError(
             f"There is no file or folder {name}. The data sets known by name are "
@@ -95,23 +103,6 @@ def _opened(source: PathLike, options: Options, part: str | None, stated: Format
             f"another ending, name its columns with {option('names')}."
         )
     return _chosen(name, root or folder, folder, only, files, part, options, notes)
-
-
-def _check_exports_around(root: Path, files: Sequence[Steps]) -> None:
-    """Fail if any of these files lies in an unfinished export, which keeps them up to three folders deep."""
-    inside = {steps[:depth] for steps in files for depth in range(len(steps) - 1)}
-    for steps in inside | {steps[:-1] for steps in files if steps[-1] == CLAIM}:
-        check_finished(root.joinpath(*steps))
-    for folder in root.absolute().parents[:3]:
-        if _is_claimed(folder):
-            check_finished(folder)
-
-
-def _is_claimed(folder: Path) -> bool:
-    """Above what the user has named, they may have no rights, and a store may have no files at all."""
-    with suppress(Exception):
-        return (folder / CLAIM).exists()
-    return False
 
 
 def _chosen(
@@ -146,6 +137,8 @@ def _chosen(
     paths = [folder.joinpath(*steps) for steps, _ in chosen]
     runs = {steps: PARTS.index(key or "train") for key, pairs in by_part.items() for steps, _ in pairs}
     unread = [rest for key in present if wanted and key not in wanted for _, rest in by_part.get(key, ())]
+    if form.name == "text" and not (options.names or options.skip_rows):
+        refuse_as_table(paths, options.encoding)
     found = Files(
         paths,
         [rest for _, rest in chosen],

@@ -25,7 +25,8 @@ from matplotlib.ticker import PercentFormatter
 from fedskew.core.arrays import Array
 from fedskew.core.checks import check_number
 from fedskew.core.errors import FedSkewError
-from fedskew.core.files import PathLike, atomic
+from fedskew.core.files import atomic
+from fedskew.core.locations import PathLike
 from fedskew.core.text import listed, printable, short
 from fedskew.data.images import channels_last
 from fedskew.splitting.allocation.counts import Occupied

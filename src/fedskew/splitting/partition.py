@@ -10,8 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fedskew.core.errors import FedSkewError
-from fedskew.core.files import PathLike
-from fedskew.core.locations import location
+from fedskew.core.locations import PathLike, location
 from fedskew.data.arguments import names_columns, open_data, with_features
 from fedskew.data.cells import is_a
 from fedskew.splitting.imported import read_indices

@@ -11,10 +11,11 @@ from typing import Any
 import numpy as np
 
 from fedskew.core.arrays import Array
+from fedskew.core.completeness import MANIFEST, check_complete
 from fedskew.core.errors import FedSkewError, Notes
-from fedskew.core.files import check_finished, reading
+from fedskew.core.files import read_json, reading
 from fedskew.core.locations import on_disk
-from fedskew.core.text import plural
+from fedskew.core.text import listed, plural
 from fedskew.data.source import part_called
 from fedskew.splitting.imported import state_from_indices
 from fedskew.splitting.state import State
@@ -37,7 +38,8 @@ def has_site_files(folder: Path) -> bool:
 
 def state_from_site_files(folder: Path, labels: Any, label: str | None) -> State:
     """The split in a folder. Site 1 is client 0."""
-    check_finished(folder)
+    check_complete(folder)
+    _check_listed(folder)
     files = _files_by_site(folder)
     summary = (folder / SUMMARY).read_bytes().decode(errors="replace") if (folder / SUMMARY).is_file() else ""
     _check_sites(folder, files, summary)
@@ -53,6 +55,14 @@ def state_from_site_files(folder: Path, labels: Any, label: str | None) -> State
             "labels, or for rows in another order."
         )
     return replace(state, notes=(*state.notes, *notes.all))
+
+
+def _check_listed(folder: Path) -> None:
+    """An export's manifest tells of a part whose files are all gone."""
+    manifest = read_json(folder / MANIFEST) if (folder / MANIFEST).is_file() else None
+    names = manifest.get("other_files", ()) if isinstance(manifest, dict) else ()
+    if missing := sorted(set(map(str, names)) - {path.name for path in folder.iterdir()}):
+        raise FedSkewError(f"{folder} lacks {listed(missing, 3)}, which its manifest lists. Export it again.")
 
 
 def _files_by_site(folder: Path) -> dict[int, dict[str, Path]]:

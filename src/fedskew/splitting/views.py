@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from fedskew.core.arrays import Array, frozen
 from fedskew.core.checks import check_flag, check_whole
 from fedskew.core.errors import FedSkewError, warn
-from fedskew.core.files import PathLike, atomic
-from fedskew.core.locations import location
+from fedskew.core.files import atomic
+from fedskew.core.locations import PathLike, location
 from fedskew.core.text import html_card, short
 from fedskew.data.data import Data
 from fedskew.splitting.binding import Binding

@@ -13,8 +13,8 @@ from typing import Any
 
 from fedskew.core.checks import check_number, check_positive, check_whole
 from fedskew.core.errors import FedSkewError
-from fedskew.core.files import PathLike, reading
-from fedskew.core.locations import is_url
+from fedskew.core.files import reading
+from fedskew.core.locations import PathLike, is_url
 from fedskew.core.text import either, option, suggest
 from fedskew.diagnosis.survey import storage
 from fedskew.diagnosis.survey.messages import Inquiry, Limits, Name

@@ -23,8 +23,8 @@ import numpy as np
 
 from fedskew.core.arrays import Array
 from fedskew.core.errors import FedSkewError
-from fedskew.core.files import PathLike, atomic, reading
-from fedskew.core.locations import location, make_folder, on_disk
+from fedskew.core.files import atomic, reading
+from fedskew.core.locations import PathLike, location, make_folder, on_disk
 from fedskew.core.text import either
 from fedskew.core.version import __version__
 from fedskew.diagnosis.diagnosis import Diagnosis

@@ -23,14 +23,14 @@ from fedskew.io.formats.csv_blocks import read_tables
 from fedskew.io.formats.parts import Steps
 from fedskew.io.formats.text_table import TABLE_OPTIONS
 
-_DESCRIPTIONS = re.compile(
+DESCRIPTIONS = re.compile(
     r"(?i)(readme|licen[cs]e|notice|copying|changelog|citation|authors|makefile|index)\b"
 )
 
 
 def _select_tables(folder: Path, files: list[Steps]) -> list[Steps]:
     """In a folder, descriptions lie beside the data, and only the most telling ending counts."""
-    tables = [steps for steps in files if not _DESCRIPTIONS.match(steps[-1])]
+    tables = [steps for steps in files if not DESCRIPTIONS.match(steps[-1])]
     for ending in (".data", ".dat", ".txt", ""):
         if found := [
             steps for steps in tables if Path(steps[-1].lower().removesuffix(".gz")).suffix == ending

@@ -2,8 +2,7 @@
 
 import io
 import re
-import zlib
-from contextlib import suppress
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
@@ -15,21 +14,25 @@ import pyarrow as pa
 from fedskew.core.arrays import Array, Cells
 from fedskew.core.errors import FedSkewError
 from fedskew.core.files import reading
-from fedskew.core.locations import files_below, read_range
+from fedskew.core.locations import files_below
+from fedskew.core.text import either
 from fedskew.data.adapters.arrays import ArrayTable
 from fedskew.io.formats.base import Content, Files, Format
+from fedskew.io.formats.text_blocks import TextFile
+from fedskew.io.formats.text_table import header_hint
 
 _QUERY = re.compile(rb"^[ \t]*(?:[^\s#]+[ \t]+)?qid:(-?[0-9]+)(?![^\s#])", re.MULTILINE)
-_FIRST_LINE = re.compile(rb"(?:#.*\n)*[-+.,\de]+[ \t]+(?:qid:-?\d+[ \t]+)?\d+:[-+.\de]+\s")
+_FIRST_LINE = re.compile(rb"(?:#.*\n)*[-+.,\de]+(?:[ \t]+qid:-?\d+)?(?:[ \t]+\d+:[-+.\de]+)+[ \t]*[\r\n#]")
 
 
-def is_something_else(path: Path) -> bool:
-    """Whether a file does not start like one of these. They often have no ending, or `.txt`."""
-    start = read_range(path, 0, 4096) if path.is_file() else b""
-    if path.suffix.lower() == ".gz":
-        with suppress(zlib.error):
-            start = zlib.decompressobj(wbits=31).decompress(start, 4096)
-    return _FIRST_LINE.match(start) is None
+def refuse_as_table(paths: Sequence[Path], encoding: str | None) -> None:
+    """Fail if a table's header would be a line of LIBSVM, whose files often have no ending or `.txt`."""
+    for path in paths:
+        if _FIRST_LINE.match(next(TextFile(path, encoding).chunks(), b"")):
+            stated = either('format="libsvm"', "--source-format libsvm")
+            raise FedSkewError(
+                f"{path} starts like a LIBSVM file. If it is one, say {stated}. {header_hint()}"
+            )
 
 
 @dataclass(frozen=True)

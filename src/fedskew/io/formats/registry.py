@@ -1,7 +1,6 @@
 """The formats that fedskew reads and writes. To add one, write its module and name it here."""
 
 import re
-from dataclasses import replace
 from pathlib import Path
 
 from fedskew.core.errors import FedSkewError
@@ -46,7 +45,7 @@ _IN_ORDER = (
     stats_packages.SAS,
     leaf.FORMAT,
     json_records.FORMAT,
-    replace(delimited.PLAIN_TEXT, claims=libsvm.is_something_else),
+    delimited.PLAIN_TEXT,
 )
 FORMATS = {form.name: form for form in _IN_ORDER}
 WRITERS = {name: form.writer for name, form in FORMATS.items() if form.writer is not None}

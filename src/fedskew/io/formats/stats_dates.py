@@ -47,6 +47,8 @@ _DAYS_THAT_SAS_LACKS = ("4000-02-29", "8000-02-29")
 
 def as_dates(numbers: Cells, package: str, shown_as: str) -> Cells | None:
     """A column's dates or timestamps, if its display format says so and all lie in the years 1 to 9999."""
+    # Only Stata tells formats apart by their case.
+    shown_as = shown_as if package == "Stata" else shown_as.upper()
     clock = next((c for c in _CLOCKS[package] if re.fullmatch(f"(?:{c.formats})[0-9.]*", shown_as)), None)
     if clock is None:
         return None
