@@ -227,3 +227,12 @@ def test_a_store_is_asked_only_for_the_parquet_columns_that_a_split_needs(s3):
     ranges.clear()
     assert data.x == table
     assert len(ranges) == 4
+
+
+def test_records_that_take_several_lines_are_exported_with_one_each(shell):
+    records = [{"y": n % 2, "text": "a\nb }", "more": {"n": n}} for n in range(6)]
+    Path("t.jsonl").write_text("\n".join(json.dumps(each, indent=2) for each in records))
+    part = fs.partition(fs.read("t.jsonl", "y"), clients=2)
+    fs.export(part, "t.jsonl", "out", "jsonl")
+    lines = Path("out/client_1/train.jsonl").read_text().splitlines()
+    assert list(map(json.loads, lines)) == [records[row] for row in part[1]]

@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import chain
+from itertools import chain, pairwise
 from typing import Any
 
 import numpy as np
@@ -50,10 +50,15 @@ def lines_of(content: bytes) -> Cells:
     return lines.filter(filled) if filled.false_count else lines
 
 
-def check_one_line_each(lines: Cells, rows: int) -> None:
-    """Fail unless these can be the lines of so many records."""
-    if len(lines) != rows:
-        raise FedSkewError("The source's records must each have one line, to be used as they came.")
+def texts_of(content: bytes, rows: int) -> Cells:
+    """The text of so many records, each on one line. Some files indent them, or put several in a line."""
+    if len(lines := lines_of(content)) == rows:
+        return lines
+    text, decoder, ends = content.decode().rstrip(), json.JSONDecoder(), [0]
+    while ends[-1] < len(text):
+        ends.append(decoder.raw_decode(text, text.index("{", ends[-1]))[1])
+    records = pa.array([text[start:stop].strip() for start, stop in pairwise(ends)], pa.large_string())
+    return pc.replace_substring_regex(records, r"\s*[\r\n]\s*", " ")
 
 
 def _by_arrow(content: bytes, schema: Any = None, other_keys: str = "infer") -> Any:
@@ -157,9 +162,8 @@ class _JsonPiece(TextPiece):
                     columns |= columns_of(_by_arrow(content, pa.schema(typed), "ignore"))
             if others := [entry for entry in fields if entry.name not in columns]:
                 columns |= columns_of(_by_python(content, pa.schema(others)))
-        if ORIGINAL in names:
-            columns[ORIGINAL] = lines_of(content)
-            check_one_line_each(columns[ORIGINAL], block.rows)
+            if ORIGINAL in names:
+                columns[ORIGINAL] = texts_of(content, block.rows)
         return pa.table(columns)
 
 

@@ -15,11 +15,10 @@ from fedskew.data.table import Records
 from fedskew.io.formats.base import ORIGINAL, Content, Files, Format, stacked
 from fedskew.io.formats.json_blocks import (
     are_lines,
-    check_one_line_each,
-    lines_of,
     parse_lines,
     read_lines,
     records_table,
+    texts_of,
     with_plain_text,
 )
 from fedskew.io.formats.parts import Steps
@@ -51,9 +50,9 @@ def _table(path: Path, content: bytes) -> Any:
             return records_table(records)
 
 
-def _texts(content: bytes) -> Any:
+def _texts(content: bytes, rows: int) -> Any:
     if are_lines(content):
-        return lines_of(content)
+        return texts_of(content, rows)
     return pa.array([json.dumps(each, ensure_ascii=False) for each in json.loads(content)], pa.large_string())
 
 
@@ -65,8 +64,8 @@ class _InMemory(ArrowTable):
         self._files = files
 
     def originals(self, names: Sequence[str]) -> Records:
-        texts = pa.chunked_array([_texts(self._files.text(path)) for path in self._files.paths])
-        check_one_line_each(texts, len(self))
+        contents = map(self._files.text, self._files.paths)
+        texts = pa.chunked_array(list(map(_texts, contents, self.lengths)))
         return ArrowTable(self.arrow.select(names).append_column(ORIGINAL, texts)).records()
 
 
