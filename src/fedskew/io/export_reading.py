@@ -47,7 +47,8 @@ def read_export(
     """An export's manifest lists its files. All parts count unless one is asked for."""
     if (form := WRITERS[manifest["format"]].read_as) == "":
         raise FedSkewError(
-            f"{folder} is an export of pickles or row numbers, which fedskew never reads as data. Use its source."
+            f"{folder} is an export of pickles or row numbers, which fedskew never reads as data. "
+            "Use its source."
         )
     entries = _entries(folder, manifest)
     if part not in (None, "all", BY_PATH):
