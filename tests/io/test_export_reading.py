@@ -123,3 +123,11 @@ def test_an_earlier_split_finds_its_subjects_in_the_data(table):
         np.savez("old.npz", **{key: arrays[key] for key in arrays if key != "subjects"})
     fs.export(fs.load("old.npz"), frame, "out")
     assert np.load("out/subjects.npy").tolist() == frame.patient[np.concatenate([part[0], part[1]])].tolist()
+
+
+def test_an_export_inside_its_source_gets_a_warning(shell, table):
+    Path("data").mkdir()
+    table.to_parquet("data/t.parquet")
+    fs.export(fs.partition(table, label="y", clients=2), "data", "data/clients")
+    with pytest.warns(fs.FedSkewWarning, match="holds the export clients"):
+        fs.read("data")

@@ -1,9 +1,12 @@
 """Exports to an object store, from here and from Dask workers that share no folder."""
 
+import _thread
 import itertools
 import os
+import signal
 import subprocess
 import sys
+import time
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -284,3 +287,30 @@ def test_a_class_that_a_client_lacks_keeps_its_folder_in_a_store(s3, shell):
     s3.files.get(f"{s3.url}/out", "down", recursive=True)
     assert sorted(path.name for path in Path("down/client_0/train").glob("*/")) == ["cat", "dog", "eel"]
     assert shell("show", f"{s3.url}/out").output == shell("show", "down").output
+
+
+def test_workers_remove_what_they_write_after_an_export_was_stopped(s3, events, tmp_path_factory):
+    part, stopped = fs.partition(events, label="y", clients=60), []
+
+    def stop(request):
+        if request.method == "PUT" and "client_03" in request.path and not stopped:
+            stopped.append(_thread.interrupt_main())
+
+    with cluster_apart(tmp_path_factory) as (address, client, _):
+        s3.refuses, before = stop, signal.signal(signal.SIGINT, signal.default_int_handler)
+        try:
+            with pytest.raises(KeyboardInterrupt):
+                fs.export(part, events, f"{s3.url}/out", scheduler=address)
+        finally:
+            signal.signal(signal.SIGINT, before)
+        while any(client.run(lambda dask_worker: dask_worker.state.executing_count).values()):
+            time.sleep(0.1)
+    assert in_store(s3) == {}
+
+
+def test_an_output_that_could_not_be_read_back_is_refused(s3, shell, table):
+    part = fs.partition(table, label="y", clients=2)
+    part.save(f"{s3.url}/s.npz")
+    for out, words in (("s.npz/out", "is a file"), ("/out", "two slashes")):
+        with pytest.raises(fs.FedSkewError, match=words):
+            fs.export(part, table, f"{s3.url}/{out}")

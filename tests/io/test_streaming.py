@@ -236,3 +236,18 @@ def test_records_that_take_several_lines_are_exported_with_one_each(shell):
     fs.export(part, "t.jsonl", "out", "jsonl")
     lines = Path("out/client_1/train.jsonl").read_text().splitlines()
     assert list(map(json.loads, lines)) == [records[row] for row in part[1]]
+
+
+@pytest.mark.parametrize("block_bytes", [200, 1 << 20])
+def test_long_ids_in_json_stay_exact_or_get_a_warning(shell, monkeypatch, block_bytes):
+    monkeypatch.setattr("fedskew.io.formats.text_blocks.BLOCK_BYTES", block_bytes)
+
+    def names(ids):
+        Path("t.jsonl").write_text("".join(f'{{"user": {each}, "y": 1}}\n' for each in ids))
+        return fs.partition(fs.read("t.jsonl", "y"), fs.Natural("user")).names.tolist()
+
+    ids = [*range(30), 2**53 + 1, *range(2**64 - 5, 2**64)]
+    assert names(ids) == ids
+    assert names([*range(30), 1e30])[-1] == 1e30
+    with pytest.warns(fs.FedSkewWarning, match="more than 15 digits in 'user'"):
+        names([2**53 + 1, *range(30), 0.5])

@@ -63,6 +63,10 @@ def location(given: PathLike) -> Path:
             "A URL may not hold a password or a query, since messages would show it. Give credentials "
             "where the store's own library looks for them, or in fsspec's configuration."
         )
+    if re.search(r"[^:/]//", str(given)):
+        raise FedSkewError(
+            f"{given} has two slashes in a row, which stores read in different ways. Give one."
+        )
     path = _with_driver(given)
     if path.protocol in ("file", "local"):
         return Path(path.path)

@@ -3,15 +3,18 @@
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from fedskew.core.errors import FedSkewError
 from fedskew.core.files import sibling
-from fedskew.core.locations import files_below, for_each, is_remote, send
+from fedskew.core.locations import files_below, for_each, is_remote, remove, send, stamp
 
 SCRATCH = "scratch"
+# This file is there for as long as the draft is wanted.
+SIGN = f"{SCRATCH}/sign"
 # A store has no empty folders, and a loader numbers the classes by their folders.
 KEEP = ".keep"
 
@@ -47,6 +50,12 @@ class Draft:
                 shutil.rmtree(target)
             os.replace(written, target)
         return ["/".join((name, *steps)) for steps in inside]
+
+    def withdraw_if_abandoned(self, names: Sequence[str]) -> None:
+        """Remove what a task has placed in a store, if the export was stopped while the task ran."""
+        if is_remote(self.folder) and stamp(self.folder / SIGN) is None:
+            remove([self.folder / name for name in names])
+            raise FedSkewError(f"The export's draft {self.folder} was removed before it was finished.")
 
     def write(self, name: str, content: bytes) -> list[str]:
         """Put a small file into the draft."""

@@ -22,6 +22,9 @@ def check_folder(folder: Path, overwrite: bool, name: Path | None = None) -> Non
 
     `name` is what messages call it.
     """
+    # A store would allow it, and the file could then no longer be told from a folder.
+    if file := next((above for above in folder.parents[:-1] if above.is_file()), None):
+        raise FedSkewError(f"{file} is a file, so it cannot hold the folder {folder.name}.")
     if _is_free(folder):
         return
     manifest, claimed = read_manifest(folder), _claimed(folder)

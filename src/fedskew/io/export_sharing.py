@@ -13,14 +13,14 @@ from fedskew.core.locations import Stamp, is_remote, on_disk
 from fedskew.data.data import Data, Origin
 from fedskew.data.images import IMAGES_AT_ONCE, has_bare_paths, may_hold_images, self_contained
 from fedskew.data.table import Records
-from fedskew.io.export_draft import SCRATCH, Draft
+from fedskew.io.export_draft import SIGN, Draft
 from fedskew.io.workers import Workers
 
 
 def check_shared(draft: Draft, workers: Workers) -> None:
     """Fail unless every worker sees the draft."""
-    [sign] = draft.write(f"{SCRATCH}/sign", b"fedskew")
-    if trouble := workers.trouble_with({draft.folder / sign: None}):
+    draft.write(SIGN, b"fedskew")
+    if trouble := workers.trouble_with({draft.folder / SIGN: None}):
         raise FedSkewError(
             f"The workers do not share {draft.folder.parent} with this machine: {trouble}. Export to a "
             "shared disk, or to a store such as s3:// for which they have the driver and the credentials."

@@ -16,7 +16,7 @@ from fedskew.core.completeness import CLAIM, MANIFEST
 from fedskew.core.errors import FedSkewError
 from fedskew.core.files import atomic
 from fedskew.core.locations import files_below, for_each, remove, send, stamp
-from fedskew.io.export_draft import SCRATCH, Draft
+from fedskew.io.export_draft import SCRATCH, SIGN, Draft
 from fedskew.io.export_folder import DRAFT_PREFIX, check_folder, files_of, identity, written_meanwhile
 
 
@@ -48,6 +48,8 @@ def _hidden_in(folder: Path) -> Iterator[Path]:
         yield hidden
     except BaseException:
         with suppress(FedSkewError):
+            # From now on, tasks that are still running remove their own files.
+            remove([hidden / SIGN])
             remove([hidden.joinpath(*steps) for steps in files_below(hidden)])
         raise
 

@@ -102,6 +102,7 @@ def _scatter(task: Scatter) -> Scattered:
         raise FedSkewError("The source changed while it was being exported.")
     writer.flush()
     found.sections = writer.sections
+    task.draft.withdraw_if_abandoned([section.name for section in found.sections])
     return found
 
 
@@ -200,6 +201,7 @@ def gather(task: Gather) -> Gathered:
                 raise FedSkewError(f"This format cannot hold one of the columns' types: {error}") from None
             done.warnings.update(warnings or ())
             done.files += task.draft.place(path, output.file)
+    task.draft.withdraw_if_abandoned(done.files)
     return done
 
 

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import fields, replace
 from functools import partial
 from itertools import takewhile
@@ -11,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from fedskew.core.completeness import check_complete
+from fedskew.core.completeness import MANIFEST, check_complete
 from fedskew.core.errors import FedSkewError, Notes
 from fedskew.core.locations import (
     PathLike,
@@ -62,8 +63,9 @@ def _opened(source: PathLike, options: Options, part: str | None, stated: Format
         if (manifest := read_manifest(path)) is not None:
             return read_export(path, manifest, part, options, notes, _read)
         check_complete(path, files := list_folder(path))
-        form, files = choose_format(path, files, stated, notes)
-        return _chosen(name, path, path, form, files, part, options, notes)
+        form, chosen = choose_format(path, files, stated, notes)
+        _warn_of_exports_inside(path, files, chosen, notes)
+        return _chosen(name, path, path, form, chosen, part, options, notes)
     root = None
     if path.exists():
         check_complete(path)
@@ -86,6 +88,8 @@ def _opened(source: PathLike, options: Options, part: str | None, stated: Format
     elif paths := matching(path):
         root = before_wildcards(path)
         check_complete(root, [file.parts[len(root.parts) :] for file in paths])
+    elif is_remote(path):
+        raise FedSkewError(f"There is no file or folder {name}, and no file matches it as a pattern.")
     else:
         raise FedSkewError(
             f"There is no file or folder {name}. The data sets known by name are "
@@ -103,6 +107,21 @@ def _opened(source: PathLike, options: Options, part: str | None, stated: Format
             f"another ending, name its columns with {option('names')}."
         )
     return _chosen(name, root or folder, folder, only, files, part, options, notes)
+
+
+def _warn_of_exports_inside(
+    folder: Path, files: Sequence[Steps], chosen: Sequence[Steps], notes: Notes
+) -> None:
+    """An export that was put into its source's folder would double the rows."""
+    for home in (steps[:-1] for steps in files if steps[-1] == MANIFEST and len(steps) > 1):
+        inside = sum(steps[: len(home)] == home for steps in chosen)
+        if 0 < inside < len(chosen):
+            with suppress(FedSkewError):
+                if read_manifest(folder.joinpath(*home)) is not None:
+                    notes.warn(
+                        f"{folder} holds the export {'/'.join(home)}, whose rows count too. {OVERRULE}"
+                    )
+                    return
 
 
 def _chosen(

@@ -16,7 +16,8 @@ import pyarrow.json
 from fedskew.core.arrays import Cells
 from fedskew.core.errors import FedSkewError
 from fedskew.core.files import reading
-from fedskew.data.arrow_types import columns_of, common_schema, mapped_type
+from fedskew.core.text import listed
+from fedskew.data.arrow_types import columns_of, common_schema, is_number, mapped_type
 from fedskew.data.data import Origin
 from fedskew.data.table import Records
 from fedskew.io.formats.base import ORIGINAL, Content, Files
@@ -80,7 +81,26 @@ def _inferred(content: bytes, known: Any = None) -> Any:
     table = _by_arrow(content, known)
     # Arrow turns text that looks like a date into one, and it should stay as it is written.
     plain = pa.schema({entry.name: mapped_type(entry.type, _with_text_for_dates) for entry in table.schema})
-    return table if plain == table.schema else _by_arrow(content, plain)
+    table = table if plain == table.schema else _by_arrow(content, plain)
+    # It also takes a hash of 64 bits for a float.
+    for key in _keys_reaching(table, 2.0**63):
+        with suppress(pa.ArrowInvalid):
+            exact = _by_arrow(content, pa.schema({key: pa.uint64()}), "ignore")[key]
+            table = table.set_column(table.schema.get_field_index(key), key, exact)
+    return table
+
+
+def _keys_reaching(table: Any, size: float) -> list[str]:
+    """The keys that have a number of at least this size."""
+    numbers = {key: cells for key, cells in columns_of(table).items() if is_number(cells.type)}
+    ends = {key: pc.min_max(cells).as_py().values() for key, cells in numbers.items()}
+    return [key for key in ends if any(abs(end or 0) >= size for end in ends[key])]
+
+
+def _too_long_for_floats(table: Any, content: bytes) -> list[str]:
+    """The keys with whole numbers that a float would round."""
+    keys = _keys_reaching(table, 2.0**53)
+    return keys if keys and re.search(rb":\s*-?\d{16,}\s*[,}]", content) else []
 
 
 def _column(values: list[Any], kind: Any = None) -> Cells:
@@ -130,6 +150,8 @@ def with_plain_text(schema: Any) -> Any:
 def _common_type(key: str, before: Any, now: Any) -> Any:
     if before == now:
         return now
+    if {before, now} == {pa.int64(), pa.uint64()}:
+        return pa.uint64()
     with suppress(pa.ArrowInvalid, pa.ArrowTypeError):
         if _AS_JSON not in (before, now):
             both = [pa.schema({key: before}), pa.schema({key: now})]
@@ -174,7 +196,8 @@ class _JsonTable(ScannedTable):
         return self._records(pa.schema(map(self.groups[0].piece.schema.field, [*names, ORIGINAL])))
 
 
-def _scan(file: TextFile, holder: Holder) -> tuple[_JsonPiece, Sequence[Mapping[str, Cells]]]:
+def _scan(file: TextFile, holder: Holder, long: set[str]) -> tuple[_JsonPiece, Sequence[Mapping[str, Cells]]]:
+    """A file's blocks and held columns. Keys whose numbers are too long for floats are added to `long`."""
     origin, schema = Origin.of([file.path]), pa.schema([])
     blocks: list[Block] = []
     held = []
@@ -182,6 +205,7 @@ def _scan(file: TextFile, holder: Holder) -> tuple[_JsonPiece, Sequence[Mapping[
     def parse(task: tuple[int, bytes, Any]) -> tuple[Block, Any]:
         start, content, expected = task
         table = parse_lines(content, expected)
+        long.update(_too_long_for_floats(table, content))
         return Block(start, start + len(content), len(table)), table
 
     start, first, rest = file.opening()
@@ -223,12 +247,17 @@ def _retype(piece: _JsonPiece, held: Sequence[dict[str, Cells]], keys: Sequence[
 
 def read_lines(files: Files) -> Content:
     """Files of JSON Lines as one table."""
-    holder = Holder()
-    scans = [_scan(TextFile(path, files.options.encoding), holder) for path in files.paths]
+    holder, long = Holder(), set[str]()
+    scans = [_scan(TextFile(path, files.options.encoding), holder, long) for path in files.paths]
     try:
         schema = common_schema([with_plain_text(piece.own) for piece, _ in scans])
     except pa.ArrowException as error:
         raise FedSkewError(f"The JSON Lines files differ in their column types: {error}") from None
+    if rounded := [entry.name for entry in schema if entry.name in long and pa.types.is_floating(entry.type)]:
+        files.notes.warn(
+            f"Whole numbers of more than 15 digits in {listed(rounded)} are read as floats, since no integer "
+            "type holds all values there. That rounds them, so write them in quotes if they are ids."
+        )
     with_lines = schema.append(pa.field(ORIGINAL, pa.large_string()))
 
     def in_table(piece: _JsonPiece) -> _JsonPiece:
