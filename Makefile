@@ -31,6 +31,7 @@ bench: .venv/.dev .venv-peers/.peers
 	$(BIN)/python benchmarks/features.py
 	$(BIN)/python benchmarks/large.py
 	$(BIN)/python benchmarks/streaming.py
+	$(BIN)/python benchmarks/store.py
 	$(BIN)/python benchmarks/cross_device.py
 	$(BIN)/python benchmarks/diagnosis_cost.py
 	$(BIN)/python benchmarks/survey_scale.py

@@ -54,16 +54,18 @@ def counted(server, work):
 def store_cost(folder):
     import s3fs
 
-    rows = write(source := folder / "data.parquet", readings, 1e9 / FILES)
-    groups = FILES * pq.read_metadata(source).num_row_groups
+    sources = [folder / f"{number}.parquet" for number in range(FILES)]
+    other_rows = [lambda rng, n=n: readings(rng.spawn(n + 1)[-1]) for n in range(FILES)]
+    rows = sum(write(source, draw, 1e9 / FILES) for source, draw in zip(sources, other_rows, strict=True))
+    groups = sum(pq.read_metadata(source).num_row_groups for source in sources)
     options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "threads_per_worker": 1}
     with serving(server := S3(page=1000)) as address:
         for name in [name for name in os.environ if name.startswith(("AWS_", "FSSPEC_"))]:
             del os.environ[name]
         os.environ.update(s3_environment(address))
         s3fs.S3FileSystem().mkdir("bench")
-        for number in range(FILES):
-            s3fs.S3FileSystem().put_file(source, f"bench/data/{number}.parquet")
+        for source in sources:
+            s3fs.S3FileSystem().put_file(source, f"bench/data/{source.name}")
         data, opening = counted(server, lambda: fs.read("s3://bench/data/*.parquet", "label"))
         part, splitting = counted(server, lambda: fs.partition(data, fs.Natural("user")))
         with LocalCluster(n_workers=2, **options) as cluster, Client(cluster) as client:
@@ -74,7 +76,7 @@ def store_cost(folder):
             )
             seconds = sum(client.run(time.process_time).values()) - before
     return [
-        ["the source", f"{FILES * rows / 1e6:.1f}M rows in {FILES} files and {groups} row groups"],
+        ["the source", f"{rows / 1e6:.1f}M rows in {FILES} files and {groups} row groups"],
         ["requests to open it", opening],
         ["requests to split it", splitting],
         [f"requests to export it to {CLIENTS} clients", exporting],
