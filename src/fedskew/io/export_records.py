@@ -55,7 +55,8 @@ def open_records(
         )
     else:
         # Beside their own text, records need only the columns that a shift looks at.
-        needed = [name for name in table.names if name in (label, *reader.columns) and reader.shifter.shifts]
+        looked_at = {label, *reader.columns} if reader.shifter.shifts else set()
+        needed = [name for name in table.names if name in looked_at]
         records = (table.originals(needed) if writer.originals else None) or table.records()
     reader = replace(reader, stacks=writer.decodes)
     features = {column.name: column for column in data.schema.features} if writer.decodes else {}

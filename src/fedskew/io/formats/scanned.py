@@ -91,7 +91,7 @@ class ScannedTable(StreamedTable):
         return self.held[name]
 
     def find_witnesses(self, names: Sequence[str]) -> None:
-        for name in set(names) & set(self.held) - set(self._witnesses):
+        for name in [name for name in names if name in self.held and name not in self._witnesses]:
             cells = self.held[name]
             parts = [witnesses_of(cells[rows]) for rows in chunks(len(cells))]
             self._witnesses[name] = together(parts) if parts else witnesses_of(cells)
