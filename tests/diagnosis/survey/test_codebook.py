@@ -3,6 +3,7 @@
 import subprocess
 import sys
 import warnings
+from contextlib import nullcontext
 from dataclasses import replace
 from datetime import date, timedelta
 
@@ -274,7 +275,8 @@ def test_json_of_mixed_types_is_refused_with_epsilon(last, cause, tmp_path):
     file.write_text(lines)
     assert privately(fs.read(file), ["a", "b"], subject="who").epsilon == 1
     file.write_text(lines + last)
-    with pytest.raises(fs.FedSkewError, match=cause):
+    rounding = pytest.warns(fs.FedSkewWarning, match="15 digits") if "0.5" in last else nullcontext()
+    with rounding, pytest.raises(fs.FedSkewError, match=cause):
         privately(fs.read(file), ["a", "b"], subject="who")
 
 
