@@ -2,7 +2,7 @@
 
 import io
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +11,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from PIL import ExifTags, Image, ImageOps
 
-from fedskew.core.arrays import Array, Cells, cast_back, stack
+from fedskew.core.arrays import Array, Cells, cast_back, chunks, stack
 from fedskew.core.errors import FedSkewError
 from fedskew.core.files import reading
-from fedskew.data.arrow_types import field_names, holds, is_bytes, is_list
+from fedskew.data.arrow_types import columns_of, field_names, holds, is_bytes, is_list
 from fedskew.data.cells import replaced
 from fedskew.data.schema import Column
 
@@ -160,6 +160,20 @@ def self_contained(cells: Cells, shifted: Column | None) -> Cells:
             continue
         places.append(place)
     return replaced(cells, np.array(places), _as_cells(files, names, cells.type)) if places else cells
+
+
+def with_images(tables: Iterable[Any], shifted: Mapping[str, Column]) -> Iterator[Any]:
+    """The tables, in pieces whose images do not depend on this machine's disk, or on the reader."""
+    for table in tables:
+        nested = (entry for entry in table.schema if entry.type.num_fields)
+        paths = [e.name for e in nested if may_hold_images(e.type) and has_bare_paths(table[e.name])]
+        if not paths and not shifted:
+            yield table
+            continue
+        for rows in chunks(len(table), IMAGES_AT_ONCE):
+            columns = columns_of(table[rows])
+            columns |= {name: self_contained(columns[name], shifted.get(name)) for name in {*paths, *shifted}}
+            yield pa.Table.from_arrays(list(columns.values()), schema=table.schema)
 
 
 def channels_last(image: Array) -> Array:

@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fedskew.core.errors import FedSkewError
-from fedskew.core.files import sibling
 from fedskew.core.locations import files_below, for_each, is_remote, remove, send, stamp
 
 SCRATCH = "scratch"
@@ -36,7 +35,7 @@ class Draft:
             with tempfile.TemporaryDirectory(prefix="fedskew-") as here:
                 yield Path(here, "partial")
         else:
-            yield sibling(self.folder / SCRATCH / os.urandom(8).hex(), "partial")
+            yield self.folder / SCRATCH / f".{os.urandom(12).hex()}.partial"
 
     def place(self, written: Path, name: str) -> list[str]:
         """Put a file or a folder into the draft. Gives the names of its files."""

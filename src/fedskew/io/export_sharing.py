@@ -1,17 +1,12 @@
 """What a cluster's workers must reach, and what is sent to them instead."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-import pyarrow as pa
-
-from fedskew.core.arrays import chunks
 from fedskew.core.errors import FedSkewError
 from fedskew.core.locations import Stamp, is_remote, on_disk
 from fedskew.data.data import Data, Origin
-from fedskew.data.images import IMAGES_AT_ONCE, has_bare_paths, may_hold_images, self_contained
+from fedskew.data.images import with_images
 from fedskew.data.table import Records
 from fedskew.io.export_draft import SIGN, Draft
 from fedskew.io.workers import Workers
@@ -32,7 +27,7 @@ def within_reach(records: Records, data: Data, workers: Workers) -> Records:
     if not (trouble := workers.trouble_with(_needed(data.origin))):
         return records
     data.notes.tell(f"The workers do not share the source, so this machine read it for them: {trouble}.")
-    batches = (batch for _, tables in records.stretches for table in tables for batch in _with_images(table))
+    batches = (batch for _, tables in records.stretches for batch in with_images(tables, {}))
     return replace(records, stretches=((len(batch), [batch]) for batch in batches), heavy=False)
 
 
@@ -42,15 +37,3 @@ def _needed(origin: Origin) -> dict[Path, Stamp | None]:
     if first is None or not is_remote(first):
         return dict(origin.stamps)
     return {on_disk(first): None} if origin.format == "images" else {first: origin.stamps[first]}
-
-
-def _with_images(table: Any) -> Iterator[Any]:
-    """The table in pieces that hold the images which it names by their paths."""
-    names = [e.name for e in table.schema if may_hold_images(e.type) and has_bare_paths(table[e.name])]
-    if not names:
-        yield table
-        return
-    for rows in chunks(len(table), IMAGES_AT_ONCE):
-        columns = dict(zip(table.column_names, table[rows].columns, strict=True))
-        columns |= {name: self_contained(columns[name], None) for name in names}
-        yield pa.Table.from_arrays(list(columns.values()), schema=table.schema)

@@ -1,6 +1,5 @@
 """The manifest of an export. It is written last, and marks the folder as complete."""
 
-import io
 import json
 from pathlib import Path
 from typing import Any
@@ -15,6 +14,7 @@ from fedskew.core.locations import is_url, stamp
 from fedskew.core.version import __version__
 from fedskew.data.data import INVENTED, Data
 from fedskew.io.formats.base import Writer
+from fedskew.io.formats.npy import npy_content
 from fedskew.io.formats.registry import WRITERS
 from fedskew.splitting.state import State
 from fedskew.splitting.subsets import subjects_of
@@ -113,9 +113,7 @@ def subjects_file(state: State, data: Data) -> dict[str, bytes]:
     if state.part is not None:
         rows = rows[group(state.part[rows])]
     rows = rows[group(state.owner[rows])]
-    buffer = io.BytesIO()
-    np.save(buffer, subjects[rows])
-    return {SUBJECTS: buffer.getvalue()}
+    return {SUBJECTS: npy_content(subjects[rows])}
 
 
 def manifest_file(manifest: dict[str, Any]) -> dict[str, bytes]:

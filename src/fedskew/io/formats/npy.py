@@ -1,9 +1,11 @@
 """A single NumPy array: labels, a structured array, or features without labels."""
 
+import io
 from typing import Any
 
 import numpy as np
 
+from fedskew.core.arrays import Array
 from fedskew.core.errors import FedSkewError
 from fedskew.core.files import reading
 from fedskew.core.locations import on_disk
@@ -25,6 +27,13 @@ def read_header(file: Any) -> tuple[tuple[int, ...], np.dtype[Any]]:
         file
     )
     return shape, dtype
+
+
+def npy_content(array: Array) -> bytes:
+    """The bytes of an array's .npy file."""
+    buffer = io.BytesIO()
+    np.save(buffer, array)
+    return buffer.getvalue()
 
 
 def _read(files: Files) -> Content:

@@ -1,15 +1,12 @@
 """The layout of NVFlare's examples: a file of row numbers for each site. `load` reads it back."""
 
-import io
 import json
 
-import numpy as np
-
-from fedskew.core.arrays import Rows
 from fedskew.core.errors import FedSkewError
 from fedskew.core.text import option
 from fedskew.data.data import Data
 from fedskew.io.formats.base import Writer
+from fedskew.io.formats.npy import npy_content
 from fedskew.splitting.site_files import COUNTS_LINE, SITES_LINE, SUMMARY, site_file
 from fedskew.splitting.state import State
 
@@ -38,12 +35,6 @@ def _check(state: State, data: Data) -> None:
         data.notes.warn("NVFlare has no place for the public rows, so only the clients' are exported.")
 
 
-def _npy(rows: Rows) -> bytes:
-    buffer = io.BytesIO()
-    np.save(buffer, rows)
-    return buffer.getvalue()
-
-
 def _summary(state: State) -> str:
     """The counts are those of the training rows. As in the examples, their sites are numbered from 0."""
     first_line = f"{SITES_LINE}{state.clients} \n"
@@ -60,7 +51,7 @@ def _files(state: State, data: Data) -> dict[str, bytes]:
     files = {SUMMARY: _summary(state).encode()}
     for part in dict.fromkeys(("train", *state.parts)):
         for client, rows in enumerate(state.only(part).rows):
-            files[site_file(client, part)] = _npy(rows)
+            files[site_file(client, part)] = npy_content(rows)
     return files
 
 

@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from fedskew.core.arrays import Cells, chunks
+from fedskew.core.arrays import Cells
 from fedskew.core.errors import FedSkewError
 from fedskew.core.files import reading
 from fedskew.core.locations import for_each, is_remote
@@ -26,7 +26,7 @@ from fedskew.data.arrow_types import (
     without_views,
 )
 from fedskew.data.data import Origin
-from fedskew.data.images import IMAGES_AT_ONCE, has_bare_paths, may_hold_images, self_contained
+from fedskew.data.images import has_bare_paths, with_images
 from fedskew.data.spelling import read_text
 from fedskew.data.table import BATCH_BYTES, Records
 from fedskew.io.formats.base import (
@@ -228,6 +228,7 @@ def _write(path: Path, client: str, tables: Iterable[Any], plan: ExportPlan) -> 
     # Floats seldom repeat, and trying a dictionary on them in every small file is slow.
     repetitive = [entry.name for entry in plan.schema if not pa.types.is_floating(entry.type)]
     nested = [entry.name for entry in plan.schema if entry.type.num_fields]
+    shifted = {name: c for name, c in plan.arrays.items() if c.encoded and name in plan.shifted}
     bare: set[str] = set()
     schema = plan.schema if _writes_views() else schema_without_views(plan.schema)
     for place in map(schema.get_field_index, plan.with_nulls):
@@ -235,24 +236,10 @@ def _write(path: Path, client: str, tables: Iterable[Any], plan: ExportPlan) -> 
             place, schema.field(place).with_type(mapped_type(schema.types[place], _of_any_length))
         )
     with pq.ParquetWriter(path, schema, use_dictionary=repetitive, write_page_checksum=True) as writer:
-        for table in _with_images(tables, plan, nested):
+        for table in with_images(tables, shifted):
             writer.write_table(table if schema == plan.schema else _recast(table, schema))
             bare.update(name for name in nested if has_bare_paths(table[name]))
     return {f"Column {name!r} names files by their paths. The export does not hold them." for name in bare}
-
-
-def _with_images(tables: Iterable[Any], plan: ExportPlan, nested: Sequence[str]) -> Iterator[Any]:
-    """The tables with images that do not depend on this machine's disk, or on the reader."""
-    shifted = {name: c for name, c in plan.arrays.items() if c.encoded and name in plan.shifted}
-    for table in tables:
-        paths = [name for name in nested if may_hold_images(table[name].type) and has_bare_paths(table[name])]
-        if not paths and not shifted:
-            yield table
-            continue
-        for rows in chunks(len(table), IMAGES_AT_ONCE):
-            columns = dict(zip(table.column_names, table[rows].columns, strict=True))
-            columns |= {name: self_contained(columns[name], shifted.get(name)) for name in {*paths, *shifted}}
-            yield pa.Table.from_arrays(list(columns.values()), schema=table.schema)
 
 
 FORMAT = Format(
